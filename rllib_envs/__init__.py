@@ -1,0 +1,8 @@
+"""Tasks for Ray RLlib. Importing this package registers them with Gymnasium and loads neither Ray nor torch."""
+
+from rllib_envs.registry import ENV_IDS, make, register, register_with_gymnasium
+from rllib_envs.validation import InputError
+
+__all__ = ["ENV_IDS", "InputError", "make", "register"]
+
+register_with_gymnasium()

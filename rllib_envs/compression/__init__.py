@@ -1,0 +1,1 @@
+"""Compress a text as far as a budget allows, with real compressors."""

@@ -1,0 +1,1 @@
+"""A buyer bargains with a supplier over price, payment days and support hours."""

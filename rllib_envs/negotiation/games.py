@@ -1,0 +1,145 @@
+"""Both negotiation games as batches of numeric episodes."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
+
+from rllib_envs.compiled import Array, compiled
+from rllib_envs.game import Game, TurnGame
+from rllib_envs.negotiation import bound, contracts, duel_rules, encoding, rules
+from rllib_envs.negotiation.scenario import Scenario, load_scenario
+from rllib_envs.validation import InputError, Settings
+
+SHARED_CHOICES = (encoding.MOVES, encoding.TONES, 36, len(contracts.DAYS), len(contracts.HOURS))
+
+
+def _playable(task: object) -> Scenario:
+    scenario = load_scenario(task)
+    bound.terms_of(scenario)  # refuses a scenario in which no deal is possible
+    return scenario
+
+
+class TaskArguments(Settings):
+    task: Annotated[Scenario, BeforeValidator(_playable)] = Field(
+        "single_issue",  # type: ignore[assignment]
+        validate_default=True,
+        description="`single_issue`, `multi_issue`, `adversarial`, or a scenario as a mapping or TOML file",
+    )
+
+
+class NegotiationArguments(TaskArguments):
+    shared_spaces: bool = Field(
+        False, description="use one padded action space for every task, and end observations with its mask"
+    )
+
+    @model_validator(mode="after")
+    def _fits_shared_spaces(self) -> Self:
+        prices = self.task.ticks_down(self.task.budget) + 1
+        if self.shared_spaces and (prices > SHARED_CHOICES[2] or self.task.rounds > encoding.MIN_ROUND_SLOTS):
+            raise ValueError(
+                f"shared_spaces holds {SHARED_CHOICES[2]} prices and {encoding.MIN_ROUND_SLOTS} rounds; "
+                f"{self.task.name!r} has {prices} and {self.task.rounds}"
+            )
+        return self
+
+
+class Bargaining(Game):
+    """What the two games have in common."""
+
+    def __init__(self, scenario: Scenario, size: int, outcome: np.dtype[Any], shared_spaces: bool) -> None:
+        self.scenario = scenario
+        self.terms = bound.terms_of(scenario).copy()
+        terms = self.terms[0]
+        issues = int(terms["day_options"]), int(terms["hour_options"])
+        options = (encoding.MOVES, encoding.TONES, int(terms["budget"]) + 1, *issues)
+        self.round_slots = encoding.round_slots(terms)
+        # Which of move, tone, price, days and hours an action has.
+        self.parts = [part for part in range(5) if part < 3 or shared_spaces or options[part] > 1]
+        self.choices = SHARED_CHOICES if shared_spaces else tuple(options[part] for part in self.parts)
+        self.mask_size = sum(self.choices) if shared_spaces else 0
+        self.labels = {"task": np.full(size, scenario.name, object)}
+        self.label_values = {"task": (scenario.name,)}
+        features = self.round_slots + encoding.FEATURES
+        super().__init__(size, contracts.SLOT, outcome, features + self.mask_size)
+        if shared_spaces:
+            mask = [np.arange(padded) < real for padded, real in zip(SHARED_CHOICES, options, strict=True)]
+            self.observations[:, features:] = np.concatenate(mask)
+
+    def reset(self, options: Mapping[str, Any] | None = None) -> None:
+        if options:
+            raise InputError(f"negotiation takes no reset options, but got {sorted(options)}")
+        _start(self.terms, self.slots, self.observations)
+
+
+class Negotiation(Bargaining):
+    def __init__(self, arguments: NegotiationArguments, size: int) -> None:
+        outcome = np.dtype(contracts.OUTCOME_FIELDS, align=True)
+        super().__init__(arguments.task, size, outcome, arguments.shared_spaces)
+
+    def step(self, actions: Array) -> None:
+        _play_rounds(self.terms, self.slots, actions, self.observations, self.rewards, self.outcomes)
+
+
+class Duel(Bargaining, TurnGame):
+    agents = duel_rules.AGENTS
+
+    def __init__(self, arguments: TaskArguments, size: int) -> None:
+        super().__init__(arguments.task, size, np.dtype(duel_rules.OUTCOME_FIELDS, align=True), False)
+
+    def step(self, actions: Array) -> None:
+        _play_turns(self.terms, self.slots, actions, self.observations, self.rewards, self.outcomes)
+
+    def view_of(self, agent: int) -> Array:
+        view = np.empty_like(self.observations)
+        _view(self.terms, self.slots, agent, view)
+        return view
+
+
+@compiled
+def _start(terms: Array, slots: Array, observations: Array) -> None:
+    for index in range(len(slots)):
+        contracts.start(terms[0], slots[index])
+    _view(terms, slots, duel_rules.BUYER, observations)
+
+
+@compiled
+def _view(terms: Array, slots: Array, agent: int, observations: Array) -> None:
+    for index in range(len(slots)):
+        encoding.observe(terms[0], slots[index], agent, observations[index])
+
+
+@compiled
+def _play_rounds(
+    all_terms: Array, slots: Array, actions: Array, observations: Array, rewards: Array, outcomes: Array
+) -> None:
+    terms = all_terms[0]
+    for index in range(len(slots)):
+        slot, outcome = slots[index], outcomes[index]
+        if slot.done:
+            contracts.start(terms, slot)
+        else:
+            rules.play_round(terms, slot, *encoding.decode(terms, slot, actions[index]))
+        if slot.done:
+            contracts.write_outcome(terms, slot, bound.clairvoyant_grade(terms, slot), outcomes, index)
+        rewards[index, 0] = outcome.grade if slot.done else 0.0
+        encoding.observe(terms, slot, duel_rules.BUYER, observations[index])
+
+
+@compiled
+def _play_turns(
+    all_terms: Array, slots: Array, actions: Array, observations: Array, rewards: Array, outcomes: Array
+) -> None:
+    terms = all_terms[0]
+    for index in range(len(slots)):
+        slot, outcome = slots[index], outcomes[index]
+        if slot.done:
+            contracts.start(terms, slot)
+        else:
+            duel_rules.play_turn(terms, slot, *encoding.decode(terms, slot, actions[index]))
+        if slot.done:
+            duel_rules.write_outcome(terms, slot, outcomes, index)
+        rewards[index, duel_rules.BUYER] = outcome.grade if slot.done else 0.0
+        rewards[index, duel_rules.SUPPLIER] = outcome.supplier_utility if slot.done else 0.0
+        encoding.observe(terms, slot, slot.mover, observations[index])

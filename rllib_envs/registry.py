@@ -1,0 +1,138 @@
+"""The one table of env ids. Entries name their code as strings, so that nothing loads until it is used."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+
+from rllib_envs.validation import Settings, unknown
+
+if TYPE_CHECKING:
+    from rllib_envs.game import Game
+
+_PREFIX = "rllib_envs:"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Entry:
+    id: str
+    summary: str
+    group: str  # where its metrics appear in results
+    headline: str  # the outcome that `result["score"]` follows
+    shown: tuple[str, ...]  # the outcomes that progress lines and tables show
+    multi_agent: bool = False
+    arguments: str
+    game: str
+    baselines: str
+
+    def load(self, name: str) -> Any:
+        return resolve_name(f"rllib_envs.{name}")
+
+    def parse(self, arguments: Mapping[str, Any]) -> Settings:
+        parsed: Settings = self.load(self.arguments).parse(arguments, self.id)
+        return parsed
+
+    def make_game(self, arguments: Mapping[str, Any], size: int) -> "Game":
+        game: Game = self.load(self.game)(self.parse(arguments), size)
+        return game
+
+
+ENTRIES = {
+    entry.id: entry
+    for entry in (
+        Entry(
+            id="Negotiation-v0",
+            summary="A buyer bargains with a scripted supplier",
+            group="negotiation",
+            headline="grade",
+            shown=("grade", "deal", "deal_price", "regret"),
+            arguments="negotiation.games:NegotiationArguments",
+            game="negotiation.games:Negotiation",
+            baselines="negotiation.baselines:BASELINES",
+        ),
+        Entry(
+            id="NegotiationDuel-v0",
+            summary="Buyer and supplier both learn",
+            group="negotiation",
+            headline="welfare",
+            shown=("welfare", "deal", "deal_price", "grade", "supplier_utility"),
+            multi_agent=True,
+            arguments="negotiation.games:TaskArguments",
+            game="negotiation.games:Duel",
+            baselines="negotiation.baselines:DUEL_BASELINES",
+        ),
+        Entry(
+            id="Compression-v0",
+            summary="Choose a compression pipeline within a budget",
+            group="compression",
+            headline="score",
+            shown=("score", "compression_ratio", "beat_any_baseline", "beat_best_baseline"),
+            arguments="compression.game:CompressionArguments",
+            game="compression.game:Compression",
+            baselines="compression.baselines:BASELINES",
+        ),
+    )
+}
+ENV_IDS = tuple(ENTRIES)
+
+
+def find_entry(env: object) -> Entry | None:
+    """The entry for an id, with or without the `rllib_envs:` that makes Gymnasium import this package."""
+    return ENTRIES.get(env.removeprefix(_PREFIX)) if isinstance(env, str) else None
+
+
+def entry_of(env_id: str) -> Entry:
+    entry = find_entry(env_id)
+    if entry is None:
+        raise unknown("env", env_id, ENTRIES)
+    return entry
+
+
+def importing_id(env_id: str) -> str:
+    """The form of an id that works in any process, with nothing registered or imported beforehand."""
+    return _PREFIX + entry_of(env_id).id
+
+
+def make(env_id: str, /, **arguments: Any) -> Any:
+    """Build one env, with no wrappers. Multi-agent ids give an RLlib `MultiAgentEnv`."""
+    entry = entry_of(env_id)
+    face = entry.load("multi_agent:TurnEnv" if entry.multi_agent else "faces:GameEnv")
+    return face(entry.make_game(_without_render_mode(arguments), 1))
+
+
+def make_vector(env_id: str, /, num_envs: int = 1, **arguments: Any) -> Any:
+    entry = entry_of(env_id)
+    return entry.load("faces:GameVectorEnv")(entry.make_game(_without_render_mode(arguments), num_envs))
+
+
+def _without_render_mode(arguments: dict[str, Any]) -> dict[str, Any]:
+    # Gymnasium's tools pass `render_mode=None` to envs that do not render.
+    return {key: value for key, value in arguments.items() if (key, value is None) != ("render_mode", True)}
+
+
+def _create_for_rllib(env_id: str, env_config: Mapping[str, Any]) -> Any:
+    # RLlib asks for the vector entry point by adding `num_envs`.
+    return (make_vector if "num_envs" in env_config else make)(env_id, **env_config)
+
+
+def register() -> None:
+    """Register every id with Tune. Tune forgets names at `ray.shutdown()`, so this can be repeated."""
+    from ray.tune import register_env
+
+    for env_id in ENTRIES:
+        register_env(env_id, functools.partial(_create_for_rllib, env_id))
+
+
+def register_with_gymnasium() -> None:
+    for entry in ENTRIES.values():
+        gym.register(
+            entry.id,
+            entry_point=functools.partial(make, entry.id),
+            vector_entry_point=functools.partial(make_vector, entry.id),
+            # The envs enforce the order of calls themselves, and Gymnasium's wrappers reject several agents.
+            order_enforce=False,
+            disable_env_checker=True,
+        )
