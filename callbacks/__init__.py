@@ -1,0 +1,7 @@
+"""RLlib callbacks that report each task's outcomes exactly."""
+
+from rllib_envs.callbacks.compression import CompressionMetrics
+from rllib_envs.callbacks.negotiation import NegotiationMetrics
+from rllib_envs.callbacks.outcome import OutcomeMetrics
+
+__all__ = ["CompressionMetrics", "NegotiationMetrics", "OutcomeMetrics"]

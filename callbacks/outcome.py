@@ -1,0 +1,149 @@
+"""Exact figures from `info["outcome"]`.
+
+RLlib averages runners' means without weighting them, and smooths over iterations. So each runner sends
+counts and sums instead, as one item per sample, and they are divided here on the algorithm's side.
+"""
+
+import copy
+import functools
+import logging
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+
+from rllib_envs.outcomes import Columns, OutcomeSchema, Tally, as_columns
+from rllib_envs.rllib.seeding import separate_streams
+
+_Hook = TypeVar("_Hook", bound=Callable[..., None])
+
+
+def _served_by_on_outcomes(hook: _Hook) -> _Hook:
+    """Tells the fast path that this hook does not need episodes. An override of it does."""
+    hook.served_by_on_outcomes = True  # type: ignore[attr-defined]
+    return hook
+
+
+class OutcomeMetrics(RLlibCallback):
+    """Reports a boolean `x` as `x_rate`, and a number as `x_mean`, `x_min` and `x_max`, under `group`.
+
+    Subclasses may set `group`, `headline` and `worst_score`.
+    """
+
+    group = "outcome"
+    headline: str | None = None  # the figure that `result["score"]` follows; by default the mean return
+    worst_score = -1e30  # the score until an episode has ended
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._ended: list[Mapping[str, Any]] = []
+        self._sampled = Tally()
+        self._reported = Tally()
+        self._evaluation: dict[str, Any] | None = None
+        self._score = self.worst_score
+
+    @property
+    def _channel(self) -> str:
+        # Per class, so that two callbacks with one group do not count each episode twice.
+        return f"{self.group}_tallies_{type(self).__name__}"
+
+    def on_environment_created(self, *, env_runner: Any, **_: Any) -> None:
+        separate_streams(env_runner=env_runner)
+
+    @_served_by_on_outcomes
+    def on_episode_end(self, *, episode: Any, **_: Any) -> None:
+        infos = episode.get_infos(-1)
+        for info in infos.values() if isinstance(episode, MultiAgentEpisode) else [infos]:
+            if info and "outcome" in info:
+                self._ended.append(dict(info["outcome"]))
+                break
+
+    def on_outcomes(self, *, outcomes: Columns, episodes: int, **_: Any) -> None:
+        """Called before `on_sample_end`, on either path, with a column per name and a row per ended episode."""
+        self._sampled.add(outcomes, episodes)
+
+    @_served_by_on_outcomes
+    def on_sample_end(self, *, env_runner: Any, metrics_logger: Any, **_: Any) -> None:
+        if self._ended:
+            ended, self._ended = self._ended, []
+            self.on_outcomes(outcomes=as_columns(ended), episodes=len(ended), env_runner=env_runner)
+        metrics_logger.log_value(self._channel, self._sampled.dumps(), reduce="item_series")
+        self._sampled = Tally()
+
+    def on_algorithm_init(self, *, algorithm: Any, **_: Any) -> None:
+        groups = [group for group in (algorithm.env_runner_group, algorithm.eval_env_runner_group) if group]
+        for group in groups:
+            for schema in group.foreach_env_runner(_declared_schema):
+                self._reported.merge(Tally(schema).dumps())
+        config = algorithm.evaluation_config
+        stock_batch = config.num_envs_per_env_runner > 1 and config.env_runner_cls is None
+        if algorithm.eval_env_runner_group and stock_batch and config.evaluation_duration_unit == "episodes":
+            _warn_of_biased_evaluation()
+
+    def on_evaluate_end(self, *, algorithm: Any, evaluation_metrics: dict[str, Any], **_: Any) -> None:
+        results = evaluation_metrics.setdefault("env_runners", {})
+        results[self.group] = self._figures(results) | {"evaluated_at": algorithm.iteration}
+        self._evaluation = copy.deepcopy(results)
+
+    def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **_: Any) -> None:
+        scored = result.setdefault("env_runners", {})
+        scored[self.group] = self._figures(scored)
+        config, iteration = algorithm.config, result["training_iteration"]
+        if config.evaluation_interval:
+            if self._evaluation is None and not config.evaluation_parallel_to_training:
+                # RLlib waits a whole interval, and progress.csv drops keys that iteration 1 lacks.
+                result["evaluation"] = algorithm.evaluate()
+            if self._evaluation is not None and iteration % config.evaluation_interval == 0:
+                self._evaluation[self.group]["evaluated_at"] = iteration  # RLlib had not yet counted it
+        if self._evaluation is not None or config.evaluation_interval:
+            latest = self._evaluation or {self.group: self._figures({}) | {"evaluated_at": math.nan}}
+            results = result.setdefault("evaluation", {}).setdefault("env_runners", {})
+            results.pop(self._channel, None)
+            results[self.group] = copy.deepcopy(latest[self.group])
+            scored = latest if config.evaluation_interval else scored
+        self._report_score(scored, result)
+
+    def on_checkpoint_loaded(self, **_: Any) -> None:
+        self._evaluation, self._score = None, self.worst_score
+
+    def extend(self, figures: dict[str, Any]) -> None:
+        """Add figures that derive from others."""
+
+    def _figures(self, results: dict[str, Any]) -> dict[str, Any]:
+        tallies = results.pop(self._channel, [])
+        self._reported.clear()
+        # RLlib gives one item bare, and NaN for none.
+        for tally in [tallies] if isinstance(tallies, str) else tallies if isinstance(tallies, list) else []:
+            self._reported.merge(tally)
+        figures = self._reported.figures()
+        self.extend(figures)
+        return figures
+
+    def _headline_of(self, figures: Mapping[str, Any]) -> str | None:
+        return self.headline
+
+    def _report_score(self, results: Mapping[str, Any], result: dict[str, Any]) -> None:
+        headline = self._headline_of(results[self.group])
+        if headline is not None and headline not in results[self.group]:
+            headline = None  # the env is another task's
+        score = results[self.group][headline] if headline else results.get("episode_return_mean", math.nan)
+        if math.isfinite(score):
+            self._score = float(score)
+        if headline or "score" not in result:  # a task's own figure wins over the mean return
+            result["score"] = self._score
+
+
+def _declared_schema(runner: Any) -> OutcomeSchema | None:
+    env = getattr(runner.env, "unwrapped", None)
+    env = env.envs[0].unwrapped if env is not None and hasattr(env, "envs") else env
+    return getattr(env, "outcome_schema", None)
+
+
+@functools.cache
+def _warn_of_biased_evaluation() -> None:
+    logging.getLogger("rllib_envs").warning(
+        "rllib-envs: stock RLlib's evaluation over several envs favours short episodes; "
+        "add_metrics(config) evaluates with one."
+    )

@@ -1,0 +1,105 @@
+"""Building RLlib configs: the tuned PPO, and the pieces that can be added to any config."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.utils import force_list
+
+from rllib_envs import registry
+from rllib_envs.callbacks import CompressionMetrics, NegotiationMetrics, OutcomeMetrics
+from rllib_envs.rllib.learner import ArrayLearner
+from rllib_envs.rllib.modules import MaskedModule
+from rllib_envs.rllib.private import changed_hook
+from rllib_envs.rllib.restoring import sync_after_restores
+from rllib_envs.rllib.rollout import agent_to_own_module
+from rllib_envs.rllib.runner import ArrayEnvRunner, MultiAgentArrayEnvRunner, say_once
+from rllib_envs.rllib.seeding import separate_streams
+from rllib_envs.validation import InputError
+
+_CALLBACKS = {callback.group: callback for callback in (NegotiationMetrics, CompressionMetrics)}
+_ARRAY_RUNNERS = (ArrayEnvRunner, MultiAgentArrayEnvRunner)
+
+
+def add_metrics(config: AlgorithmConfig) -> AlgorithmConfig:
+    """Put the env's metrics callback ahead of the config's own, and make evaluation greedy and unbiased."""
+    entry = registry.find_entry(config.env)
+    wanted = _CALLBACKS[entry.group] if entry else OutcomeMetrics
+    classes = [cls for cls in force_list(config.callbacks_class) if cls is not RLlibCallback]
+    present = [cls for cls in classes if isinstance(cls, type) and issubclass(cls, wanted)]
+    config.callbacks((present or [wanted]) + [cls for cls in classes if cls not in present])
+
+    defaults: dict[str, Any] = {"explore": False}
+    if config.env_runner_cls not in _ARRAY_RUNNERS:
+        # The stock runner keeps the first episodes to end, which is fair only with one env.
+        defaults["num_envs_per_env_runner"] = 1
+    if not isinstance(config.evaluation_config, AlgorithmConfig):
+        config.evaluation_config = defaults | (config.evaluation_config or {})
+    return config
+
+
+def add_duel_policies(config: AlgorithmConfig) -> AlgorithmConfig:
+    """Give `buyer` and `supplier` a module each, named after them."""
+    config.multi_agent(policies={"buyer", "supplier"}, policy_mapping_fn=agent_to_own_module)
+    _add_hook(config, "on_environment_created", separate_streams)
+    return config
+
+
+def fast_path(config: PPOConfig) -> PPOConfig:
+    """Make this config sample and learn on arrays. Call it after `environment` and `multi_agent`.
+
+    Whatever needs episodes, even if it is added later, gets the stock runner and one line saying why.
+    """
+    if not isinstance(config, PPOConfig):
+        raise InputError(f"the fast path is for PPOConfig, not {type(config).__name__}")
+    if hook := changed_hook():
+        say_once(f"this Ray has changed {hook}")
+        return config
+    if config.env_runner_cls not in (None, *_ARRAY_RUNNERS) or config.output:
+        say_once("the config has an env runner of its own, or records episodes")
+        return config
+    config.env_runners(env_runner_cls=_ARRAY_RUNNERS[config.is_multi_agent])
+    if config.learner_class is config.get_default_learner_class():
+        config.learners(learner_class=ArrayLearner)
+    if not config.is_multi_agent and _has_vector_entry_point(config.env):
+        config.env_runners(gym_env_vectorize_mode="vector_entry_point")
+    _add_hook(config, "on_algorithm_init", sync_after_restores)
+    return config
+
+
+def task_config(env_id: str, env_config: Mapping[str, Any], fast: bool) -> PPOConfig:
+    """A PPOConfig with the task's policies, module and callbacks, and RLlib's default hyperparameters."""
+    entry = registry.entry_of(env_id)
+    arguments = entry.parse(env_config)
+    # Parsed values travel better: a scenario is frozen, so RLlib cannot merge another into it.
+    frozen = {name: getattr(arguments, name) for name in arguments.model_fields_set}
+    registry.register()
+    config = PPOConfig().environment(registry.importing_id(env_id), env_config=frozen)
+    if entry.multi_agent:
+        add_duel_policies(config)
+    if entry.make_game(frozen, 1).mask_size:
+        config.rl_module(rl_module_spec=RLModuleSpec(module_class=MaskedModule))
+    if "split" in type(arguments).model_fields:
+        validation = frozen | {"split": "validation"}
+        entry.parse(validation)
+        config.evaluation(evaluation_config={"env_config": {"split": "validation"}})
+    _add_hook(config, "on_environment_created", separate_streams)
+    _add_hook(config, "on_algorithm_init", sync_after_restores)
+    return add_metrics(fast_path(config) if fast else config)
+
+
+def _add_hook(config: AlgorithmConfig, name: str, hook: Callable[..., None]) -> None:
+    hooks = force_list(getattr(config, f"callbacks_{name}"))
+    if hook not in hooks:
+        config.callbacks(**{name: [hook, *hooks]})
+
+
+def _has_vector_entry_point(env: object) -> bool:
+    if isinstance(env, type):
+        return issubclass(env, gym.vector.VectorEnv)
+    spec = gym.registry.get(str(env).rpartition(":")[2])
+    return spec is not None and spec.vector_entry_point is not None

@@ -1,0 +1,82 @@
+"""PPO's default feed-forward module, run forwards and backwards without autograd.
+
+At 64 units, recording a graph and passing dictionaries between layers cost as much as the arithmetic.
+The parameters are the module's own, so checkpoints and optimisers see no difference.
+"""
+
+from typing import Any, Self
+
+import torch
+from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
+from torch import Tensor, nn
+
+from rllib_envs.rllib.modules import MASKED_LOGIT, MaskedModule
+
+
+class Stack:
+    """Linear layers with tanh or ReLU between them, on inputs shaped features × batch."""
+
+    def __init__(self, layers: list[nn.Module]) -> None:
+        self._linears = [layer for layer in layers if isinstance(layer, nn.Linear)]
+        self._is_tanh = [isinstance(layer, nn.Tanh) for layer in layers[1::2]]
+        self._inputs: list[Tensor] = []
+
+    @classmethod
+    def of(cls, encoder: Any, head: Any) -> Self | None:
+        parts = [getattr(getattr(model, "net", None), "mlp", None) for model in (encoder, head)]
+        if not all(isinstance(part, nn.Sequential) for part in parts):
+            return None
+        layers = [layer for part in parts for layer in part or ()]
+        plain = (
+            len(layers) % 2 == 1
+            and all(type(layer) is nn.Linear and layer.bias is not None for layer in layers[::2])
+            and all(type(layer) in (nn.Tanh, nn.ReLU) for layer in layers[1::2])
+            and all(p.requires_grad and p.is_cpu for layer in layers for p in layer.parameters())
+        )
+        return cls(layers) if plain else None
+
+    def forward(self, values: Tensor) -> Tensor:
+        self._inputs.clear()
+        for depth, linear in enumerate(self._linears):
+            if depth:
+                values = values.tanh_() if self._is_tanh[depth - 1] else values.relu_()
+            self._inputs.append(values)
+            values = torch.mm(linear.weight, values).add_(linear.bias[:, None])
+        return values
+
+    def backward(self, gradient: Tensor) -> None:
+        """Set each parameter's gradient, given that of the last `forward`'s output."""
+        for depth in reversed(range(len(self._linears))):
+            linear, inputs = self._linears[depth], self._inputs[depth]
+            linear.weight.grad, linear.bias.grad = torch.mm(gradient, inputs.T), gradient.sum(1)
+            if depth:
+                gradient = torch.mm(linear.weight.T, gradient)
+                if self._is_tanh[depth - 1]:
+                    torch.ops.aten.tanh_backward.grad_input(gradient, inputs, grad_input=gradient)
+                else:
+                    gradient.mul_(inputs > 0)
+
+
+class PlainNetwork:
+    def __init__(self, policy: Stack, value: Stack | None, masked: bool) -> None:
+        self.policy, self.value, self._masked = policy, value, masked
+
+    @classmethod
+    def of(cls, module: Any) -> Self | None:
+        """None unless the module is exactly what this class computes. A runner's module has no value stack."""
+        if type(module) not in (DefaultPPOTorchRLModule, MaskedModule):
+            return None
+        if not type(module.catalog).__module__.startswith("ray.rllib."):
+            return None
+        policy = Stack.of(getattr(module.encoder, "actor_encoder", None), module.pi)
+        value = Stack.of(getattr(module.encoder, "critic_encoder", None), getattr(module, "vf", None))
+        if policy is None or (value is None and not module.inference_only):
+            return None
+        return cls(policy, value, type(module) is MaskedModule)
+
+    def logits(self, observations: Tensor) -> Tensor:
+        """From batch × features to options × batch. Masked options get no gradient: their probability is 0."""
+        logits = self.policy.forward(observations.T)
+        if self._masked:
+            logits.masked_fill_(observations.T[-len(logits) :] <= 0, MASKED_LOGIT)
+        return logits

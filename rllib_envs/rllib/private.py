@@ -1,0 +1,28 @@
+"""The private parts of Ray that this package relies on, so that a change is noticed before it does harm."""
+
+import inspect
+
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
+from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+_RUNNER_HOOKS = {
+    "_sample": "num_timesteps num_episodes explore random_actions force_reset",
+    "_try_env_reset": "seed options",
+    "_try_env_step": "actions",
+}
+_HOOKS = {
+    SingleAgentEnvRunner: _RUNNER_HOOKS,
+    MultiAgentEnvRunner: _RUNNER_HOOKS,
+    PPOTorchLearner: {"_make_batch_if_necessary": "training_data", "_update": "batch"},
+}
+
+
+def changed_hook() -> str | None:
+    """The name of a private method that is gone or takes other arguments."""
+    for owner, hooks in _HOOKS.items():
+        for name, expected in hooks.items():
+            method = getattr(owner, name, None)
+            if method is None or list(inspect.signature(method).parameters)[1:] != expected.split():
+                return f"{owner.__name__}.{name}"
+    return None

@@ -1,0 +1,45 @@
+"""Making restored weights reach every runner.
+
+RLlib sends them without waiting, drops the message if another is in flight, and has runners ignore
+weights older than their own.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_LEARNER_GROUP, COMPONENT_RL_MODULE
+
+
+def sync_after_restores(*, algorithm: Any, **_: Any) -> None:
+    """An `on_algorithm_init` hook. RLlib's own hook for restores fires under Tune only."""
+    set_state = algorithm.set_state
+
+    def set_state_even_if_older(state: dict[str, Any]) -> None:
+        if COMPONENT_LEARNER_GROUP in state:
+            algorithm.learner_group.foreach_learner(lambda learner: setattr(learner, "_weights_seq_no", 0))
+        set_state(state)
+
+    algorithm.set_state = _then_sync(algorithm, set_state_even_if_older)
+    algorithm.restore_from_path = _then_sync(algorithm, algorithm.restore_from_path)
+
+
+def _then_sync(algorithm: Any, restore: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(restore)
+    def restore_then_sync(*arguments: Any, **keywords: Any) -> None:
+        restore(*arguments, **keywords)
+        component = f"{COMPONENT_LEARNER}/{COMPONENT_RL_MODULE}"
+        state = algorithm.learner_group.get_state(components=component, inference_only=True)[COMPONENT_LEARNER]
+        state["num_env_steps_sampled_lifetime"] = int(
+            algorithm.metrics.peek(("env_runners", "num_env_steps_sampled_lifetime"), default=0)
+        )
+        for group in (algorithm.env_runner_group, algorithm.eval_env_runner_group):
+            if group is not None:
+                group.foreach_env_runner(functools.partial(_take_state, state=state))
+
+    return restore_then_sync
+
+
+def _take_state(runner: Any, state: dict[str, Any]) -> None:
+    runner._weights_seq_no = 0
+    runner.set_state(state)
