@@ -1,17 +1,20 @@
 """Building RLlib configs: the tuned PPO, and the pieces that can be added to any config."""
 
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import gymnasium as gym
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils import force_list
 
 from rllib_envs import registry
 from rllib_envs.callbacks import CompressionMetrics, NegotiationMetrics, OutcomeMetrics
+from rllib_envs.experiments.experiment import Evaluating, Experiment, nearest_preset
 from rllib_envs.rllib.learner import ArrayLearner
 from rllib_envs.rllib.modules import MaskedModule
 from rllib_envs.rllib.private import changed_hook
@@ -19,9 +22,10 @@ from rllib_envs.rllib.restoring import sync_after_restores
 from rllib_envs.rllib.rollout import agent_to_own_module
 from rllib_envs.rllib.runner import ArrayEnvRunner, MultiAgentArrayEnvRunner, say_once
 from rllib_envs.rllib.seeding import separate_streams
-from rllib_envs.validation import InputError
+from rllib_envs.validation import InputError, unknown
 
 _CALLBACKS = {callback.group: callback for callback in (NegotiationMetrics, CompressionMetrics)}
+_STOCK_EVALUATION_EPISODES = 100  # it evaluates with one env, at a few hundred steps a second
 _ARRAY_RUNNERS = (ArrayEnvRunner, MultiAgentArrayEnvRunner)
 
 
@@ -71,7 +75,62 @@ def fast_path(config: PPOConfig) -> PPOConfig:
     return config
 
 
-def task_config(env_id: str, env_config: Mapping[str, Any], fast: bool) -> PPOConfig:
+def ppo_config(
+    env_id: str, env_config: Mapping[str, Any] | None = None, *, fast: bool = True, steps: int | None = None
+) -> PPOConfig:
+    """An ordinary `PPOConfig` with the nearest preset's settings, and policies, module and callbacks set.
+
+    The learning rate and the entropy weight fall over `steps`, by default the preset's, and then stay low.
+    """
+    changes = {"env_config": dict(env_config or {}), "fast": fast} | (
+        {} if steps is None else {"steps": steps}
+    )
+    preset = nearest_preset(env_id, env_config or {})
+    experiment = Experiment.parse(dict(preset) | changes | {"evaluation": Evaluating()}, "ppo_config")
+    return experiment_config(experiment)
+
+
+def experiment_config(experiment: Experiment) -> PPOConfig:
+    config = _task_config(experiment.env, experiment.env_config, experiment.fast)
+    config.env_runners(num_env_runners=0)
+    sections = {
+        "training": {key: experiment.schedule(value) for key, value in experiment.training.items()},
+        "env_runners": experiment.env_runners,
+        "learners": experiment.learners,
+    }
+    for name, settings in sections.items():
+        methods = (getattr(owner, name) for owner in (PPOConfig, AlgorithmConfig))
+        _check_settings(
+            name, settings, {key for m in methods for key in inspect.signature(m).parameters}, config
+        )
+    _check_settings("model", experiment.model, vars(DefaultModelConfig()), DefaultModelConfig())
+    if experiment.model.get("use_lstm"):
+        raise InputError("model.use_lstm: experiments evaluate feed-forward policies only; use ppo_config")
+    try:
+        for name, settings in sections.items():
+            getattr(config, name)(**settings)
+    except (ValueError, TypeError, AssertionError) as error:
+        raise InputError(f"RLlib refuses these settings: {error}") from None
+    episodes = experiment.evaluation.episodes
+    return config.rl_module(model_config=dict(experiment.model)).evaluation(
+        evaluation_interval=experiment.evaluation.interval,
+        evaluation_duration=episodes if config.env_runner_cls else min(episodes, _STOCK_EVALUATION_EPISODES),
+    )
+
+
+def _check_settings(
+    section: str, settings: Mapping[str, Any], known: Collection[str], defaults: object
+) -> None:
+    for key, value in settings.items():
+        if key not in known:
+            raise unknown(f"{section} setting", key, set(known) - {"self", "kwargs"})
+        default = getattr(defaults, key, None)
+        if isinstance(default, int | float) and isinstance(value, str):
+            wanted = "true or false" if isinstance(default, bool) else "a number"
+            raise InputError(f"{section}.{key} must be {wanted}, not {value!r}")
+
+
+def _task_config(env_id: str, env_config: Mapping[str, Any], fast: bool) -> PPOConfig:
     """A PPOConfig with the task's policies, module and callbacks, and RLlib's default hyperparameters."""
     entry = registry.entry_of(env_id)
     arguments = entry.parse(env_config)
@@ -84,8 +143,7 @@ def task_config(env_id: str, env_config: Mapping[str, Any], fast: bool) -> PPOCo
     if entry.make_game(frozen, 1).mask_size:
         config.rl_module(rl_module_spec=RLModuleSpec(module_class=MaskedModule))
     if "split" in type(arguments).model_fields:
-        validation = frozen | {"split": "validation"}
-        entry.parse(validation)
+        entry.parse(frozen | {"split": "validation"})  # refuses an empty one before Ray starts
         config.evaluation(evaluation_config={"env_config": {"split": "validation"}})
     _add_hook(config, "on_environment_created", separate_streams)
     _add_hook(config, "on_algorithm_init", sync_after_restores)

@@ -37,7 +37,13 @@ class TurnEnv(MultiAgentEnv):
         if outcome is None:
             mover = self._mover
             running = {mover: False, "__all__": False}
-            return {mover: self.game.observations[0].copy()}, {mover: 0.0}, running, dict(running), {mover: {}}
+            return (
+                {mover: self.game.observations[0].copy()},
+                {mover: 0.0},
+                running,
+                dict(running),
+                {mover: {}},
+            )
         agents = self.game.agents
         return (
             {agent: self.game.view_of(index)[0] for index, agent in enumerate(agents)},

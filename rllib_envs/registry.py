@@ -23,6 +23,8 @@ class Entry:
     group: str  # where its metrics appear in results
     headline: str  # the outcome that `result["score"]` follows
     shown: tuple[str, ...]  # the outcomes that progress lines and tables show
+    ceiling: float | None = None  # the headline's bound; by default, the headline plus the regret
+    final_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # for a run's last word
     multi_agent: bool = False
     arguments: str
     game: str
@@ -59,6 +61,7 @@ ENTRIES = {
             group="negotiation",
             headline="welfare",
             shown=("welfare", "deal", "deal_price", "grade", "supplier_utility"),
+            ceiling=1.0,
             multi_agent=True,
             arguments="negotiation.games:TaskArguments",
             game="negotiation.games:Duel",
@@ -70,6 +73,7 @@ ENTRIES = {
             group="compression",
             headline="score",
             shown=("score", "compression_ratio", "beat_any_baseline", "beat_best_baseline"),
+            final_arguments={"split": "test", "regret": True},
             arguments="compression.game:CompressionArguments",
             game="compression.game:Compression",
             baselines="compression.baselines:BASELINES",

@@ -48,10 +48,14 @@ def _zstd(level: int, cost: int) -> Codec:
         parameters = zstandard.ZstdCompressionParameters.from_level(
             level, source_size=len(data), dict_size=len(primer), format=headerless, write_content_size=False
         )
-        return zstandard.ZstdCompressor(dict_data=dictionary(primer), compression_params=parameters).compress(data)
+        return zstandard.ZstdCompressor(dict_data=dictionary(primer), compression_params=parameters).compress(
+            data
+        )
 
     def decompress(data: bytes, primer: bytes) -> bytes:
-        return zstandard.ZstdDecompressor(dictionary(primer), format=headerless).decompressobj().decompress(data)
+        return (
+            zstandard.ZstdDecompressor(dictionary(primer), format=headerless).decompressobj().decompress(data)
+        )
 
     return Codec(f"zstd-{level}", cost, 1, compress, decompress)
 

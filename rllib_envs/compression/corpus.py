@@ -73,7 +73,9 @@ def load_corpus(folder: Path | None) -> Corpus:
     if folder is None:
         return _built_in()
     if not folder.is_dir():
-        raise InputError(f"corpus {folder} is not a folder" if folder.exists() else f"corpus {folder} does not exist")
+        raise InputError(
+            f"corpus {folder} is not a folder" if folder.exists() else f"corpus {folder} does not exist"
+        )
     listing, total = [], 0
     for entry in _visible_files(folder):
         status = entry.stat()
@@ -102,7 +104,11 @@ def _visible_files(folder: Path) -> Iterator[os.DirEntry[str]]:
 def _read_folder(folder: Path, listing: tuple[tuple[str, int, int], ...]) -> Corpus:
     """Sizes and times are in the key, so that env copies share one reading and an edit is noticed."""
     documents = [
-        Document(path.stem, _KIND_OF_SUFFIX.get(path.suffix.lower(), "prose"), read_text(path, MAX_FILE_BYTES).encode())
+        Document(
+            path.stem,
+            _KIND_OF_SUFFIX.get(path.suffix.lower(), "prose"),
+            read_text(path, MAX_FILE_BYTES).encode(),
+        )
         for path in (Path(name) for name, _, _ in listing)
     ]
     return Corpus(f"corpus {folder}", documents)
@@ -126,7 +132,11 @@ def _built_in() -> Corpus:
     # Private modules include generated ones that differ between builds of one Python version.
     sources = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-z]*.py"))
     code = [Document(path.stem, "code", path.read_bytes()) for path in sources if path.stat().st_size > 16384]
-    makers = {"json": generated.json_document, "log": generated.log_document, "table": generated.table_document}
+    makers = {
+        "json": generated.json_document,
+        "log": generated.log_document,
+        "table": generated.table_document,
+    }
     made = [
         Document(f"{kind}-{number}", kind, make(random.Random(f"{kind}-{number}")).encode())
         for kind, make in makers.items()

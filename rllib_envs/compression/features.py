@@ -7,9 +7,22 @@ import numpy as np
 from rllib_envs.compiled import Array
 from rllib_envs.compression.transforms import WORD, Dictionary
 
-_CLASSES = (string.ascii_lowercase, string.ascii_uppercase, string.digits, " ", "\n", ",;\t|", ".!?", "\"'", "()[]{}")
+_CLASSES = (
+    string.ascii_lowercase,
+    string.ascii_uppercase,
+    string.digits,
+    " ",
+    "\n",
+    ",;\t|",
+    ".!?",
+    "\"'",
+    "()[]{}",
+)
 _CLASS_OF_BYTE = np.array(
-    [next((n for n, chars in enumerate(_CLASSES) if chr(byte) in chars), 9 + (byte > 127)) for byte in range(256)]
+    [
+        next((n for n, chars in enumerate(_CLASSES) if chr(byte) in chars), 9 + (byte > 127))
+        for byte in range(256)
+    ]
 )
 
 # Frozen, so that a feature means the same on every corpus. Rounded from the built-in one.

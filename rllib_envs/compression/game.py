@@ -35,12 +35,16 @@ _ONE_HOT = np.vstack(
 
 
 class CompressionArguments(Settings):
-    corpus: Folder | None = Field(None, description="a folder of UTF-8 text files; by default the built-in corpus")
+    corpus: Folder | None = Field(
+        None, description="a folder of UTF-8 text files; by default the built-in corpus"
+    )
     split: Split = Field("train", description="`train`, `validation`, `test` or `all`")
     reward: Literal["dense", "ladder"] = Field(
         "dense", description="`dense` scores percent saved against zlib; `ladder` scores 0, 10 or 20"
     )
-    regret: bool = Field(False, description="add `regret` to the outcome, by trying every pipeline on the text")
+    regret: bool = Field(
+        False, description="add `regret` to the outcome, by trying every pipeline on the text"
+    )
 
     @model_validator(mode="after")
     def _has_texts(self) -> Self:

@@ -18,7 +18,9 @@ CHOICES = (len(TRANSFORM_COSTS), len(CODECS), len(PRIMERS))
 PARTS = np.array(list(itertools.product(*map(range, CHOICES))))  # pipeline -> transform, codec, primer
 
 _PRIMER_COST = np.array([codec.primer_cost for codec in CODECS])[PARTS[:, 1]] * (PARTS[:, 2] > 0)
-_FIXED_COST = np.array([*TRANSFORM_COSTS.values()])[PARTS[:, 0]] + np.array([c.cost for c in CODECS])[PARTS[:, 1]]
+_FIXED_COST = (
+    np.array([*TRANSFORM_COSTS.values()])[PARTS[:, 0]] + np.array([c.cost for c in CODECS])[PARTS[:, 1]]
+)
 
 
 def costs(lengths: Array) -> Array:

@@ -36,7 +36,11 @@ class Pool:
         self.documents: list[Document] = []
         self._ranges = {}
         for split in SPLITS:
-            files = [file for position, file in enumerate(corpus.splits[split]) if split != "train" or position % 4 < 3]
+            files = [
+                file
+                for position, file in enumerate(corpus.splits[split])
+                if split != "train" or position % 4 < 3
+            ]
             files.sort(key=lambda file: file.digest)
             count = min(EXCERPTS[split], EXCERPTS_PER_FILE * len(files))
             self._ranges[split] = range(len(self.texts), len(self.texts) + count)
@@ -48,7 +52,9 @@ class Pool:
         self.costs = pipelines.costs(self.lengths)
         self.baselines = np.array([codecs.baseline_sizes(text) for text in self.texts])
         pairs = zip(self.texts, self.baselines, strict=True)
-        self.features = np.array([text_features(text, sizes, self.pipelines.dictionary) for text, sizes in pairs])
+        self.features = np.array(
+            [text_features(text, sizes, self.pipelines.dictionary) for text, sizes in pairs]
+        )
         self._sizes = self._shared_table()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -62,7 +68,9 @@ class Pool:
         """The compressed size of each text under the pipeline beside it."""
         chosen = self.pipelines.equivalent[chosen]
         unknown = self._sizes[texts, chosen] == 0
-        for text, pipeline in sorted(set(zip(texts[unknown].tolist(), chosen[unknown].tolist(), strict=True))):
+        for text, pipeline in sorted(
+            set(zip(texts[unknown].tolist(), chosen[unknown].tolist(), strict=True))
+        ):
             self._sizes[text, pipeline] = len(self.pipelines.compress(self.texts[text], pipeline))
         return np.asarray(self._sizes[texts, chosen])
 
@@ -86,7 +94,9 @@ class Pool:
     def _shared_table(self) -> Array:
         """Sizes in a file that every process maps. 0 is unknown, and writers can only agree."""
         shape = (len(self.texts), len(pipelines.PARTS))
-        identity = repr((self.corpus.fingerprint, codecs.VERSIONS, shape, [d.kind for d in self.corpus.documents]))
+        identity = repr(
+            (self.corpus.fingerprint, codecs.VERSIONS, shape, [d.kind for d in self.corpus.documents])
+        )
         name = f"sizes-v{_CACHE_VERSION}-{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
         with contextlib.suppress(OSError):  # without a writable cache, each process measures for itself
             cache_folder().mkdir(parents=True, exist_ok=True)

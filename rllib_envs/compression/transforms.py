@@ -53,7 +53,9 @@ def rewrap(data: bytes) -> bytes:
 def transpose(data: bytes) -> bytes:
     """Store a delimited table by column. Lines that do not fit the table stay in a first section."""
     lines = _escape(data).split(b"\n")
-    shapes = collections.Counter((d, line.count(d)) for line in lines for d in (b",", b";", b"\t", b"|") if d in line)
+    shapes = collections.Counter(
+        (d, line.count(d)) for line in lines for d in (b",", b";", b"\t", b"|") if d in line
+    )
     delimiter, count = max(shapes, key=shapes.__getitem__, default=(b",", 1))
     rows = [line.split(delimiter) for line in lines if line.count(delimiter) == count]
     others = [b"" if line.count(delimiter) == count else b" " + line for line in lines]
@@ -69,10 +71,13 @@ def untranspose(data: bytes) -> bytes:
 # Control characters, and bytes that UTF-8 never uses, so that text in any script needs no escapes.
 _SPARE = bytes([*range(3, 9), 11, 12, *range(14, 32), 127, 0xC0, 0xC1, *range(0xF5, 0x100)])
 _CAPITAL, _LITERAL, _SINGLES, _LEADS = _SPARE[:1], _SPARE[1:2], _SPARE[2:31], _SPARE[31:39]
-_CODES = [bytes([code]) for code in _SINGLES] + [bytes([lead, low]) for lead in _LEADS for low in range(128, 256)]
+_CODES = [bytes([code]) for code in _SINGLES] + [
+    bytes([lead, low]) for lead in _LEADS for low in range(128, 256)
+]
 _TO_ENCODE = re.compile(WORD.pattern + b"|[%b]" % re.escape(_SPARE))
 _TO_DECODE = re.compile(
-    b"%b(.)|(%b?)([%b]|[%b].|[a-z])" % tuple(map(re.escape, (_LITERAL, _CAPITAL, _SINGLES, _LEADS))), re.DOTALL
+    b"%b(.)|(%b?)([%b]|[%b].|[a-z])" % tuple(map(re.escape, (_LITERAL, _CAPITAL, _SINGLES, _LEADS))),
+    re.DOTALL,
 )
 
 
@@ -80,7 +85,9 @@ class Dictionary:
     """Replaces frequent words with one or two bytes, and a leading capital with a flag."""
 
     def __init__(self, texts: Iterable[bytes]) -> None:
-        counts = collections.Counter(word.lower() for text in texts for word in WORD.findall(text) if word[1:])
+        counts = collections.Counter(
+            word.lower() for text in texts for word in WORD.findall(text) if word[1:]
+        )
         ranked = [word for word, _ in counts.most_common()]
         singles = len(_SINGLES)
         words = (ranked[:singles] + [word for word in ranked[singles:] if word[2:]])[:DICTIONARY_WORDS]

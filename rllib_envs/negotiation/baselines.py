@@ -8,7 +8,7 @@ import numpy as np
 from rllib_envs.compiled import Array
 from rllib_envs.game import Player, random_player
 from rllib_envs.negotiation.contracts import ACCEPT
-from rllib_envs.negotiation.duel_rules import BUYER
+from rllib_envs.negotiation.duel_rules import BUYER, SUPPLIER
 from rllib_envs.negotiation.games import Bargaining, Duel, Negotiation
 from rllib_envs.negotiation.oracle import duel_oracle, oracle
 from rllib_envs.negotiation.time_based import fit_buyer, time_based_supplier
@@ -25,14 +25,17 @@ def time_based(game: Negotiation) -> Player:
     return lambda played: buyer.act(played, played.observations, game.scenario.rounds - 1)
 
 
-def duel_time_based(game: Duel) -> Player:
-    buyer = fit_buyer(game.scenario)
-    last_sure_round = (game.scenario.rounds - 1) // 2
+def time_based_side(game: Duel, agent: int, observations: Array) -> Array:
+    if agent == BUYER:
+        last_sure_round = (game.scenario.rounds - 1) // 2
+        return fit_buyer(game.scenario).act(game, observations, last_sure_round)
+    return time_based_supplier(game, observations)
 
+
+def duel_time_based(game: Duel) -> Player:
     def play(played: Duel) -> Array:
-        buying = played.slots["mover"][:, None] == BUYER
-        offers = buyer.act(played, played.observations, last_sure_round)
-        return np.where(buying, offers, time_based_supplier(played, played.observations))
+        sides = [time_based_side(played, agent, played.observations) for agent in (BUYER, SUPPLIER)]
+        return np.where(played.slots["mover"][:, None] == BUYER, *sides)
 
     return play
 

@@ -64,7 +64,10 @@ def terms_of(scenario: Scenario) -> Array:
     terms["floor"] = (np.array(scenario.floor) - scenario.target) / span
     terms["firm_factors"], terms["candour"] = scenario.firm_factors, scenario.candour
     terms["reject_factor"], terms["hardening"] = scenario.reject_factor, scenario.hardening_factor
-    for name, issue, grid in (("day", scenario.days, contracts.DAYS), ("hour", scenario.hours, contracts.HOURS)):
+    for name, issue, grid in (
+        ("day", scenario.days, contracts.DAYS),
+        ("hour", scenario.hours, contracts.HOURS),
+    ):
         terms[f"{name}_options"] = len(grid) if issue else 1
         if issue:
             terms[f"{name}_weight"], terms[f"{name}_cost"] = issue.weight, issue.cost

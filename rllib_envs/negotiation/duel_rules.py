@@ -82,7 +82,9 @@ def best_contracts(terms: Record, slot: Record) -> tuple[float, float, float]:
             utility = buyer_utility(terms, slot, lowest, days, hours)
             kept = margin(terms, slot, lowest, days, hours)
             # Price moves surplus one for one, so the product peaks at the tick nearest an even split.
-            moved = min(max(round((utility - kept) / (2 * terms.tick)), 0), terms.budget - lowest) * terms.tick
+            moved = (
+                min(max(round((utility - kept) / (2 * terms.tick)), 0), terms.budget - lowest) * terms.tick
+            )
             best_utility = max(best_utility, utility)
             best_surplus = max(best_surplus, utility + kept)
             best_product = max(best_product, (utility - moved) * (kept + moved))
@@ -97,7 +99,11 @@ def _is_pareto_optimal(terms: Record, slot: Record, utility: float, kept: float)
             price = contracts.ticks_up(terms, contracts.cost(slot, days, hours) + kept)
             buyer_gain = buyer_utility(terms, slot, price, days, hours) - utility
             supplier_gain = margin(terms, slot, price, days, hours) - kept
-            if price <= terms.budget and buyer_gain > -TOLERANCE and max(buyer_gain, supplier_gain) > TOLERANCE:
+            if (
+                price <= terms.budget
+                and buyer_gain > -TOLERANCE
+                and max(buyer_gain, supplier_gain) > TOLERANCE
+            ):
                 return False
     return True
 
@@ -105,7 +111,9 @@ def _is_pareto_optimal(terms: Record, slot: Record, utility: float, kept: float)
 @compiled
 def write_outcome(terms: Record, slot: Record, outcomes: Array, index: int) -> None:
     best_utility, best_surplus, best_product = best_contracts(terms, slot)
-    contracts.write_outcome(terms, slot, contracts.unflagged_grade(terms, slot, best_utility, 0), outcomes, index)
+    contracts.write_outcome(
+        terms, slot, contracts.unflagged_grade(terms, slot, best_utility, 0), outcomes, index
+    )
     outcome = outcomes[index]
     outcome.supplier_utility = outcome.welfare = outcome.nash_product = 0.0
     outcome.surplus = outcome.buyer_surplus = 0.0

@@ -92,7 +92,9 @@ def load_scenario(task: object) -> Scenario:
     if path.suffix.lower() != ".toml" and not path.is_file():
         raise unknown("task", task, TASKS)
     scenario = Scenario.parse(read_toml(path), str(path))
-    return scenario if "name" in scenario.model_fields_set else scenario.model_copy(update={"name": path.stem})
+    return (
+        scenario if "name" in scenario.model_fields_set else scenario.model_copy(update={"name": path.stem})
+    )
 
 
 @functools.cache

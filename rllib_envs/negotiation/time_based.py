@@ -56,9 +56,13 @@ def _buy(
         worth = day_weight * days / DAY_STEPS + hour_weight * hours / HOUR_STEPS
         quoted_worth = day_weight * seen[encoding.QUOTE_DAYS] + hour_weight * seen[encoding.QUOTE_HOURS]
         price = min(held_price + (last_raise if now >= last_round else 0), terms.budget)
-        quote_is_as_good = quoted_worth - (seen[encoding.QUOTE] / 4 + 0.8) >= worth - price * terms.tick - 1e-6
+        quote_is_as_good = (
+            quoted_worth - (seen[encoding.QUOTE] / 4 + 0.8) >= worth - price * terms.tick - 1e-6
+        )
         actions[index, 0] = ACCEPT if quote_is_as_good and not seen[encoding.UNAFFORDABLE] else MAKE_OFFER
-        actions[index, 1] = WARM if now < warm_rounds else FIRM if now >= terms.rounds - firm_rounds else NEUTRAL
+        actions[index, 1] = (
+            WARM if now < warm_rounds else FIRM if now >= terms.rounds - firm_rounds else NEUTRAL
+        )
         actions[index, 2] = max(price - encoding.price_bonus(terms, worth), 0)
         actions[index, 3], actions[index, 4] = days, hours
     return actions
@@ -88,7 +92,9 @@ def fit_buyer(scenario: Scenario) -> TimeBasedBuyer:
     @functools.cache
     def grade(settings: tuple[int, ...]) -> float:
         buyer = TimeBasedBuyer(*settings)
-        outcomes = play_once(game, lambda _: buyer.act(game, game.observations, rounds - 1), derive_seed("fit"))
+        outcomes = play_once(
+            game, lambda _: buyer.act(game, game.observations, rounds - 1), derive_seed("fit")
+        )
         return float(outcomes["grade"].mean())
 
     stride = max(budget // 10, 1)

@@ -23,8 +23,7 @@ class Actor:
         """The module's outputs, which always include `actions`."""
         inputs = torch.from_numpy(observations).to(self._device, torch.float32)
         if self._network:
-            with torch.no_grad():
-                return self._choose(self._network.logits(inputs), explore)
+            return self._choose(self._network.logits(inputs), explore)
         module, batch = self.module, {Columns.OBS: inputs}
         output = module.forward_exploration(batch, t=timestep) if explore else module.forward_inference(batch)
         if Columns.ACTIONS not in output:

@@ -59,7 +59,9 @@ class Tape:
         """Record a module's outputs for these envs, in the step that `advance` is about to record."""
         self._decisions[module_id].append((len(self._steps) * self._shape[0] + envs, outputs))
 
-    def advance(self, observations: Array, movers: Array, rewards: Array, terminated: Array, truncated: Array) -> None:
+    def advance(
+        self, observations: Array, movers: Array, rewards: Array, terminated: Array, truncated: Array
+    ) -> None:
         self._steps.append((observations, movers, rewards, terminated, truncated))
 
     def cut(self, observations: Array, movers: Array) -> dict[str, Transitions]:
@@ -77,11 +79,17 @@ class Tape:
             outputs = {name: np.concatenate([part[name] for _, part in parts]) for name in parts[0][1]}
             complete = successors[cells] != WAITING
             if not complete.all():
-                waiting[module_id] = cells[~complete], {name: column[~complete] for name, column in outputs.items()}
+                waiting[module_id] = (
+                    cells[~complete],
+                    {name: column[~complete] for name, column in outputs.items()},
+                )
                 cells, outputs = cells[complete], {name: column[complete] for name, column in outputs.items()}
             if len(cells):
                 rows, cut_cells = _renumber(cells, successors)
-                recorded = {Columns.OBS: all_observations[cells], Columns.REWARDS: earned[cells].astype(np.float32)}
+                recorded = {
+                    Columns.OBS: all_observations[cells],
+                    Columns.REWARDS: earned[cells].astype(np.float32),
+                }
                 modules[module_id] = Transitions(outputs | recorded, rows, all_observations[cut_cells])
 
         for agent in range(num_agents if waiting else 0):
@@ -89,14 +97,20 @@ class Tape:
             for module_id, (cells, outputs) in waiting.items():
                 own = all_movers[cells] == agent
                 envs = cells[own] % num_envs
-                step[0][envs], step[1][envs], step[2][envs, agent] = all_observations[cells[own]], agent, earned[cells[own]]
+                step[0][envs], step[1][envs], step[2][envs, agent] = (
+                    all_observations[cells[own]],
+                    agent,
+                    earned[cells[own]],
+                )
                 self.decide(module_id, envs, {name: column[own] for name, column in outputs.items()})
             self.advance(*step, never, never)
         return modules
 
 
 @compiled
-def _link(num_envs: int, movers: Array, rewards: Array, terminated: Array, truncated: Array) -> tuple[Array, Array]:
+def _link(
+    num_envs: int, movers: Array, rewards: Array, terminated: Array, truncated: Array
+) -> tuple[Array, Array]:
     """Per cell, the reward its decision earned and the cell of its agent's next observation."""
     earned, successors = np.zeros(len(movers)), np.full(len(movers), WAITING)
     latest = np.full((num_envs, rewards.shape[1]), -1)

@@ -19,7 +19,11 @@ def head_sizes(module: Any) -> list[int] | None:
         return None
     if not isinstance(module, torch.nn.Module):
         return None
-    getters = (module.get_exploration_action_dist_cls, module.get_inference_action_dist_cls, module.get_train_action_dist_cls)
+    getters = (
+        module.get_exploration_action_dist_cls,
+        module.get_inference_action_dist_cls,
+        module.get_train_action_dist_cls,
+    )
     try:
         if not all(getter().__module__.startswith("ray.rllib.") for getter in getters):
             return None
@@ -37,7 +41,9 @@ def choose(logits: torch.Tensor, heads: list[int], explore: bool) -> tuple[Array
     """Actions, batch × heads, and their log probabilities. Exploring draws from torch's generator."""
     log_probs = log_probabilities(logits, heads)
     if explore:
-        actions = _invert_cdf(log_probs.exp().numpy(), np.array(heads), torch.rand(len(heads), logits.shape[1]).numpy())
+        actions = _invert_cdf(
+            log_probs.exp().numpy(), np.array(heads), torch.rand(len(heads), logits.shape[1]).numpy()
+        )
     else:
         actions = np.stack([head.numpy().argmax(0) for head in log_probs.split(heads)], axis=1)
     return actions, _log_probability(log_probs.numpy(), np.array(heads), actions)

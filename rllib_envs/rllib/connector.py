@@ -19,10 +19,16 @@ class BlocksToBatch(ConnectorV2):
         super().__init__()
         self._gamma, self._lambda, self._device = gamma, lambda_, device
 
-    def __call__(self, *, rl_module: Any, batch: dict[str, Any], episodes: list[Block], **_: Any) -> dict[str, Any]:
+    def __call__(
+        self, *, rl_module: Any, batch: dict[str, Any], episodes: list[Block], **_: Any
+    ) -> dict[str, Any]:
         """Adds a batch of tensors for each module in `rl_module` that made a decision."""
         for module_id, module in rl_module.items():
-            parts = [self._with_targets(module, block.modules[module_id]) for block in episodes if module_id in block.modules]
+            parts = [
+                self._with_targets(module, block.modules[module_id])
+                for block in episodes
+                if module_id in block.modules
+            ]
             if not parts:
                 continue
             columns = {name: _joined([part[name] for part in parts]) for name in parts[0]}
@@ -37,8 +43,13 @@ class BlocksToBatch(ConnectorV2):
         with torch.no_grad():
             slices = [module.compute_values({Columns.OBS: part}) for part in observations.split(_VALUE_SLICE)]
         values = torch.cat(slices).cpu().numpy()
-        advantages = _advantages(columns[Columns.REWARDS], values, transitions.successors, self._gamma, self._lambda)
-        return columns | {Columns.ADVANTAGES: advantages, Columns.VALUE_TARGETS: advantages + values[: len(advantages)]}
+        advantages = _advantages(
+            columns[Columns.REWARDS], values, transitions.successors, self._gamma, self._lambda
+        )
+        return columns | {
+            Columns.ADVANTAGES: advantages,
+            Columns.VALUE_TARGETS: advantages + values[: len(advantages)],
+        }
 
     def _tensor(self, column: Array) -> torch.Tensor:
         # Arrays from Ray's object store are read-only, which torch does not support.

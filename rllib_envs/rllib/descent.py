@@ -24,15 +24,59 @@ def minibatch_rows(rows: int, size: int, shuffle: bool) -> Iterator[Array]:
         order = order[size:]
 
 
+class FusedAdam:
+    """Steps an Adam optimiser's own state with torch's fused kernel, without `step`'s bookkeeping each time."""
+
+    def __init__(self, optimizer: torch.optim.Adam) -> None:
+        self._optimizer = optimizer
+        (self._group,) = optimizer.param_groups
+        self._state: dict[str, list[Tensor]] = {}
+        self._counts: list[Array] = []
+
+    def step(self) -> None:
+        group, states = self._group, self._optimizer.state
+        trained = [parameter for parameter in group["params"] if parameter.grad is not None]
+        if len(trained) != len(self._state.get("step", ())):
+            if group["amsgrad"] or not trained or not all(states.get(parameter) for parameter in trained):
+                self._optimizer.step()  # which also creates the state
+                return
+            self._state = {
+                key: [states[p][key] for p in trained] for key in ("exp_avg", "exp_avg_sq", "step")
+            }
+            self._counts = [count.numpy() for count in self._state["step"]]
+        for count in self._counts:
+            count += 1
+        with torch.no_grad():
+            torch._fused_adam_(
+                trained,
+                [parameter.grad for parameter in trained],
+                self._state["exp_avg"],
+                self._state["exp_avg_sq"],
+                [],
+                self._state["step"],
+                lr=float(group["lr"]),
+                beta1=group["betas"][0],
+                beta2=group["betas"][1],
+                weight_decay=group["weight_decay"],
+                eps=group["eps"],
+                amsgrad=False,
+                maximize=False,
+            )
+
+
 class Descent:
-    def __init__(self, module: Any, config: Any, batch: dict[str, Tensor], entropy_weight: float, kl_weight: float) -> None:
+    def __init__(
+        self, module: Any, config: Any, batch: dict[str, Tensor], entropy_weight: float, kl_weight: float
+    ) -> None:
         self._module, self._config = module, config
         self._entropy_weight, self._kl_weight = entropy_weight, kl_weight
         self._heads = categorical.head_sizes(module) or []
         self._head_array = np.array(self._heads)
         self._network = PlainNetwork.of(module)
         unused = {Columns.REWARDS} | (set() if config.use_kl_loss else {Columns.ACTION_DIST_INPUTS})
-        self._columns = {name: column.numpy() for name, column in batch.items() if not self._network or name not in unused}
+        self._columns = {
+            name: column.numpy() for name, column in batch.items() if not self._network or name not in unused
+        }
         self._figures: dict[str, float] = {}
         self._fit = (np.empty(0), np.empty(0))
 
@@ -40,12 +84,13 @@ class Descent:
         """Sets `grad` on the module's parameters and returns the loss."""
         minibatch = {name: column.take(rows, axis=0) for name, column in self._columns.items()}
         if self._network and self._network.value:
-            with torch.no_grad():
-                observations = torch.from_numpy(minibatch[Columns.OBS])
-                self._network.policy.backward(self._policy_gradient(self._network.logits(observations), minibatch))
-                if self._config.use_critic:
-                    values = self._network.value.forward(observations.T)[0]
-                    self._network.value.backward(self._value_gradient(values, minibatch)[None])
+            observations = torch.from_numpy(minibatch[Columns.OBS])
+            self._network.policy.backward(
+                self._policy_gradient(self._network.logits(observations), minibatch)
+            )
+            if self._config.use_critic:
+                values = self._network.value.forward(observations)[0]
+                self._network.value.backward(self._value_gradient(values, minibatch)[None])
         else:
             self._set_gradients_by_autograd(minibatch)
         figures = self._figures
@@ -90,7 +135,9 @@ class Descent:
         )
         if not self._config.use_kl_loss:
             return torch.from_numpy(gradient)
-        old_log_probs = categorical.log_probabilities(torch.from_numpy(minibatch[Columns.ACTION_DIST_INPUTS]).T, self._heads)
+        old_log_probs = categorical.log_probabilities(
+            torch.from_numpy(minibatch[Columns.ACTION_DIST_INPUTS]).T, self._heads
+        )
         old_probs = old_log_probs.exp()
         self._figures["mean_kl_loss"] = float((old_probs * (old_log_probs - log_probs)).sum()) / rows
         return torch.from_numpy(gradient).add_(probs - old_probs, alpha=self._kl_weight / rows)

@@ -14,7 +14,13 @@ from rllib_envs.registry import find_entry
 from rllib_envs.rllib.learner import ArrayLearner
 from rllib_envs.rllib.private import changed_hook
 
-_EPISODE_HOOKS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end", "on_sample_end")
+_EPISODE_HOOKS = (
+    "on_episode_created",
+    "on_episode_start",
+    "on_episode_step",
+    "on_episode_end",
+    "on_sample_end",
+)
 _ACTION_SPACES = (gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.Box)
 
 
@@ -26,19 +32,24 @@ class EpisodeStub:
     custom_data: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
-def config_obstacle(config: Any, callbacks: list[Any]) -> str | None:
+def config_obstacle(config: Any) -> str | None:
     """What can be told before anything is built."""
     if hook := changed_hook():
         return f"this Ray has changed {hook}"
+    callbacks = [cls() for cls in force_list(config.callbacks_class)]
     for hook in _EPISODE_HOOKS:
         for callback in callbacks:
             method = getattr(getattr(callback, hook), "__func__", None)
-            if method is not getattr(RLlibCallback, hook) and not getattr(method, "served_by_on_outcomes", False):
+            if method is not getattr(RLlibCallback, hook) and not getattr(
+                method, "served_by_on_outcomes", False
+            ):
                 return f"{type(callback).__name__}.{hook} needs episodes"
         if force_list(getattr(config, f"callbacks_{hook}")):
             return f"the {hook} function needs episodes"
     for pipeline in ("env_to_module", "module_to_env", "learner"):
-        if getattr(config, f"_{pipeline}_connector") or not getattr(config, f"add_default_connectors_to_{pipeline}_pipeline"):
+        if getattr(config, f"_{pipeline}_connector") or not getattr(
+            config, f"add_default_connectors_to_{pipeline}_pipeline"
+        ):
             return f"the custom {pipeline} connectors need episodes"
     if inspect.isclass(config.algo_class) and config.algo_class.training_step is not PPO.training_step:
         return f"{config.algo_class.__name__} has a training_step of its own"
@@ -63,7 +74,10 @@ def built_obstacle(runner: Any) -> str | None:
     for module in runner.module.values() if runner.config.is_multi_agent else [runner.module]:
         if module.is_stateful():
             return f"{type(module).__name__} is recurrent"
-        if not isinstance(module.observation_space, gym.spaces.Box) or module.observation_space.dtype.kind != "f":
+        if (
+            not isinstance(module.observation_space, gym.spaces.Box)
+            or module.observation_space.dtype.kind != "f"
+        ):
             return "observations are not a Box of floats"
         if not isinstance(module.action_space, _ACTION_SPACES):
             return "actions are not Discrete, MultiDiscrete or a Box"

@@ -14,7 +14,7 @@ from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from rllib_envs.rllib import categorical
 from rllib_envs.rllib.blocks import Block
 from rllib_envs.rllib.connector import BlocksToBatch
-from rllib_envs.rllib.descent import Descent, minibatch_rows
+from rllib_envs.rllib.descent import Descent, FusedAdam, minibatch_rows
 
 _Batches = dict[str, dict[str, torch.Tensor]]
 
@@ -24,7 +24,9 @@ class ArrayLearner(PPOTorchLearner):
 
     def build(self) -> None:
         super().build()
-        self._blocks_to_batch = BlocksToBatch(gamma=self.config.gamma, lambda_=self.config.lambda_, device=self._device)
+        self._blocks_to_batch = BlocksToBatch(
+            gamma=self.config.gamma, lambda_=self.config.lambda_, device=self._device
+        )
 
     def update(self, *arguments: Any, **keywords: Any) -> Any:
         blocks = getattr(keywords.get("training_data"), "episodes", None) or keywords.get("episodes")
@@ -44,7 +46,10 @@ class ArrayLearner(PPOTorchLearner):
         """Lets the stock `update`, with any loss, distribution or device, work from blocks."""
         if not _are_blocks(training_data.episodes):
             return super()._make_batch_if_necessary(training_data)
-        batches = {module_id: SampleBatch(batch) for module_id, batch in self._batches(training_data.episodes).items()}
+        batches = {
+            module_id: SampleBatch(batch)
+            for module_id, batch in self._batches(training_data.episodes).items()
+        }
         return MultiAgentBatch(batches, env_steps=sum(map(len, training_data.episodes)))
 
     def _batches(self, blocks: list[Block]) -> _Batches:
@@ -56,7 +61,8 @@ class ArrayLearner(PPOTorchLearner):
         return {
             module_id: module
             for module_id, module in self.module.items()
-            if isinstance(module, ValueFunctionAPI) and (asks_batch or self.should_module_be_updated(module_id))
+            if isinstance(module, ValueFunctionAPI)
+            and (asks_batch or self.should_module_be_updated(module_id))
         }
 
     def _can_descend_directly(self) -> bool:
@@ -65,7 +71,9 @@ class ArrayLearner(PPOTorchLearner):
             type(self) is ArrayLearner
             and type(self.module) is MultiRLModule
             and self._device.type == "cpu"
-            and not (config.torch_compile_learner or self._grad_scalers is not None or self._lr_scheduler_classes)
+            and not (
+                config.torch_compile_learner or self._grad_scalers is not None or self._lr_scheduler_classes
+            )
             and not callable(config.policies_to_train)
             and all(
                 categorical.head_sizes(module) and not isinstance(module, SelfSupervisedLossAPI)
@@ -73,7 +81,9 @@ class ArrayLearner(PPOTorchLearner):
             )
         )
 
-    def _descend(self, batches: _Batches, env_steps: int, epochs: int, size: int | None, shuffle: bool) -> None:
+    def _descend(
+        self, batches: _Batches, env_steps: int, epochs: int, size: int | None, shuffle: bool
+    ) -> None:
         # As in stock PPO, every module takes as many minibatches as the one with the most rows needs.
         most_rows = max(len(batch[Columns.OBS]) for batch in batches.values())
         size = size or most_rows
@@ -81,10 +91,11 @@ class ArrayLearner(PPOTorchLearner):
         for module_id, batch in batches.items():
             config, module = self.config.get_config_for_module(module_id), self.module[module_id]
             entropy_weight = float(self.entropy_coeff_schedulers_per_module[module_id].get_current_value())
-            descent = Descent(module, config, batch, entropy_weight, float(self.curr_kl_coeffs_per_module[module_id]))
+            descent = Descent(
+                module, config, batch, entropy_weight, float(self.curr_kl_coeffs_per_module[module_id])
+            )
             minibatches = minibatch_rows(len(batch[Columns.OBS]), size, shuffle)
-            optimizer = self.get_optimizer(module_id)
-            optimizer.param_groups[0]["fused"] = True
+            optimizer = FusedAdam(self.get_optimizer(module_id))
             module.zero_grad()
             for remaining in reversed(range(count)):
                 loss = descent.set_gradients(next(minibatches))
@@ -92,7 +103,6 @@ class ArrayLearner(PPOTorchLearner):
                 if config.grad_clip or not remaining or not math.isfinite(loss):
                     self._tend_gradients(module_id, config)
                 optimizer.step()
-            optimizer.param_groups[0]["fused"] = None  # so that a checkpoint says what a stock one does
             self.metrics.log_dict(descent.figures() | {self.TOTAL_LOSS_KEY: loss}, key=module_id, window=1)
             self._log_module_steps(module_id, size, count)
         for suffix, reduce in (("", "sum"), ("_lifetime", "lifetime_sum")):
@@ -102,7 +112,9 @@ class ArrayLearner(PPOTorchLearner):
     def _tend_gradients(self, module_id: str, config: Any) -> None:
         """Clip, log and mend the gradients, as the stock learner does."""
         gradients = {p: p.grad for p in self.module[module_id].parameters() if p.grad is not None}
-        gradients |= self.postprocess_gradients_for_module(module_id=module_id, config=config, module_gradients_dict=gradients)
+        gradients |= self.postprocess_gradients_for_module(
+            module_id=module_id, config=config, module_gradients_dict=gradients
+        )
         for parameter, gradient in gradients.items():
             parameter.grad = gradient if config.torch_skip_nan_gradients else gradient.nan_to_num_()
 
@@ -113,7 +125,12 @@ class ArrayLearner(PPOTorchLearner):
         log((module_id, "num_module_steps_trained"), size * count, reduce="sum")
         log((ALL_MODULES, "num_module_steps_trained"), size * count, reduce="sum", with_throughput=True)
         for owner in (module_id, ALL_MODULES):
-            log((owner, "num_module_steps_trained_lifetime"), size * count, reduce="lifetime_sum", with_throughput=True)
+            log(
+                (owner, "num_module_steps_trained_lifetime"),
+                size * count,
+                reduce="lifetime_sum",
+                with_throughput=True,
+            )
 
 
 def _are_blocks(episodes: Any) -> bool:

@@ -12,12 +12,17 @@ from torch import Tensor, nn
 
 from rllib_envs.rllib.modules import MASKED_LOGIT, MaskedModule
 
+_tanh_backward = torch.ops.aten.tanh_backward.grad_input
+
 
 class Stack:
-    """Linear layers with tanh or ReLU between them, on inputs shaped features × batch."""
+    """Linear layers with tanh or ReLU between them, from batch × features to outputs × batch."""
 
     def __init__(self, layers: list[nn.Module]) -> None:
-        self._linears = [layer for layer in layers if isinstance(layer, nn.Linear)]
+        self._parameters = [(layer.weight, layer.bias) for layer in layers if isinstance(layer, nn.Linear)]
+        # Views, which follow the parameters as optimisers and `load_state_dict` change them in place.
+        self._hidden = [(weight.data.T, bias.data) for weight, bias in self._parameters[:-1]]
+        self._last = self._parameters[-1][0].data, self._parameters[-1][1].data[:, None]
         self._is_tanh = [isinstance(layer, nn.Tanh) for layer in layers[1::2]]
         self._inputs: list[Tensor] = []
 
@@ -36,23 +41,22 @@ class Stack:
         return cls(layers) if plain else None
 
     def forward(self, values: Tensor) -> Tensor:
-        self._inputs.clear()
-        for depth, linear in enumerate(self._linears):
-            if depth:
-                values = values.tanh_() if self._is_tanh[depth - 1] else values.relu_()
-            self._inputs.append(values)
-            values = torch.mm(linear.weight, values).add_(linear.bias[:, None])
-        return values
+        self._inputs = [values]
+        for (weight, bias), is_tanh in zip(self._hidden, self._is_tanh, strict=True):
+            values = torch.mm(values, weight).add_(bias)
+            self._inputs.append(values.tanh_() if is_tanh else values.relu_())
+        return torch.mm(self._last[0], values.T).add_(self._last[1])
 
     def backward(self, gradient: Tensor) -> None:
         """Set each parameter's gradient, given that of the last `forward`'s output."""
-        for depth in reversed(range(len(self._linears))):
-            linear, inputs = self._linears[depth], self._inputs[depth]
-            linear.weight.grad, linear.bias.grad = torch.mm(gradient, inputs.T), gradient.sum(1)
+        gradient = gradient.T
+        for depth in reversed(range(len(self._parameters))):
+            (weight, bias), inputs = self._parameters[depth], self._inputs.pop()
+            weight.grad, bias.grad = torch.mm(gradient.T, inputs), gradient.sum(0)
             if depth:
-                gradient = torch.mm(linear.weight.T, gradient)
+                gradient = torch.mm(gradient, weight.data)
                 if self._is_tanh[depth - 1]:
-                    torch.ops.aten.tanh_backward.grad_input(gradient, inputs, grad_input=gradient)
+                    _tanh_backward(gradient, inputs, grad_input=gradient)
                 else:
                     gradient.mul_(inputs > 0)
 
@@ -76,7 +80,7 @@ class PlainNetwork:
 
     def logits(self, observations: Tensor) -> Tensor:
         """From batch × features to options × batch. Masked options get no gradient: their probability is 0."""
-        logits = self.policy.forward(observations.T)
+        logits = self.policy.forward(observations)
         if self._masked:
             logits.masked_fill_(observations.T[-len(logits) :] <= 0, MASKED_LOGIT)
         return logits

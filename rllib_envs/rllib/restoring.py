@@ -29,7 +29,9 @@ def _then_sync(algorithm: Any, restore: Callable[..., None]) -> Callable[..., No
     def restore_then_sync(*arguments: Any, **keywords: Any) -> None:
         restore(*arguments, **keywords)
         component = f"{COMPONENT_LEARNER}/{COMPONENT_RL_MODULE}"
-        state = algorithm.learner_group.get_state(components=component, inference_only=True)[COMPONENT_LEARNER]
+        state = algorithm.learner_group.get_state(components=component, inference_only=True)[
+            COMPONENT_LEARNER
+        ]
         state["num_env_steps_sampled_lifetime"] = int(
             algorithm.metrics.peek(("env_runners", "num_env_steps_sampled_lifetime"), default=0)
         )

@@ -56,7 +56,9 @@ class Rollout:
         self._see(observations, info, np.ones(runner.num_envs, np.bool_))
         self._assign_modules(np.arange(runner.num_envs))
 
-    def play(self, steps: int | None, episodes: int | None, explore: bool, random_actions: bool) -> Sample | None:
+    def play(
+        self, steps: int | None, episodes: int | None, explore: bool, random_actions: bool
+    ) -> Sample | None:
         """At least `steps` steps, or exactly `episodes` episodes. None if the env failed and was replaced."""
         runner, num_envs = self._runner, len(self._movers)
         # A fixed quota for each env, since the first episodes to end are the short ones.
@@ -80,7 +82,12 @@ class Rollout:
             if len(finished):
                 ended.append(self._finished(finished))
                 if "outcome" in info:
-                    outcomes.append((finished[info["_outcome"][finished]] if "_outcome" in info else finished, info["outcome"]))
+                    outcomes.append(
+                        (
+                            finished[info["_outcome"][finished]] if "_outcome" in info else finished,
+                            info["outcome"],
+                        )
+                    )
                 quota[finished] -= 1
                 self._returns[finished], self._lengths[finished] = 0.0, 0
                 self._started[finished] = time.perf_counter()
@@ -101,14 +108,23 @@ class Rollout:
         self._movers = np.where(active, info["mover"] if self._multi_agent else 0, IDLE)
 
     def _finished(self, envs: Array) -> tuple[Array, ...]:
-        return self._lengths[envs], self._returns[envs], self._assigned[envs], time.perf_counter() - self._started[envs]
+        return (
+            self._lengths[envs],
+            self._returns[envs],
+            self._assigned[envs],
+            time.perf_counter() - self._started[envs],
+        )
 
     def _act(self, explore: bool, random_actions: bool, taken: int, module_steps: Counter[str]) -> Array:
         runner, config = self._runner, self._runner.config
         due = self._movers
         if self._multi_agent:
             due = np.where(due == IDLE, IDLE, self._assigned[np.arange(len(due)), due])
-        actions: Array = self.env.action_space.sample() if random_actions else np.zeros(self.env.action_space.shape, self.env.action_space.dtype)
+        actions: Array = (
+            self.env.action_space.sample()
+            if random_actions
+            else np.zeros(self.env.action_space.shape, self.env.action_space.dtype)
+        )
         for module_id, number in self._module_numbers.items():
             envs = np.flatnonzero(due == number)
             if not len(envs):
@@ -142,12 +158,19 @@ class Rollout:
         if mapping is agent_to_own_module:
             self._assigned[envs] = [numbers.setdefault(agent, len(numbers)) for agent in self.agents]
             return
-        stubs = (EpisodeStub(f"{high:016x}{low:016x}") for high, low in torch.randint(2**62, (len(envs), 2)).tolist())
-        self._assigned[envs] = [[numbers.setdefault(mapping(a, stub), len(numbers)) for a in self.agents] for stub in stubs]
+        stubs = (
+            EpisodeStub(f"{high:016x}{low:016x}")
+            for high, low in torch.randint(2**62, (len(envs), 2)).tolist()
+        )
+        self._assigned[envs] = [
+            [numbers.setdefault(mapping(a, stub), len(numbers)) for a in self.agents] for stub in stubs
+        ]
 
 
 @compiled
-def _account(movers: Array, rewards: Array, done: Array, returns: Array, lengths: Array, steps: Array) -> Array:
+def _account(
+    movers: Array, rewards: Array, done: Array, returns: Array, lengths: Array, steps: Array
+) -> Array:
     """Add one step to the running totals, and return the envs whose episodes it ended."""
     for env, mover in enumerate(movers):
         if mover != IDLE:
@@ -167,7 +190,11 @@ def _outcome_columns(steps: list[tuple[Array, dict[str, Any]]]) -> dict[str, Arr
         for rows, outcome in steps:
             part = np.asarray(outcome[name])[rows] if name in outcome else np.full(len(rows), None)
             given = outcome.get(f"_{name}")
-            parts.append(part if given is None or given[rows].all() else np.where(given[rows], part.astype(object), None))
+            parts.append(
+                part
+                if given is None or given[rows].all()
+                else np.where(given[rows], part.astype(object), None)
+            )
         # Joining booleans to floats would lose what they were.
         mixed = len({part.dtype for part in parts}) > 1
         columns[name] = np.concatenate([part.astype(object) for part in parts] if mixed else parts)

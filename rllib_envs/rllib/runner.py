@@ -11,7 +11,6 @@ from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
-from ray.rllib.utils import force_list
 
 from rllib_envs.registry import entry_of, make_vector
 from rllib_envs.rllib.fallback import built_obstacle, config_obstacle
@@ -38,7 +37,7 @@ class _ArraySampling:
     def __init__(self, *, config: Any, **kwargs: Any) -> None:
         if config.output:
             raise InputError("offline_data(output=...) needs RLlib's recording runner; use fast=False")
-        self.obstacle = config_obstacle(config, [cls() for cls in force_list(config.callbacks_class)])
+        self.obstacle = config_obstacle(config)
         self._building = True
         super().__init__(config=self._unbiased(config), **kwargs)  # type: ignore[call-arg]
         self._building = False
@@ -99,7 +98,12 @@ class _ArraySampling:
     def _log_steps(self, sample: Sample) -> None:
         log = self.metrics.log_value
         for suffix, reduce in (("", "sum"), ("_lifetime", "lifetime_sum")):
-            log(f"num_env_steps_sampled{suffix}", sample.block.steps, reduce=reduce, with_throughput=bool(suffix))
+            log(
+                f"num_env_steps_sampled{suffix}",
+                sample.block.steps,
+                reduce=reduce,
+                with_throughput=bool(suffix),
+            )
             log(f"num_episodes{suffix}", len(sample.returns), reduce=reduce)
             for owner, steps in (("agent", sample.agent_steps), ("module", sample.module_steps)):
                 for name, count in steps.items():
@@ -164,10 +168,17 @@ class MultiAgentArrayEnvRunner(_ArraySampling, MultiAgentEnvRunner):
         if self.obstacle:
             self._replace_env_with_stock()
             return
-        context = EnvContext(self.config.env_config, self.worker_index, num_workers=self.config.num_env_runners)
+        context = EnvContext(
+            self.config.env_config, self.worker_index, num_workers=self.config.num_env_runners
+        )
         make_callback(
             "on_environment_created",
             callbacks_objects=self._callbacks,
             callbacks_functions=self.config.callbacks_on_environment_created,
-            kwargs={"env_runner": self, "metrics_logger": self.metrics, "env": self.env, "env_context": context},
+            kwargs={
+                "env_runner": self,
+                "metrics_logger": self.metrics,
+                "env": self.env,
+                "env_context": context,
+            },
         )

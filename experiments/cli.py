@@ -1,0 +1,117 @@
+"""The `rllib-envs` command. Commands import what they need, so that `--help` stays quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from rllib_envs import registry
+from rllib_envs.experiments.experiment import PRESETS, parse_assignments
+from rllib_envs.experiments.runs import TrainingFailed, to_json
+from rllib_envs.experiments.tables import plain_console, print_evaluation
+from rllib_envs.terminal import printable
+from rllib_envs.validation import InputError, read_toml, unknown
+
+app = typer.Typer(
+    help="Train and evaluate RLlib policies on tasks with exact metrics.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Out = Annotated[Path | None, typer.Option(help="A new folder for the run; by default, one under runs/.")]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting: env_config.task=adversarial."),
+]
+
+
+@app.command()
+def demo(out: Out = None) -> None:
+    """Train a buyer, then a compressor, in about two minutes."""
+    from rllib_envs.experiments.demo import demo
+
+    print(f"\nFor the curves: tensorboard --logdir {printable(demo(out))}")
+
+
+@app.command("list")
+def list_(
+    preset: Annotated[str | None, typer.Argument(help="Print this preset, to start a file from.")] = None,
+) -> None:
+    """List the envs, their baselines and the presets."""
+    if preset is not None:
+        if preset.lower() not in PRESETS:
+            raise unknown("preset", preset, PRESETS)
+        print(PRESETS[preset.lower()].read_text(), end="")
+        return
+    envs, presets = Table("env", "task", "baselines", box=None), Table("preset", "trains", box=None)
+    envs.columns[0].no_wrap = presets.columns[0].no_wrap = True
+    for entry in registry.ENTRIES.values():
+        envs.add_row(entry.id, entry.summary, ", ".join(entry.load(entry.baselines)))
+    for name, path in PRESETS.items():
+        presets.add_row(name, read_toml(path)["description"])
+    plain_console().print(envs, "", presets, soft_wrap=False)
+
+
+@app.command()
+def train(
+    experiment: Annotated[str, typer.Argument(help="A preset or a TOML file.")],
+    out: Out = None,
+    seed: Annotated[int | None, typer.Option(help="Train this seed; by default 0.")] = None,
+    seeds: Annotated[int | None, typer.Option(help="Train this many seeds, from 0.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Env steps per seed; schedules stretch to fit.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Train PPO through Tune, and compare it with the baselines."""
+    if seed is not None and seeds is not None:
+        raise InputError("give --seed or --seeds, not both")
+    from rllib_envs.experiments.training import train
+
+    chosen = [seed or 0] if seeds is None else seeds
+    train(experiment, out, seeds=chosen, steps=steps, overrides=parse_assignments(assignments or []))
+
+
+@app.command("eval")
+def eval_(
+    source: Annotated[str, typer.Argument(help="A run folder; with --policy, also a preset or TOML file.")],
+    policy: Annotated[str | None, typer.Option(help="Evaluate this baseline.")] = None,
+    episodes: Annotated[int, typer.Option(help="Fresh episodes, the same for every policy.")] = 20_000,
+    assignments: Assignments = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Evaluate a run's best checkpoints, or a baseline. This starts no Ray."""
+    from rllib_envs.experiments.evaluation import baseline, evaluate
+
+    overrides = parse_assignments(assignments or [])
+    if policy is None and not Path(source).is_dir() and (source in PRESETS or Path(source).is_file()):
+        raise InputError(f"{source} is an experiment, not a run; add --policy NAME, or train it first")
+    with plain_console(stderr=True).status("Evaluating"):
+        if policy is None:
+            summary = evaluate(source, episodes=episodes, overrides=overrides)
+        else:
+            summary = baseline(source, policy, episodes=episodes, overrides=overrides)
+    if as_json:
+        print(to_json(summary))
+    else:
+        print_evaluation(plain_console(), summary)
+
+
+@app.command()
+def bench(
+    rounds: Annotated[int, typer.Option(min=1, help="Times to measure each side, in turn.")] = 7,
+    scale: Annotated[bool, typer.Option(help="Also run ten times the envs and the batch.")] = True,
+) -> None:
+    """Measure speed against stock RLlib, a plain PPO loop and OpenSpiel."""
+    from rllib_envs.experiments.bench.speed import run_benchmark
+
+    run_benchmark(plain_console(), rounds, scale)
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, TrainingFailed) as error:
+        print(f"error: {printable(error)}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,158 @@
+"""Playing trained policies and baselines on the same fresh episodes, without Ray."""
+
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rllib_envs.compiled import Array
+from rllib_envs.experiments.experiment import Experiment, Overrides, Source, load_experiment
+from rllib_envs.experiments.intervals import mean_interval, rate_interval
+from rllib_envs.experiments.runs import best_checkpoint, open_run
+from rllib_envs.faces import spaces_of
+from rllib_envs.game import Game, Player, play_once
+from rllib_envs.outcomes import Tally
+from rllib_envs.streams import derive_seed
+from rllib_envs.validation import InputError, unknown
+
+EPISODES = 20_000
+MAX_EPISODES = 10_000_000
+_BATCH = 20_000
+
+Played = dict[str, Array]
+
+
+def evaluate(run: Source, *, episodes: int = EPISODES, overrides: Overrides | None = None) -> dict[str, Any]:
+    """Each seed's best checkpoint, greedy, beside the baselines. Tasks with splits use `test`."""
+    opened = open_run(run)
+    arena = _Arena(opened.experiment, episodes, overrides)
+    same_data = not any(key.lower().startswith("env_config") for key in overrides or {})
+    if same_data and arena.game(1).fingerprint() != opened.fingerprint:
+        logging.getLogger("rllib_envs").warning(
+            "rllib-envs: the data has changed since this run, so its test split may hold files it trained on."
+        )
+    checkpoints = {seed: best_checkpoint(opened.path, seed) for seed in opened.seeds}
+    trials = [
+        ({"seed": seed, "checkpoint": str(path)}, arena.play(_trained_player(path, arena.game(1))))
+        for seed, path in checkpoints.items()
+    ]
+    return arena.summary(trials, {name: arena.play_baseline(name) for name in arena.baselines})
+
+
+def baseline(
+    experiment: Source, policy: str, *, episodes: int = EPISODES, overrides: Overrides | None = None
+) -> dict[str, Any]:
+    """One baseline on the episodes that `evaluate` uses. `experiment` is a preset, a TOML file or a run."""
+    loaded = (
+        open_run(experiment).experiment
+        if Path(experiment, "run.json").is_file()
+        else load_experiment(experiment)
+    )
+    arena = _Arena(loaded, episodes, overrides)
+    return arena.summary([({"seed": None, "policy": policy}, arena.play_baseline(policy))], {})
+
+
+def _trained_player(checkpoint: Path, game: Game) -> Player:
+    from rllib_envs.experiments.policies import load_policy  # baselines need neither Ray nor torch
+
+    policies = [
+        load_policy(checkpoint, agent=agent if len(game.agents) > 1 else None) for agent in game.agents
+    ]
+    for policy in policies:
+        if (policy.observation_space, policy.action_space) != spaces_of(game):
+            raise InputError(
+                f"the policy acts in {policy.action_space}, but this env in {spaces_of(game)[1]}, or they see "
+                "different things; train with env_config.shared_spaces=true to move between tasks"
+            )
+
+    def play(played: Game) -> Array:
+        actions = np.zeros((played.size, len(played.choices)), np.int64)
+        for agent, policy in enumerate(policies):
+            rows = np.flatnonzero(played.slots["mover"] == agent)
+            if len(rows):
+                actions[rows] = policy(played.observations[rows])
+        return actions
+
+    return play
+
+
+class _Arena:
+    def __init__(self, experiment: Experiment, episodes: int, overrides: Overrides | None) -> None:
+        if not 1 <= episodes <= MAX_EPISODES:
+            raise InputError(f"episodes must be between 1 and {MAX_EPISODES:,}, not {episodes}")
+        final = {f"env_config.{key}": value for key, value in experiment.entry.final_arguments.items()}
+        self._experiment = experiment.overridden(final | dict(overrides or {}))
+        self._entry, self._episodes = self._experiment.entry, episodes
+        self.baselines: Mapping[str, Callable[[Game], Player]] = self._entry.load(self._entry.baselines)
+
+    def game(self, size: int) -> Game:
+        return self._entry.make_game(self._experiment.env_config, size)
+
+    def play(self, player: Player) -> Played:
+        first_seed = derive_seed("final evaluation")
+        batches = [
+            play_once(self.game(min(_BATCH, self._episodes - start)), player, first_seed + start)
+            for start in range(0, self._episodes, _BATCH)
+        ]
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+    def play_baseline(self, name: str) -> Played:
+        if name.lower() not in self.baselines:
+            raise unknown("policy", name, self.baselines)
+        return self.play(self.baselines[name.lower()](self.game(1)))
+
+    def summary(
+        self, trials: list[tuple[dict[str, Any], Played]], baselines: dict[str, Played]
+    ) -> dict[str, Any]:
+        entry, first = self._entry, trials[0][1]
+        headline = entry.headline
+        rows = [
+            about | figures_of(played) | {"differences": _differences(played, baselines, headline)}
+            for about, played in trials
+        ]
+        bound = entry.ceiling or (
+            float((first[headline] + first["regret"]).mean()) if "regret" in first else None
+        )
+        return {
+            "version": 1,
+            "env": entry.id,
+            "env_config": self._experiment.env_config,
+            "episodes": self._episodes,
+            "headline": f"{headline}_mean",
+            "bound": bound,
+            "trials": rows,
+            "over_seeds": _over_seeds(rows),
+            "baselines": {name: figures_of(played) for name, played in baselines.items()},
+        }
+
+
+def figures_of(played: Played) -> dict[str, Any]:
+    columns = {name: values for name, values in played.items() if name != "cluster"}
+    tally = Tally()
+    tally.add(columns, len(played["cluster"]))
+    intervals = {}
+    for name, values in columns.items():
+        if values.dtype == np.bool_:
+            intervals[f"{name}_rate"] = rate_interval(values, played["cluster"])
+        elif values.dtype.kind == "f":
+            intervals[f"{name}_mean"] = mean_interval(values, played["cluster"])
+    return {"metrics": tally.figures(), "intervals": intervals}
+
+
+def _differences(played: Played, baselines: dict[str, Played], headline: str) -> dict[str, Any]:
+    gaps = {name: played[headline] - other[headline] for name, other in baselines.items()}
+    return {
+        n: {"mean": float(gap.mean()), "interval": mean_interval(gap, played["cluster"])}
+        for n, gap in gaps.items()
+    }
+
+
+def _over_seeds(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    by_figure = {name: np.array([row["metrics"][name] for row in rows]) for name in rows[0]["intervals"]}
+    return {
+        "seeds": len(rows),
+        "metrics": {name: float(values.mean()) for name, values in by_figure.items()},
+        "intervals": {name: mean_interval(values) for name, values in by_figure.items()},
+    }

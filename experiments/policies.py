@@ -1,0 +1,86 @@
+"""Policies from checkpoints and scripts."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
+
+from rllib_envs import registry
+from rllib_envs.compiled import Array
+from rllib_envs.experiments.experiment import Source
+from rllib_envs.experiments.runs import MODULES_IN_CHECKPOINT, best_checkpoint
+from rllib_envs.negotiation.baselines import time_based_side
+from rllib_envs.rllib.acting import Actor
+from rllib_envs.rllib.modules import ScriptedModule
+from rllib_envs.rllib.noise import ray_output_to
+from rllib_envs.validation import InputError, unknown
+
+
+class Policy:
+    """A function from an observation, or a batch of them, to actions."""
+
+    def __init__(self, module: RLModule, explore: bool) -> None:
+        self.observation_space, self.action_space = module.observation_space, module.action_space
+        self._actor, self._explore = Actor(module), explore
+
+    def __call__(self, observation: Any) -> Array:
+        observations, shape = np.array(observation, np.float32), self.observation_space.shape
+        if observations.shape == shape:
+            return np.asarray(self(observations[None])[0])
+        if observations.shape[1:] != shape:
+            raise InputError(f"this policy takes observations of shape {shape}, not {observations.shape}")
+        return self._actor(observations, self._explore)[Columns.ACTIONS]
+
+
+def load_policy(
+    run: Source,
+    *,
+    agent: str | None = None,
+    checkpoint: Source | None = None,
+    seed: int | None = None,
+    explore: bool = False,
+) -> Policy:
+    """A trained policy, greedy unless `explore` is set. This starts no Ray.
+
+    `run` is a run folder or a checkpoint. `checkpoint` is a path, or a name within the run; by default
+    it is the best one, of `seed` if that is given. Checkpoints are pickles: load only those you trust.
+    """
+    modules = _find_checkpoint(Path(run).expanduser(), checkpoint, seed) / MODULES_IN_CHECKPOINT
+    names = sorted(path.name for path in modules.glob("*/"))
+    if agent is None and len(names) > 1:
+        raise InputError(f"this checkpoint has several policies; pass agent= one of {', '.join(names)}")
+    if agent is not None and agent not in names:
+        raise unknown("agent", agent, names)
+    with ray_output_to(None):  # RLlib warns about its own use of a deprecated class
+        module = RLModule.from_checkpoint((modules / (agent or names[0])).resolve())
+    if module.is_stateful():
+        raise InputError(
+            "this policy is recurrent; load it with RLModule.from_checkpoint and carry its state"
+        )
+    return Policy(module, explore)
+
+
+def _find_checkpoint(run: Path, checkpoint: Source | None, seed: int | None) -> Path:
+    if checkpoint is None:
+        return run if (run / MODULES_IN_CHECKPOINT).is_dir() else best_checkpoint(run, seed)
+    trials = sorted(run.glob("*/" if seed is None else f"seed-{seed}/"))
+    places = {(folder / checkpoint).resolve() for folder in (Path(), run, *trials)}
+    found = [place for place in places if (place / MODULES_IN_CHECKPOINT).is_dir()]
+    if len(found) != 1:
+        raise InputError(
+            f"{len(found)} checkpoints in {run} match {str(checkpoint)!r}; give its path, or seed="
+        )
+    return found[0]
+
+
+def scripted_opponent(agent: str, env_config: Mapping[str, Any] | None = None) -> RLModuleSpec:
+    """The duel's `time_based` buyer or supplier as a module. Leave it out of `policies_to_train`."""
+    game = registry.entry_of("NegotiationDuel-v0").make_game(env_config or {}, 1)
+    if agent not in game.agents:
+        raise unknown("agent", agent, game.agents)
+    script = functools.partial(time_based_side, game, game.agents.index(agent))
+    return RLModuleSpec(module_class=ScriptedModule, model_config={"script": script})
