@@ -61,7 +61,7 @@ class OutcomeMetrics(RLlibCallback):
                 break
 
     def on_outcomes(self, *, outcomes: Columns, episodes: int, **_: Any) -> None:
-        """Called before `on_sample_end`, on either path, with a column per name and a row per ended episode."""
+        """Called before `on_sample_end`, on either path, with a column per name and a row per episode."""
         self._sampled.add(outcomes, episodes)
 
     @_served_by_on_outcomes

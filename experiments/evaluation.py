@@ -63,8 +63,8 @@ def _trained_player(checkpoint: Path, game: Game) -> Player:
     for policy in policies:
         if (policy.observation_space, policy.action_space) != spaces_of(game):
             raise InputError(
-                f"the policy acts in {policy.action_space}, but this env in {spaces_of(game)[1]}, or they see "
-                "different things; train with env_config.shared_spaces=true to move between tasks"
+                f"the policy's spaces differ from this env's ({policy.action_space}, {spaces_of(game)[1]}); "
+                "train with env_config.shared_spaces=true to move between tasks"
             )
 
     def play(played: Game) -> Array:

@@ -9,11 +9,11 @@ import numpy as np
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 
-from rllib_envs import registry
 from rllib_envs.compiled import Array
 from rllib_envs.experiments.experiment import Source
 from rllib_envs.experiments.runs import MODULES_IN_CHECKPOINT, best_checkpoint
 from rllib_envs.negotiation.baselines import time_based_side
+from rllib_envs.negotiation.games import Duel, TaskArguments
 from rllib_envs.rllib.acting import Actor
 from rllib_envs.rllib.modules import ScriptedModule
 from rllib_envs.rllib.noise import ray_output_to
@@ -79,7 +79,7 @@ def _find_checkpoint(run: Path, checkpoint: Source | None, seed: int | None) -> 
 
 def scripted_opponent(agent: str, env_config: Mapping[str, Any] | None = None) -> RLModuleSpec:
     """The duel's `time_based` buyer or supplier as a module. Leave it out of `policies_to_train`."""
-    game = registry.entry_of("NegotiationDuel-v0").make_game(env_config or {}, 1)
+    game = Duel(TaskArguments.parse(env_config or {}, "env_config"), 1)
     if agent not in game.agents:
         raise unknown("agent", agent, game.agents)
     script = functools.partial(time_based_side, game, game.agents.index(agent))

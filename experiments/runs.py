@@ -91,7 +91,7 @@ def open_run(source: Source) -> Run:
 
 
 def best_checkpoint(run: Source, seed: int | None = None) -> Path:
-    """The checkpoint with the highest `score`, and of equals the latest. `run` is any Tune experiment or trial."""
+    """The checkpoint with the highest `score`, and of equals the latest, in a Tune experiment or trial."""
     folder = Path(run).expanduser().resolve()
     trials = [folder, *sorted(folder.glob("*/"))] if seed is None else [folder / trial_name(seed)]
     ranked = []

@@ -76,10 +76,8 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
         best = max(rivals, key=rivals.__getitem__)
         for trial in trials:
             gap = trial["differences"][best]
-            sign = "+" if gap["mean"] >= 0 else ""
-            console.print(
-                f"Seed {trial['seed']} minus {best}, paired: {sign}{number(gap['mean'])}{_margin(gap['interval'])}"
-            )
+            size = ("+" if gap["mean"] >= 0 else "") + number(gap["mean"]) + _margin(gap["interval"])
+            console.print(f"Seed {trial['seed']} minus {best}, paired: {size}")
     split = summary["env_config"].get("split")
     console.print(
         f"{summary['episodes']:,} fresh episodes{f' on {split} files' if split else ''}; ± is a 95% interval."

@@ -93,8 +93,8 @@ def _checked_config(experiment: Experiment) -> PPOConfig:
     for resource, amount in needed.items():
         if amount > available.get(resource, 0):
             raise InputError(
-                f"each trial needs {amount:g} {resource}(s) and Ray has {available.get(resource, 0):g}, so Tune would "
-                "wait forever; lower env_runners.num_env_runners or the [learners] settings"
+                f"each trial needs {amount:g} {resource}(s) and Ray has {available.get(resource, 0):g}, "
+                "so Tune would wait forever; lower env_runners.num_env_runners or the [learners] settings"
             )
     return config
 

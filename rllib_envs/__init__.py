@@ -1,4 +1,4 @@
-"""Tasks for Ray RLlib. Importing this package registers them with Gymnasium and loads neither Ray nor torch."""
+"""Tasks for Ray RLlib. Importing this registers them with Gymnasium, and loads neither Ray nor torch."""
 
 from rllib_envs.registry import ENV_IDS, make, register, register_with_gymnasium
 from rllib_envs.validation import InputError

@@ -18,8 +18,8 @@ class TurnEnv(MultiAgentEnv):
         self.game = game
         self.outcome_schema = game.outcome_schema
         self.agents, self.possible_agents = list(game.agents), list(game.agents)
-        self.observation_spaces = {agent: spaces_of(game)[0] for agent in game.agents}
-        self.action_spaces = {agent: spaces_of(game)[1] for agent in game.agents}
+        self.observation_spaces: PerAgent = {agent: spaces_of(game)[0] for agent in game.agents}
+        self.action_spaces: PerAgent = {agent: spaces_of(game)[1] for agent in game.agents}
         self.observation_space = spaces.Dict(self.observation_spaces)
         self.action_space = spaces.Dict(self.action_spaces)
         self._slot = OneSlot(game)

@@ -35,7 +35,7 @@ class PlainPPO:
         steps, size, clip = len(observations), self.training["minibatch_size"], self.training["clip_param"]
         epochs = self.training["num_epochs"]
         order = torch.cat([torch.randperm(steps) for _ in range(epochs + 1)])
-        for rows in order.split(size)[: math.ceil(epochs * steps / size)]:
+        for rows in torch.split(order, size)[: math.ceil(epochs * steps / size)]:
             seen, advantage = observations.index_select(0, rows), advantages[rows]
             log_probs = torch.cat(self._log_probs(seen))
             ratio = (log_probs.gather(0, chosen.index_select(1, rows)).sum(0) - old_log_probs[rows]).exp()
@@ -45,12 +45,15 @@ class PlainPPO:
                 + (log_probs.exp() * log_probs).sum() * (self.training["entropy_coeff"] / size)
             )
             self.optimizer.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             self.optimizer.step()
         return steps
 
     def _log_probs(self, observations: Tensor) -> list[Tensor]:
-        return [head.log_softmax(0) for head in self.policy(observations).T.contiguous().split(self.heads)]
+        return [
+            head.log_softmax(0)
+            for head in self.policy(observations).T.contiguous().split_with_sizes(self.heads)
+        ]
 
     @torch.no_grad()
     def _collect(self) -> tuple[Tensor, ...]:

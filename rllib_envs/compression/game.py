@@ -66,7 +66,8 @@ class Compression(Game):
         self.label_values = {"kind": tuple(sorted(set(self._kinds[self._texts])))}
 
     def clusters(self) -> Array:
-        return np.array([hash(document.digest) for document in self.pool.documents])[self.slots["text"]]
+        files = np.unique([document.digest for document in self.pool.documents], return_inverse=True)[1]
+        return np.asarray(files[self.slots["text"]])
 
     def fingerprint(self) -> str:
         return self.pool.corpus.fingerprint

@@ -1,5 +1,6 @@
 """Seeded JSON, logs and CSV for the built-in corpus. Each document draws its own schema and vocabulary."""
 
+import datetime
 import json
 import random
 from collections.abc import Callable
@@ -19,7 +20,7 @@ def _word(rng: random.Random) -> str:
 
 
 def _timestamp(seconds: int) -> str:
-    return f"2024-03-{seconds // 86400 % 28 + 1:02}T{seconds // 3600 % 24:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return (datetime.datetime(2024, 3, 1) + datetime.timedelta(seconds=seconds)).isoformat()
 
 
 def _field(rng: random.Random) -> _Field:

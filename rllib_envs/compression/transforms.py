@@ -112,5 +112,5 @@ class Dictionary:
         literal, capital, code = match.groups()
         if literal:
             return literal
-        word = self._words.get(code, code)
+        word: bytes = self._words.get(code) or code
         return word.capitalize() if capital else word

@@ -90,7 +90,7 @@ def start(terms: Record, slot: Record) -> None:
 
 @compiled
 def ticks_up(terms: Record, normalised_price: float) -> int:
-    return int(math.ceil((normalised_price - TOLERANCE) / terms.tick))
+    return math.ceil(float((normalised_price - TOLERANCE) / terms.tick))
 
 
 @compiled

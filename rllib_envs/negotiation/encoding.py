@@ -22,7 +22,7 @@ def round_slots(terms: Record) -> int:
 @compiled
 def price_bonus(terms: Record, extras_worth: float) -> int:
     """Half of what the extras are worth, so that a learner can change package without relearning price."""
-    return int(round(extras_worth / (2 * terms.tick)))
+    return round(float(extras_worth / (2 * terms.tick)))
 
 
 @compiled

@@ -23,7 +23,7 @@ def _playable(task: object) -> Scenario:
 
 class TaskArguments(Settings):
     task: Annotated[Scenario, BeforeValidator(_playable)] = Field(
-        "single_issue",  # type: ignore[assignment]
+        "single_issue",
         validate_default=True,
         description="`single_issue`, `multi_issue`, `adversarial`, or a scenario as a mapping or TOML file",
     )

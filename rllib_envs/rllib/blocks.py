@@ -44,7 +44,7 @@ class Block:
 
 
 class Tape:
-    """A grid of steps × envs, whose cells are numbered row by row.
+    """A grid of steps x envs, whose cells are numbered row by row.
 
     In a turn-based game a decision is complete only when its agent observes again. Those still waiting at
     the end of a block open the next one, as they do in RLlib's own multi-agent episodes.

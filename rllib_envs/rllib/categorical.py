@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
+from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from rllib_envs.compiled import Array, compiled
 
@@ -15,9 +16,9 @@ from rllib_envs.compiled import Array, compiled
 def head_sizes(module: Any) -> list[int] | None:
     """The options of each part of an action, if the module uses RLlib's own categorical distributions."""
     space = module.action_space
-    if not isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete) or len(space.shape) > 1:
+    if not isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete) or len(space.shape or ()) > 1:
         return None
-    if not isinstance(module, torch.nn.Module):
+    if not isinstance(module, TorchRLModule):
         return None
     getters = (
         module.get_exploration_action_dist_cls,
@@ -33,19 +34,19 @@ def head_sizes(module: Any) -> list[int] | None:
 
 
 def log_probabilities(logits: torch.Tensor, heads: list[int]) -> torch.Tensor:
-    """From options × batch, to the same shape."""
-    return torch.cat([head.log_softmax(0) for head in logits.contiguous().split(heads)])
+    """From options x batch, to the same shape."""
+    return torch.cat([head.log_softmax(0) for head in logits.contiguous().split_with_sizes(heads)])
 
 
 def choose(logits: torch.Tensor, heads: list[int], explore: bool) -> tuple[Array, Array]:
-    """Actions, batch × heads, and their log probabilities. Exploring draws from torch's generator."""
+    """Actions, batch x heads, and their log probabilities. Exploring draws from torch's generator."""
     log_probs = log_probabilities(logits, heads)
     if explore:
         actions = _invert_cdf(
             log_probs.exp().numpy(), np.array(heads), torch.rand(len(heads), logits.shape[1]).numpy()
         )
     else:
-        actions = np.stack([head.numpy().argmax(0) for head in log_probs.split(heads)], axis=1)
+        actions = np.stack([head.numpy().argmax(0) for head in log_probs.split_with_sizes(heads)], axis=1)
     return actions, _log_probability(log_probs.numpy(), np.array(heads), actions)
 
 

@@ -41,7 +41,9 @@ class BlocksToBatch(ConnectorV2):
         columns = transitions.columns
         observations = self._tensor(np.concatenate([columns[Columns.OBS], transitions.cut_observations]))
         with torch.no_grad():
-            slices = [module.compute_values({Columns.OBS: part}) for part in observations.split(_VALUE_SLICE)]
+            slices = [
+                module.compute_values({Columns.OBS: part}) for part in torch.split(observations, _VALUE_SLICE)
+            ]
         values = torch.cat(slices).cpu().numpy()
         advantages = _advantages(
             columns[Columns.REWARDS], values, transitions.successors, self._gamma, self._lambda

@@ -25,7 +25,7 @@ def minibatch_rows(rows: int, size: int, shuffle: bool) -> Iterator[Array]:
 
 
 class FusedAdam:
-    """Steps an Adam optimiser's own state with torch's fused kernel, without `step`'s bookkeeping each time."""
+    """Steps an Adam optimiser's own state with torch's fused kernel, without `step`'s bookkeeping."""
 
     def __init__(self, optimizer: torch.optim.Adam) -> None:
         self._optimizer = optimizer
@@ -94,7 +94,7 @@ class Descent:
         else:
             self._set_gradients_by_autograd(minibatch)
         figures = self._figures
-        return (
+        return float(
             figures["policy_loss"]
             + self._config.vf_loss_coeff * figures.get("vf_loss", 0.0)
             - self._entropy_weight * figures["entropy"]

@@ -1,10 +1,10 @@
 """The reasons why a config has to be sampled by the stock runner."""
 
 import dataclasses
-import inspect
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
@@ -51,7 +51,7 @@ def config_obstacle(config: Any) -> str | None:
             config, f"add_default_connectors_to_{pipeline}_pipeline"
         ):
             return f"the custom {pipeline} connectors need episodes"
-    if inspect.isclass(config.algo_class) and config.algo_class.training_step is not PPO.training_step:
+    if getattr(config.algo_class, "training_step", PPO.training_step) is not PPO.training_step:
         return f"{config.algo_class.__name__} has a training_step of its own"
     if not issubclass(config.learner_class, ArrayLearner):
         return f"{config.learner_class.__name__} is not a subclass of ArrayLearner"
@@ -74,10 +74,8 @@ def built_obstacle(runner: Any) -> str | None:
     for module in runner.module.values() if runner.config.is_multi_agent else [runner.module]:
         if module.is_stateful():
             return f"{type(module).__name__} is recurrent"
-        if (
-            not isinstance(module.observation_space, gym.spaces.Box)
-            or module.observation_space.dtype.kind != "f"
-        ):
+        space = module.observation_space
+        if not isinstance(space, gym.spaces.Box) or not np.issubdtype(space.dtype, np.floating):
             return "observations are not a Box of floats"
         if not isinstance(module.action_space, _ACTION_SPACES):
             return "actions are not Discrete, MultiDiscrete or a Box"

@@ -29,7 +29,7 @@ class ArrayLearner(PPOTorchLearner):
         )
 
     def update(self, *arguments: Any, **keywords: Any) -> Any:
-        blocks = getattr(keywords.get("training_data"), "episodes", None) or keywords.get("episodes")
+        blocks: Any = getattr(keywords.get("training_data"), "episodes", None) or keywords.get("episodes")
         if not _are_blocks(blocks) or not self._can_descend_directly():
             return super().update(*arguments, **keywords)
         batches, timesteps = self._batches(blocks), keywords.get("timesteps") or {}

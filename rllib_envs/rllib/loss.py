@@ -16,7 +16,7 @@ def policy_gradient(
     clip: float,
     entropy_weight: float,
 ) -> tuple[Array, float, float]:
-    """The gradient, options × batch, then the mean clipped surrogate loss and the mean entropy."""
+    """The gradient, options x batch, then the mean clipped surrogate loss and the mean entropy."""
     rows = len(actions)
     starts = np.cumsum(heads) - heads
     pull = np.empty(rows, np.float32)  # minus the loss's slope in the taken action's log probability

@@ -16,7 +16,7 @@ _tanh_backward = torch.ops.aten.tanh_backward.grad_input
 
 
 class Stack:
-    """Linear layers with tanh or ReLU between them, from batch × features to outputs × batch."""
+    """Linear layers with tanh or ReLU between them, from batch x features to outputs x batch."""
 
     def __init__(self, layers: list[nn.Module]) -> None:
         self._parameters = [(layer.weight, layer.bias) for layer in layers if isinstance(layer, nn.Linear)]
@@ -67,7 +67,7 @@ class PlainNetwork:
 
     @classmethod
     def of(cls, module: Any) -> Self | None:
-        """None unless the module is exactly what this class computes. A runner's module has no value stack."""
+        """None unless the module is exactly what this class computes. A runner's has no value stack."""
         if type(module) not in (DefaultPPOTorchRLModule, MaskedModule):
             return None
         if not type(module.catalog).__module__.startswith("ray.rllib."):
@@ -79,7 +79,7 @@ class PlainNetwork:
         return cls(policy, value, type(module) is MaskedModule)
 
     def logits(self, observations: Tensor) -> Tensor:
-        """From batch × features to options × batch. Masked options get no gradient: their probability is 0."""
+        """From batch x features to options x batch. Masked options have probability 0, so no gradient."""
         logits = self.policy.forward(observations)
         if self._masked:
             logits.masked_fill_(observations.T[-len(logits) :] <= 0, MASKED_LOGIT)

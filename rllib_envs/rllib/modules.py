@@ -12,7 +12,7 @@ MASKED_LOGIT = -1e9
 
 
 class MaskedModule(DefaultPPOTorchRLModule):
-    """For flat observations that end with a 1 for each option that is allowed and a 0 for each that is not."""
+    """For flat observations that end with a mask: 1 for each option that is allowed, 0 for the others."""
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         return _masked(super()._forward(batch, **kwargs), batch)

@@ -94,11 +94,15 @@ class Rollout:
                 self._assign_modules(finished)
             self._see(observations, info, ~done & (quota > 0))
         block = Block(self._tape.cut(self._observations, self._movers), taken)
+        lengths, returns, modules, seconds = map(np.concatenate, zip(*ended, strict=True))
         return Sample(
             block,
             dict(zip(self.agents, agent_steps.tolist(), strict=True)),
             {module_id: module_steps[module_id] for module_id in self._module_numbers},
-            *map(np.concatenate, zip(*ended, strict=True)),  # type: ignore[call-arg]
+            lengths,
+            returns,
+            modules,
+            seconds,
             outcomes=_outcome_columns(outcomes),
             outcome_count=sum(len(rows) for rows, _ in outcomes),
         )
@@ -188,12 +192,12 @@ def _outcome_columns(steps: list[tuple[Array, dict[str, Any]]]) -> dict[str, Arr
     for name in names:
         parts = []
         for rows, outcome in steps:
-            part = np.asarray(outcome[name])[rows] if name in outcome else np.full(len(rows), None)
+            part = np.asarray(outcome[name])[rows] if name in outcome else np.full(len(rows), np.nan)
             given = outcome.get(f"_{name}")
             parts.append(
                 part
                 if given is None or given[rows].all()
-                else np.where(given[rows], part.astype(object), None)
+                else np.where(given[rows], part.astype(object), np.nan)
             )
         # Joining booleans to floats would lose what they were.
         mixed = len({part.dtype for part in parts}) > 1

@@ -14,7 +14,7 @@ from rllib_envs.streams import derive_seed
 
 
 class _SeedOnce:
-    """Stands in for a runner's `_try_env_reset`: seeds each new env once, and then lets its streams run on."""
+    """Stands in for a runner's `_try_env_reset`: seeds each new env once, then lets its streams run on."""
 
     def __init__(self, runner: Any) -> None:
         self._runner = runner

@@ -1,0 +1,51 @@
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).parents[1]
+
+# Numba notices a change only in a function's own file, so compiled code is kept per state of the source.
+_sources = [path.read_bytes() for path in sorted((ROOT / "rllib_envs").rglob("*.py"))]
+_digest = hashlib.sha256(b"".join(source for source in _sources if b"compiled" in source)).hexdigest()[:12]
+os.environ["NUMBA_CACHE_DIR"] = str(Path(tempfile.gettempdir(), f"rllib-envs-numba-{os.getuid()}-{_digest}"))
+os.environ["PYTHONPATH"] = str(ROOT / "tests")  # Ray's workers unpickle the classes in support.py
+os.environ["OMP_NUM_THREADS"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["RLLIB_ENVS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def ray_cluster():
+    from rllib_envs import register
+    from rllib_envs.experiments import local_ray
+
+    with local_ray(num_cpus=4, log_to_driver=False):
+        register()
+        yield
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    from support import write_corpus
+
+    return write_corpus(tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Real files that are not ours to ship."""
+    folder = Path(os.environ.get("RLLIB_ENVS_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        report = pytest.fail if os.environ.get("RLLIB_ENVS_REQUIRE_TEST_DATA") else pytest.skip
+        report(f"no test data in {folder}; set RLLIB_ENVS_TEST_DATA")
+    return folder

@@ -1,0 +1,75 @@
+import os
+
+import pytest
+from ray.rllib.algorithms.ppo import PPOConfig
+from support import SCENARIO
+
+from rllib_envs.experiments import cli, ppo_config, training
+from rllib_envs.experiments.experiment import PRESETS, load_experiment
+
+NO_DEAL = (
+    "env_config.task={"
+    + ", ".join(f"{k} = {v}" for k, v in (SCENARIO | {"budget": 940}).items() if k not in ("name", "hours"))
+    + "}"
+)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["train", "negotiation-singel"], "did you mean 'negotiation-single'"),
+        (["train", "absent.toml"], "cannot read absent.toml"),
+        (
+            ["train", "negotiation-single", "--set", "env_config.task=adversaral"],
+            "did you mean 'adversarial'",
+        ),
+        (["train", "negotiation-single", "--set", "env_config.tsak=x"], "did you mean 'task'"),
+        (["train", "negotiation-single", "--set", "trainig.lr=1"], "did you mean 'training'"),
+        (["train", "negotiation-single", "--set", "training.gama=1"], "did you mean 'gamma'"),
+        (["train", "negotiation-single", "--set", "training.gamma=high"], "must be a number"),
+        (["train", "negotiation-single", "--set", "training.lr={start = 1}"], "write a schedule"),
+        (["train", "negotiation-single", "--set", "training.minibatch_size=999999"], "minibatch_size"),
+        (["train", "negotiation-single", "--set", "model.hiddens=[8]"], "did you mean 'fcnet_hiddens'"),
+        (["train", "negotiation-single", "--set", NO_DEAL], "no deal is possible"),
+        (["train", "negotiation-single", "--set", "env_runners.num_env_runners=999"], "needs 1000 CPU"),
+        (["train", "negotiation-single", "--set", "steps"], "KEY=VALUE"),
+        (["train", "negotiation-single", "--steps", "0"], "steps"),
+        (["train", "negotiation-single", "--seeds", "0"], "between 1 and"),
+        (["train", "negotiation-single", "--out", "photos/cat.txt/run"], "cannot create a run"),
+        (["train", "compression", "--set", "env_config.corpus=absent"], "absent does not exist"),
+        (["train", "compression", "--set", "env_config.corpus=empty"], "has no text"),
+        (["train", "compression", "--set", "env_config.corpus=photos"], "cat.txt is not UTF-8 text"),
+        (["eval", "negotiation-single"], "add --policy"),
+        (["eval", "empty"], "not a run folder"),
+        (["eval", "negotiation-single", "--policy", "orcale"], "did you mean 'oracle'"),
+        (["eval", "negotiation-single", "--policy", "accept", "--episodes", "0"], "episodes must be"),
+        (["list", "\x1b[2J"], r"\x1b[2J"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_names_its_cause_before_ray_starts(arguments, cause, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("empty"), os.mkdir("photos")
+    (tmp_path / "photos/cat.txt").write_bytes(b"\xff\xd8\xff")
+    monkeypatch.setattr("sys.argv", ["rllib-envs", *arguments])
+    monkeypatch.setattr(training, "local_ray", lambda: pytest.fail("Ray was started"))
+    with pytest.raises(SystemExit) as stopped:
+        cli.main()
+    assert stopped.value.code == 2
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "runs").exists()
+
+
+def test_paths_in_a_file_are_relative_to_the_file(corpus, tmp_path):
+    (tmp_path / "texts").symlink_to(corpus)
+    text = 'ENV = "Compression-v0"\r\nsteps = 10\r\n[env_config]\r\nCorpus = "texts"\r\n'
+    (tmp_path / "mine.toml").write_text(text, "utf-8-sig")
+    assert load_experiment(tmp_path / "mine.toml").env_config == {"corpus": str(corpus)}
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_ppo_config_gives_each_presets_settings(name):
+    preset = load_experiment(name)
+    config = ppo_config(preset.env, preset.env_config)
+    assert type(config) is PPOConfig
+    assert config.entropy_coeff == preset.schedule(preset.training["entropy_coeff"])

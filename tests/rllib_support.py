@@ -1,0 +1,106 @@
+"""Callbacks and modules that Ray's workers have to import."""
+
+import collections
+
+import numpy as np
+import torch
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.columns import Columns
+
+from rllib_envs.experiments import ppo_config
+
+
+def small_config(env_id="Negotiation-v0", env_config=None, *, fast=True, envs=4, batch=64):
+    return (
+        ppo_config(env_id, {"task": "multi_issue"} if env_config is None else env_config, fast=fast)
+        .env_runners(num_envs_per_env_runner=envs)
+        .training(train_batch_size_per_learner=batch, minibatch_size=batch // 2, num_epochs=1)
+        .evaluation(evaluation_interval=None)
+        .debugging(seed=7)
+    )
+
+
+def weights(module):
+    state = module.get_state(inference_only=True)
+    state = state.get("default_policy", state)
+    parts = [
+        part for value in state.values() for part in (value.values() if isinstance(value, dict) else [value])
+    ]
+    return np.concatenate([part.ravel() for part in parts])
+
+
+class Witness(RLlibCallback):
+    """Copies outcomes as they leave the env, on either path, and gives runners unequal loads."""
+
+    def on_environment_created(self, *, env_runner, env, **_):
+        env_runner.hook_calls = getattr(env_runner, "hook_calls", collections.Counter())
+        env_runner.hook_calls["created"] += 1
+        env_runner.witnessed = seen = []
+        if env_runner.worker_index and not env_runner.config.in_evaluation:
+            env_runner.config.rollout_fragment_length = 3 if env_runner.worker_index == 1 else 13
+        step, reset, ended = env.step, env.reset, []
+
+        def witness(row, outcome):
+            # Sampling whole episodes keeps one per env on the fast path, and the first few on the stock one.
+            fast = getattr(env_runner, "obstacle", "stock") is None
+            kept = row not in ended if fast else len(ended) < env.num_envs
+            if kept or env_runner.config.batch_mode == "truncate_episodes":
+                seen.append(outcome)
+            ended.append(row)
+
+        def witnessed_step(actions):
+            *result, infos = step(actions)
+            if isinstance(infos, dict):
+                for row in np.flatnonzero(infos.get("_outcome", [])):
+                    witness(row, {k: v[row] for k, v in infos["outcome"].items() if not k.startswith("_")})
+            else:
+                for row, info in enumerate(infos):
+                    if "outcome" in info.get("buyer", {}):
+                        witness(row, info["buyer"]["outcome"])
+            return *result, infos
+
+        env.step = witnessed_step
+        env.reset = lambda **options: ended.clear() or reset(**options)
+
+
+class HookCounter(RLlibCallback):
+    def on_episode_start(self, *, env_runner, **_):
+        env_runner.hook_calls["start"] += 1
+
+    def on_episode_step(self, *, env_runner, episode, **_):
+        env_runner.hook_calls["step"] += 1
+        episode.custom_data["steps"] = episode.custom_data.get("steps", 0) + 1
+
+    def on_episode_end(self, *, env_runner, episode, prev_episode_chunks, **_):
+        env_runner.hook_calls["end"] += 1
+        env_runner.hook_calls["spanned"] += bool(prev_episode_chunks)
+        assert len(episode) + sum(map(len, prev_episode_chunks)) == episode.custom_data["steps"]
+
+
+class TrialIdReporter(RLlibCallback):
+    def on_train_result(self, *, algorithm, result, **_):
+        result["runner_trial_ids"] = algorithm.env_runner_group.foreach_env_runner(lambda r: r.tune_trial_id)
+        result["grade_seen"] = result["env_runners"]["negotiation"]["grade_mean"]
+
+
+def repeatable(module):
+    """Makes exploration a function of the observation, so that two runners play the same episodes."""
+    forward = module._forward
+
+    def explore(batch, **_):
+        with torch.no_grad():
+            output, rows = forward(batch), []
+            make = module.get_exploration_action_dist_cls().from_logits
+            for observation, logits in zip(
+                batch[Columns.OBS], output[Columns.ACTION_DIST_INPUTS], strict=True
+            ):
+                torch.default_generator.manual_seed(int(observation.double().abs().sum() * 1e6))
+                rows.append(make(logits[None]).sample())
+            actions = torch.cat(rows)
+            log_probs = make(output[Columns.ACTION_DIST_INPUTS]).logp(actions)
+        return output | {Columns.ACTIONS: actions, Columns.ACTION_LOGP: log_probs}
+
+    module._forward_exploration = explore
+    module.__class__ = type(
+        "Repeatable", (type(module),), {}
+    )  # no longer a module that the runner may bypass

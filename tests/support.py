@@ -1,0 +1,114 @@
+"""Helpers that need neither Ray nor torch."""
+
+import itertools
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+ROOT = Path(__file__).parents[1]
+
+SCENARIO = {
+    "name": "laptops",
+    "rounds": 12,
+    "target": 900,
+    "budget": 1300,
+    "worst": 1400,
+    "tick": 10,
+    "opening": [1250, 1400],
+    "floor": [950, 1100],
+    "generosity": 0.6,
+    "reject_factor": 0.9,
+    "hardening_factor": 0.5,
+    "hours": {"weight": [0.1, 0.4], "cost": [0.1, 0.6]},
+}
+
+_WORDS = "the of and a to in buyer price offer supplier market trade value quote round deal cost time small"
+
+
+def write_corpus(folder):
+    """Six prose files, two tables and two logs, from arithmetic alone so that they never change."""
+    state, words = 1, _WORDS.split()
+
+    def draw(limit):
+        nonlocal state
+        state = state * 48271 % 2147483647
+        return state % limit
+
+    for number in range(6):
+        lines = [
+            " ".join(words[draw(1 + draw(len(words)))] for _ in range(11)) for _ in range(30 + 5 * number)
+        ]
+        (folder / f"essay-{number}.txt").write_text(".\n".join(map(str.capitalize, lines)))
+    for number in range(2):
+        rows = [f"{1000 + row},{words[draw(4)]},{draw(100)}" for row in range(200)]
+        (folder / f"table-{number}.csv").write_text("\n".join(rows))
+        events = [
+            f"12:{row // 60:02}:{row % 60:02} INFO {words[draw(9)]} took {draw(50)} ms" for row in range(90)
+        ]
+        (folder / f"server-{number}.log").write_text("\n".join(events))
+    return folder
+
+
+def python(code, **options):
+    done = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, timeout=300, **options
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
+
+
+def command(*arguments, **options):
+    program = Path(sys.executable).with_name("rllib-envs")
+    return subprocess.run(
+        [program, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options
+    )
+
+
+def episode(env, actions, seed=0):
+    """Plays a single-agent env until it ends, repeating the last action, and returns the outcome."""
+    env.reset(seed=seed)
+    for action in itertools.chain(actions, itertools.repeat(actions[-1])):
+        _, _, terminated, truncated, info = env.step(action)
+        if terminated or truncated:
+            return info["outcome"]
+
+
+class Countdown(gym.Env):
+    """A user's env. Episodes last 1 to 8 steps, 4.5 on average, and the even ones end by truncation."""
+
+    observation_space = gym.spaces.Box(-9, 9, (3,))
+
+    def __init__(self, config=None):
+        continuous = (config or {}).get("continuous")
+        self.action_space = gym.spaces.Box(0, 4, (2,)) if continuous else gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.length = self.left = int(self.np_random.integers(1, 9))
+        return self._observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.left -= 1
+        over, even = self.left == 0, self.length % 2 == 0
+        outcome = {"length": float(self.length), "long": self.length > 4, "parity": "even" if even else "odd"}
+        return (
+            self._observe(),
+            float(np.sum(action)),
+            over and not even,
+            over and even,
+            {"outcome": outcome} if over else {},
+        )
+
+    def _observe(self):
+        return np.array([self.left, self.length, self.np_random.random()], np.float32)
+
+
+class CountdownBatch(gym.vector.SyncVectorEnv):
+    """A user's own VectorEnv class, which reuses its observation buffer."""
+
+    def __init__(self, config):
+        super().__init__([Countdown] * config["num_envs"], copy=False)

@@ -1,0 +1,148 @@
+"""What every id in the registry has to satisfy. `python tests/test_conformance.py` stores missing rollouts."""
+
+import json
+import pickle
+import tempfile
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from support import ROOT, python, write_corpus
+
+import rllib_envs
+from rllib_envs.registry import ENTRIES
+
+GOLDEN = ROOT / "tests" / "golden"
+every_id = pytest.mark.parametrize("env_id", rllib_envs.ENV_IDS)
+
+
+def arguments_for(env_id, corpus):
+    return {"corpus": str(corpus)} if ENTRIES[env_id].group == "compression" else {"task": "adversarial"}
+
+
+def scripted_action(env_id, step):
+    if ENTRIES[env_id].group == "compression":  # codecs whose output is the same in every release
+        return [step % 5, (1, 3, 4, 5, 6)[step // 2 % 5], step // 3 % 5]
+    return [(0, 3, 2, 0, 0, 3, 0, 0, 1)[step % 9], step // 2 % 3, step * 7 % 29, step % 7, step * 3 % 8]
+
+
+def play(env, env_id, steps, seed=None):
+    """From a reset if `seed` is given, as plain lists."""
+    record = [] if seed is None else [env.reset(seed=seed)[0]]
+    for step in steps:
+        action = scripted_action(env_id, step)
+        multi = ENTRIES[env_id].multi_agent
+        observation, reward, ended, _, info = env.step(dict.fromkeys(env.agents, action) if multi else action)
+        record.append([observation, reward, ended, info])
+        if ended["__all__"] if multi else ended:
+            record.append(env.reset()[0])
+    return json.loads(
+        json.dumps(record, default=np.ndarray.tolist),
+        parse_float=lambda x: round(float(x), 5),
+        parse_constant=str,
+    )
+
+
+def rollout(env_id, corpus, seed=1):
+    return play(rllib_envs.make(env_id, **arguments_for(env_id, corpus)), env_id, range(60), seed)
+
+
+@every_id
+def test_passes_its_librarys_checker_with_no_arguments(env_id):
+    env = gym.make(f"rllib_envs:{env_id}")
+    if ENTRIES[env_id].multi_agent:
+        from ray.rllib.utils.pre_checks.env import check_multiagent_environments
+
+        check_multiagent_environments(env)
+        assert all(env.observation_spaces[agent].contains(seen) for agent, seen in env.reset()[0].items())
+    else:
+        check_env(env)
+
+
+@every_id
+def test_matches_its_stored_rollout(env_id, corpus):
+    """If this fails, a rule changed: give the change a new -vN id."""
+    assert rollout(env_id, corpus) == json.loads((GOLDEN / f"{env_id}.json").read_text())
+
+
+@every_id
+def test_seeds_and_unseeded_resets_differ(env_id, corpus):
+    assert rollout(env_id, corpus, seed=1) != rollout(env_id, corpus, seed=2)
+    env = rllib_envs.make(env_id, **arguments_for(env_id, corpus))
+    env.reset(seed=0)
+    assert len({str(env.reset()[0]) for _ in range(8)}) > 2
+
+
+def test_equal_seeds_are_equal_in_another_process(corpus):
+    code = f"import json, test_conformance as t; print(json.dumps([t.rollout(i, {str(corpus)!r}) for i in t.ENTRIES]))"
+    assert json.loads(python(code)) == [rollout(env_id, corpus) for env_id in ENTRIES]
+
+
+@every_id
+def test_a_pickled_env_carries_on_from_the_middle_of_an_episode(env_id, corpus):
+    env = gym.make(env_id, **arguments_for(env_id, corpus))
+    play(env, env_id, range(1), seed=3)
+    assert play(pickle.loads(pickle.dumps(env)), env_id, range(1, 30)) == play(env, env_id, range(1, 30))
+
+
+@every_id
+def test_a_misspelt_argument_gets_a_suggestion(env_id):
+    wrong, right = ("corpsu", "corpus") if ENTRIES[env_id].group == "compression" else ("tsak", "task")
+    with pytest.raises(rllib_envs.InputError, match=f"{wrong}.*did you mean '{right}'"):
+        gym.make(env_id, **{wrong: "x"})
+
+
+@every_id
+def test_stepping_outside_an_episode_is_refused(env_id, corpus):
+    with pytest.raises(gym.error.ResetNeeded):
+        rllib_envs.make(env_id, **arguments_for(env_id, corpus)).step({})
+
+
+@every_id
+def test_a_batch_equals_the_same_episodes_played_singly(env_id, corpus):
+    arguments, multi = arguments_for(env_id, corpus), ENTRIES[env_id].multi_agent
+    batch = gym.make_vec(env_id, 16, **arguments)
+    singles = [rllib_envs.make(env_id, **arguments) for _ in range(16)]
+    batch.action_space.seed(0)
+    batch.reset(seed=40)
+    seen = [env.reset(seed=40 + index)[0] for index, env in enumerate(singles)]
+    over, endings = [False] * 16, 0
+    for _ in range(40):
+        actions = batch.action_space.sample()
+        observations, rewards, ended, _, infos = batch.step(actions)
+        assert batch.observation_space.contains(observations)
+        for index, env in enumerate(singles):
+            if over[index]:
+                seen[index], over[index] = env.reset()[0], False
+            else:
+                action = dict.fromkeys(seen[index], actions[index]) if multi else actions[index]
+                seen[index], reward, done, _, info = env.step(action)
+                over[index] = done["__all__"] if multi else done
+            mover = batch.possible_agents[infos["mover"][index]] if multi else None
+            np.testing.assert_array_equal(observations[index], seen[index][mover] if multi else seen[index])
+            assert ended[index] == over[index]
+            if over[index]:
+                endings += 1
+                outcome = (info["buyer"] if multi else info)["outcome"]
+                np.testing.assert_equal({name: infos["outcome"][name][index] for name in outcome}, outcome)
+                np.testing.assert_equal(rewards[index], np.array(list(reward.values()) if multi else reward))
+    assert endings > 50
+
+
+def test_importing_and_help_load_neither_ray_nor_torch():
+    code = """
+import sys, rllib_envs, rllib_envs.experiments.cli as cli
+rllib_envs.make("Negotiation-v0").reset()
+cli.app(["--help"], standalone_mode=False)
+print({"ray", "torch"} & set(sys.modules))"""
+    assert python(code).endswith("set()\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        for new_id in ENTRIES:
+            if not (path := GOLDEN / f"{new_id}.json").exists():
+                lines = map(json.dumps, rollout(new_id, write_corpus(Path(folder))))
+                path.write_text("[\n" + ",\n".join(lines) + "\n]\n")

@@ -1,0 +1,73 @@
+"""The package as users get it: from a wheel or a git URL, outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from support import ROOT, python
+
+TRAIN = """
+import callbacks, rllib_envs
+from rllib_envs.experiments import local_ray, ppo_config
+
+assert callbacks.MINE and "site" in rllib_envs.__file__, rllib_envs.__file__
+with local_ray(num_cpus=2):
+    config = ppo_config("Negotiation-v0", {"task": "multi_issue"}).env_runners(num_env_runners=1)
+    algorithm = config.build_algo()
+    print(algorithm.train()["env_runners"]["negotiation"]["episodes"])
+    homes = algorithm.env_runner_group.foreach_env_runner(lambda _: __import__("rllib_envs").__file__)
+    assert set(homes) == {rllib_envs.__file__}
+"""
+
+
+def run(*arguments, cwd):
+    subprocess.run(list(map(str, arguments)), cwd=cwd, check=True, capture_output=True)
+
+
+def install(requirement, site):
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--no-compile",
+        "--target",
+        site,
+        requirement,
+        cwd=site.parent,
+    )
+    return {
+        path.relative_to(site): path.read_bytes()
+        for path in (site / "rllib_envs").rglob("*")
+        if path.is_file()
+    }
+
+
+@pytest.fixture
+def source(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build", "runs", "tests")
+    return shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=ignored)
+
+
+def test_a_wheel_and_a_git_url_install_the_same_files_and_train_beside_a_users_callbacks(source, tmp_path):
+    run("git", "init", cwd=source)
+    run("git", "add", ".", cwd=source)
+    run(
+        "git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "Source", cwd=source
+    )
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, cwd=source)
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name.split("/")[0].split("-")[0] for name in archive.namelist()} == {"rllib_envs"}
+    assert install(wheel, tmp_path / "site") == install(f"git+{source.as_uri()}", tmp_path / "site-from-git")
+
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/callbacks.py").write_text("MINE = True\n")
+    output = python(TRAIN, cwd=tmp_path / "project", env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+    assert int(output.splitlines()[-1]) > 100
