@@ -74,7 +74,9 @@ class HookCounter(RLlibCallback):
     def on_episode_end(self, *, env_runner, episode, prev_episode_chunks, **_):
         env_runner.hook_calls["end"] += 1
         env_runner.hook_calls["spanned"] += bool(prev_episode_chunks)
-        assert len(episode) + sum(map(len, prev_episode_chunks)) == episode.custom_data["steps"]
+        # A local PPO learner pads the chunks it has seen with one step, and marks them truncated.
+        padding = sum(chunk.is_truncated for chunk in prev_episode_chunks)
+        assert len(episode) + sum(map(len, prev_episode_chunks)) - padding == episode.custom_data["steps"]
 
 
 class TrialIdReporter(RLlibCallback):

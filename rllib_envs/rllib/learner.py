@@ -82,13 +82,13 @@ class ArrayLearner(PPOTorchLearner):
         )
 
     def _descend(
-        self, batches: _Batches, env_steps: int, epochs: int, size: int | None, shuffle: bool
+        self, batches: _Batches, env_steps: int, epochs: int, minibatch_size: int | None, shuffle: bool
     ) -> None:
         # As in stock PPO, every module takes as many minibatches as the one with the most rows needs.
         most_rows = max(len(batch[Columns.OBS]) for batch in batches.values())
-        size = size or most_rows
-        count = math.ceil(epochs * most_rows / size)
+        count = math.ceil(epochs * most_rows / (minibatch_size or most_rows))
         for module_id, batch in batches.items():
+            size = minibatch_size or (most_rows if epochs > 1 else len(batch[Columns.OBS]))
             config, module = self.config.get_config_for_module(module_id), self.module[module_id]
             entropy_weight = float(self.entropy_coeff_schedulers_per_module[module_id].get_current_value())
             descent = Descent(

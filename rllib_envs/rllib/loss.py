@@ -26,9 +26,10 @@ def policy_gradient(
         for head in range(len(heads)):
             log_prob += log_probs[starts[head] + actions[row, head], row]
         ratio = np.exp(log_prob - old_log_prob[row])
-        plain, clipped = advantages[row] * ratio, advantages[row] * min(max(ratio, 1 - clip), 1 + clip)
-        surrogate += min(plain, clipped)
-        pull[row] = 0.0 if plain > clipped else plain / rows
+        advantage = advantages[row]
+        clipped = ratio > 1 + clip if advantage > 0 else ratio < 1 - clip
+        surrogate += advantage * (min(max(ratio, 1 - clip), 1 + clip) if clipped else ratio)
+        pull[row] = 0.0 if clipped else advantage * ratio / rows
 
     gradient = np.empty_like(probs)
     weight, total_entropy = np.float32(entropy_weight / rows), 0.0

@@ -1,6 +1,7 @@
 """The private parts of Ray that this package relies on, so that a change is noticed before it does harm."""
 
 import inspect
+from collections.abc import Callable
 
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
@@ -23,6 +24,11 @@ def changed_hook() -> str | None:
     for owner, hooks in _HOOKS.items():
         for name, expected in hooks.items():
             method = getattr(owner, name, None)
-            if method is None or list(inspect.signature(method).parameters)[1:] != expected.split():
+            if method is None or _parameters(method) != expected.split():
                 return f"{owner.__name__}.{name}"
     return None
+
+
+def _parameters(method: Callable[..., object]) -> list[str]:
+    # Making an actor of a class adds a tracing parameter to its methods' signatures.
+    return [name for name in inspect.signature(method).parameters if name not in ("self", "_ray_trace_ctx")]

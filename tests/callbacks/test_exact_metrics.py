@@ -51,8 +51,8 @@ def test_figures_equal_an_independent_count(env_id, fast, runners):
         by_runner = group.foreach_env_runner(take_witnessed, local_env_runner=not runners)
         outcomes = [outcome for taken in by_runner for outcome in taken]
         assert_counts(result["env_runners"]["negotiation"], outcomes)
-        assert result["env_runners"]["num_episodes"] == len(outcomes)
-        if mode == "truncate_episodes":
+        if mode == "truncate_episodes":  # with whole episodes, RLlib also counts some that it then discards
+            assert result["env_runners"]["num_episodes"] == len(outcomes)
             assert not runners or len(by_runner[1]) > len(by_runner[0])
             steps += result["env_runners"]["num_env_steps_sampled"]
             episodes += len(outcomes)

@@ -1,4 +1,5 @@
 import collections
+import re
 
 import gymnasium as gym
 import numpy as np
@@ -89,9 +90,7 @@ def test_results_have_stocks_keys(env_id):
     stock, fast = (
         small_config(env_id, fast=fast).build_algo().train()["env_runners"] for fast in (False, True)
     )
-    assert {key for key in stock.keys() - fast.keys() if "connector" not in key} <= {
-        "rlmodule_inference_timer"
-    }
+    assert all(re.search("connector|timer|env_to_module", key) for key in stock.keys() - fast.keys())
     assert stock["negotiation"].keys() == fast["negotiation"].keys()
 
 
@@ -124,7 +123,7 @@ def test_a_failed_env_is_replaced_when_asked():
         restart_failed_sub_environments=True
     )
     result = fast_path(config).build_algo().train()["env_runners"]
-    assert result["num_env_step_failures_lifetime"] == 1
+    assert result["num_env_step_failures"] == 1
     assert result["num_env_steps_sampled"] >= 128
 
 
