@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rllib_envs.experiments.training import train
     from rllib_envs.rllib.cluster import local_ray
     from rllib_envs.rllib.learner import ArrayLearner
-    from rllib_envs.rllib.modules import MaskedModule
+    from rllib_envs.rllib.modules import MaskedModule, OrdinalModule
 
 # Loaded on first use, so that the command line starts without Ray or torch.
 _HOMES = {
@@ -22,12 +22,13 @@ _HOMES = {
     "experiments.training": ("train",),
     "rllib.cluster": ("local_ray",),
     "rllib.learner": ("ArrayLearner",),
-    "rllib.modules": ("MaskedModule",),
+    "rllib.modules": ("MaskedModule", "OrdinalModule"),
 }
 
 __all__ = [
     "ArrayLearner",
     "MaskedModule",
+    "OrdinalModule",
     "add_duel_policies",
     "add_metrics",
     "baseline",

@@ -16,7 +16,7 @@ from rllib_envs import registry
 from rllib_envs.callbacks import CompressionMetrics, NegotiationMetrics, OutcomeMetrics
 from rllib_envs.experiments.experiment import Evaluating, Experiment, nearest_preset
 from rllib_envs.rllib.learner import ArrayLearner
-from rllib_envs.rllib.modules import MaskedModule
+from rllib_envs.rllib.modules import MaskedModule, OrdinalModule
 from rllib_envs.rllib.private import changed_hook
 from rllib_envs.rllib.restoring import sync_after_restores
 from rllib_envs.rllib.rollout import agent_to_own_module
@@ -103,19 +103,29 @@ def experiment_config(experiment: Experiment) -> PPOConfig:
         _check_settings(
             name, settings, {key for m in methods for key in inspect.signature(m).parameters}, config
         )
-    _check_settings("model", experiment.model, vars(DefaultModelConfig()), DefaultModelConfig())
-    if experiment.model.get("use_lstm"):
-        raise InputError("model.use_lstm: experiments evaluate feed-forward policies only; use ppo_config")
+    _set_module(config, experiment)
     try:
         for name, settings in sections.items():
             getattr(config, name)(**settings)
     except (ValueError, TypeError, AssertionError) as error:
         raise InputError(f"RLlib refuses these settings: {error}") from None
     episodes = experiment.evaluation.episodes
-    return config.rl_module(model_config=dict(experiment.model)).evaluation(
+    return config.evaluation(
         evaluation_interval=experiment.evaluation.interval,
         evaluation_duration=episodes if config.env_runner_cls else min(episodes, _STOCK_EVALUATION_EPISODES),
     )
+
+
+def _set_module(config: PPOConfig, experiment: Experiment) -> None:
+    defaults, model = DefaultModelConfig(), dict(experiment.model)
+    _check_settings("model", model, [*vars(defaults), "ordinal_scales"], defaults)
+    if model.get("use_lstm"):
+        raise InputError("model.use_lstm: experiments evaluate feed-forward policies only; use ppo_config")
+    masked = experiment.entry.make_game(experiment.env_config, 1).mask_size
+    # In the spec, the scales outlive a later `rl_module(model_config=...)`.
+    scales = {"ordinal_scales": model.pop("ordinal_scales", [])}
+    spec = RLModuleSpec(module_class=MaskedModule if masked else OrdinalModule, model_config=scales)
+    config.rl_module(rl_module_spec=spec, model_config=model)
 
 
 def _check_settings(
@@ -131,7 +141,7 @@ def _check_settings(
 
 
 def _task_config(env_id: str, env_config: Mapping[str, Any], fast: bool) -> PPOConfig:
-    """A PPOConfig with the task's policies, module and callbacks, and RLlib's default hyperparameters."""
+    """A PPOConfig with the task's policies and callbacks, and RLlib's default hyperparameters."""
     entry = registry.entry_of(env_id)
     arguments = entry.parse(env_config)
     # Parsed values travel better: a scenario is frozen, so RLlib cannot merge another into it.
@@ -140,8 +150,6 @@ def _task_config(env_id: str, env_config: Mapping[str, Any], fast: bool) -> PPOC
     config = PPOConfig().environment(registry.importing_id(env_id), env_config=frozen)
     if entry.multi_agent:
         add_duel_policies(config)
-    if entry.make_game(frozen, 1).mask_size:
-        config.rl_module(rl_module_spec=RLModuleSpec(module_class=MaskedModule))
     if "split" in type(arguments).model_fields:
         entry.parse(frozen | {"split": "validation"})  # refuses an empty one before Ray starts
         config.evaluation(evaluation_config={"env_config": {"split": "validation"}})

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import gymnasium as gym
 import torch
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -51,7 +52,8 @@ def _rllib(env_id: str, *, fast: bool, best_stock: bool = False, scale: int = 1)
         ppo_config(env_id, TASK, fast=fast)
         .env_runners(num_env_runners=0, num_envs_per_env_runner=ENVS * scale)
         .training(train_batch_size_per_learner=BATCH * scale, **TRAINING)
-        .rl_module(model_config={"fcnet_hiddens": [64, 64]})
+        # RLlib's default module, which is the plain loop's network. The presets' has fewer outputs.
+        .rl_module(rl_module_spec=RLModuleSpec(), model_config={"fcnet_hiddens": [64, 64]})
         .evaluation(evaluation_interval=None)
     )
     if best_stock:

@@ -1,5 +1,6 @@
-"""RLModules: PPO's default one with an action mask, and a scripted opponent."""
+"""RLModules: PPO's default one with ordered choices or an action mask, and a scripted opponent."""
 
+import itertools
 from typing import Any
 
 import torch
@@ -11,7 +12,47 @@ from ray.rllib.core.rl_module.rl_module import RLModule
 MASKED_LOGIT = -1e9
 
 
-class MaskedModule(DefaultPPOTorchRLModule):
+class Basis(torch.nn.Module):
+    """A fixed linear map from a network's outputs to logits."""
+
+    matrix: torch.Tensor  # logits x outputs
+
+    def __init__(self, matrix: torch.Tensor) -> None:
+        super().__init__()
+        self.register_buffer("matrix", matrix, persistent=False)
+
+    def forward(self, outputs: torch.Tensor) -> torch.Tensor:
+        return outputs @ self.matrix.T
+
+
+class OrdinalModule(DefaultPPOTorchRLModule):
+    """For multi-discrete actions with parts that are quantities, such as a price.
+
+    `model_config["ordinal_scales"]` has a number per part. Where it is not 0, the part's logits are that
+    number times a parabola over its options, so what is learnt about one price carries to its neighbours.
+    """
+
+    def setup(self) -> None:
+        super().setup()
+        scales = self.model_config.get("ordinal_scales")
+        if not scales:
+            return
+        blocks = []
+        for size, scale in zip(
+            self.action_space.nvec, itertools.chain(scales, itertools.repeat(0)), strict=False
+        ):
+            positions = torch.linspace(-1, 1, size)
+            blocks.append(scale * torch.stack([positions, positions**2], 1) if scale else torch.eye(size))
+        matrix = torch.block_diag(*blocks)  # type: ignore[no-untyped-call]
+        layers = self.pi.net.mlp
+        layers[-1] = torch.nn.Linear(layers[-1].in_features, matrix.shape[1])
+        with torch.no_grad():  # start close to uniform, whatever the scales
+            layers[-1].weight.mul_(0.01)
+            layers[-1].bias.zero_()
+        layers.append(Basis(matrix))
+
+
+class MaskedModule(OrdinalModule):
     """For flat observations that end with a mask: 1 for each option that is allowed, 0 for the others."""
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
