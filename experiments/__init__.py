@@ -8,10 +8,12 @@ if TYPE_CHECKING:
     from rllib_envs.experiments.evaluation import baseline, evaluate
     from rllib_envs.experiments.policies import load_policy, scripted_opponent
     from rllib_envs.experiments.runs import best_checkpoint
+    from rllib_envs.experiments.text_configs import text_config
     from rllib_envs.experiments.training import train
     from rllib_envs.rllib.cluster import local_ray
     from rllib_envs.rllib.learner import ArrayLearner
     from rllib_envs.rllib.modules import MaskedModule, OrdinalModule
+    from rllib_envs.rllib.text import TextModule
 
 # Loaded on first use, so that the command line starts without Ray or torch.
 _HOMES = {
@@ -19,7 +21,9 @@ _HOMES = {
     "experiments.evaluation": ("baseline", "evaluate"),
     "experiments.policies": ("load_policy", "scripted_opponent"),
     "experiments.runs": ("best_checkpoint",),
+    "experiments.text_configs": ("text_config",),
     "experiments.training": ("train",),
+    "rllib.text": ("TextModule",),
     "rllib.cluster": ("local_ray",),
     "rllib.learner": ("ArrayLearner",),
     "rllib.modules": ("MaskedModule", "OrdinalModule"),
@@ -29,6 +33,7 @@ __all__ = [
     "ArrayLearner",
     "MaskedModule",
     "OrdinalModule",
+    "TextModule",
     "add_duel_policies",
     "add_metrics",
     "baseline",
@@ -39,6 +44,7 @@ __all__ = [
     "local_ray",
     "ppo_config",
     "scripted_opponent",
+    "text_config",
     "train",
 ]
 

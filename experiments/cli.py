@@ -1,7 +1,9 @@
 """The `rllib-envs` command. Commands import what they need, so that `--help` stays quick."""
 
+import contextlib
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated
 
 import typer
@@ -12,7 +14,7 @@ from rllib_envs.experiments.experiment import PRESETS, parse_assignments
 from rllib_envs.experiments.runs import TrainingFailed, to_json
 from rllib_envs.experiments.tables import plain_console, print_evaluation
 from rllib_envs.terminal import printable
-from rllib_envs.validation import InputError, read_toml, unknown
+from rllib_envs.validation import InputError, read_toml, refuse_unknown, unknown
 
 app = typer.Typer(
     help="Train and evaluate RLlib policies on tasks with exact metrics.",
@@ -75,9 +77,16 @@ def train(
 
 @app.command("eval")
 def eval_(
-    source: Annotated[str, typer.Argument(help="A run folder; with --policy, also a preset or TOML file.")],
-    policy: Annotated[str | None, typer.Option(help="Evaluate this baseline.")] = None,
-    episodes: Annotated[int, typer.Option(help="Fresh episodes, the same for every policy.")] = 20_000,
+    source: Annotated[
+        str, typer.Argument(help="A run folder; with --policy, also a preset, env id or TOML file.")
+    ],
+    policy: Annotated[str | None, typer.Option(help="A baseline, or for a text env module:function.")] = None,
+    episodes: Annotated[
+        int | None, typer.Option(help="Fresh episodes; by default 20,000, or 100 of text.")
+    ] = None,
+    transcripts: Annotated[
+        Path | None, typer.Option(help="Save text episodes to this new JSON lines file.")
+    ] = None,
     assignments: Assignments = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
@@ -85,13 +94,22 @@ def eval_(
     from rllib_envs.experiments.evaluation import baseline, evaluate
 
     overrides = parse_assignments(assignments or [])
-    if policy is None and not Path(source).is_dir() and (source in PRESETS or Path(source).is_file()):
+    if (
+        policy is None
+        and not Path(source).is_dir()
+        and (source in {*PRESETS, *registry.ENV_IDS} or Path(source).is_file())
+    ):
         raise InputError(f"{source} is an experiment, not a run; add --policy NAME, or train it first")
-    with plain_console(stderr=True).status("Evaluating"):
+    if transcripts and policy is None:
+        raise InputError("--transcripts needs a text env and --policy")
+    # A policy's own prints must not spoil the JSON.
+    with plain_console(stderr=True).status("Evaluating"), contextlib.redirect_stdout(sys.stderr):
         if policy is None:
             summary = evaluate(source, episodes=episodes, overrides=overrides)
         else:
-            summary = baseline(source, policy, episodes=episodes, overrides=overrides)
+            summary = baseline(
+                source, policy, episodes=episodes, overrides=overrides, transcripts=transcripts
+            )
     if as_json:
         print(to_json(summary))
     else:
@@ -99,14 +117,38 @@ def eval_(
 
 
 @app.command()
+def play(
+    env: Annotated[str, typer.Argument(metavar="ID", help="A negotiation env.")],
+    role: Annotated[str, typer.Option("--as", help="buyer or supplier.")] = "buyer",
+    against: Annotated[Path | None, typer.Option(help="A run or checkpoint; by default, the script.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Replay the same episode.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Negotiate at the terminal, and see your grade beside the bound."""
+    from rllib_envs.experiments.play import negotiate
+
+    env_config = {
+        key.removeprefix("env_config."): value for key, value in parse_assignments(assignments or []).items()
+    }
+    if registry.entry_of(env).group != "negotiation":
+        raise InputError(f"{env} cannot be played by hand; try NegotiationText-v0")
+    negotiate(env, role, against, seed, env_config)
+
+
+@app.command()
 def bench(
+    suite: Annotated[str, typer.Argument(help="training or sandbox.")] = "training",
     rounds: Annotated[int, typer.Option(min=1, help="Times to measure each side, in turn.")] = 7,
     scale: Annotated[bool, typer.Option(help="Also run ten times the envs and the batch.")] = True,
 ) -> None:
-    """Measure speed against stock RLlib, a plain PPO loop and OpenSpiel."""
-    from rllib_envs.experiments.bench.speed import run_benchmark
+    """Measure speed against stock RLlib, a plain PPO loop and OpenSpiel, or the cost of confinement."""
+    refuse_unknown("suite", [suite], ["training", "sandbox"])
+    if suite == "training":
+        from rllib_envs.experiments.bench import speed
 
-    run_benchmark(plain_console(), rounds, scale)
+        speed.run_benchmark(plain_console(), rounds, scale)
+    else:
+        resolve_name(f"rllib_envs.experiments.bench.{suite}:run_benchmark")(plain_console(), rounds)
 
 
 def main() -> None:

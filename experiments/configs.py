@@ -143,14 +143,12 @@ def _check_settings(
 def _task_config(env_id: str, env_config: Mapping[str, Any], fast: bool) -> PPOConfig:
     """A PPOConfig with the task's policies and callbacks, and RLlib's default hyperparameters."""
     entry = registry.entry_of(env_id)
-    arguments = entry.parse(env_config)
-    # Parsed values travel better: a scenario is frozen, so RLlib cannot merge another into it.
-    frozen = {name: getattr(arguments, name) for name in arguments.model_fields_set}
+    frozen = entry.frozen(env_config)
     registry.register()
     config = PPOConfig().environment(registry.importing_id(env_id), env_config=frozen)
     if entry.multi_agent:
         add_duel_policies(config)
-    if "split" in type(arguments).model_fields:
+    if "split" in entry.load(entry.arguments).model_fields:
         entry.parse(frozen | {"split": "validation"})  # refuses an empty one before Ray starts
         config.evaluation(evaluation_config={"env_config": {"split": "validation"}})
     _add_hook(config, "on_environment_created", separate_streams)

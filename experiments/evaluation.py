@@ -1,5 +1,6 @@
 """Playing trained policies and baselines on the same fresh episodes, without Ray."""
 
+import contextlib
 import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -7,24 +8,29 @@ from typing import Any
 
 import numpy as np
 
+from rllib_envs import registry
 from rllib_envs.compiled import Array
 from rllib_envs.experiments.experiment import Experiment, Overrides, Source, load_experiment
 from rllib_envs.experiments.intervals import mean_interval, rate_interval
-from rllib_envs.experiments.runs import best_checkpoint, open_run
+from rllib_envs.experiments.runs import RUN_FILE, best_checkpoint, open_run
+from rllib_envs.experiments.text_play import function_player, play_texts
 from rllib_envs.faces import spaces_of
 from rllib_envs.game import Game, Player, play_once
 from rllib_envs.outcomes import Tally
 from rllib_envs.streams import derive_seed
 from rllib_envs.validation import InputError, unknown
 
-EPISODES = 20_000
+EPISODES, TEXT_EPISODES = 20_000, 100
 MAX_EPISODES = 10_000_000
 _BATCH = 20_000
+_FIRST_SEED = derive_seed("final evaluation")
 
 Played = dict[str, Array]
 
 
-def evaluate(run: Source, *, episodes: int = EPISODES, overrides: Overrides | None = None) -> dict[str, Any]:
+def evaluate(
+    run: Source, *, episodes: int | None = None, overrides: Overrides | None = None
+) -> dict[str, Any]:
     """Each seed's best checkpoint, greedy, beside the baselines. Tasks with splits use `test`."""
     opened = open_run(run)
     arena = _Arena(opened.experiment, episodes, overrides)
@@ -42,16 +48,30 @@ def evaluate(run: Source, *, episodes: int = EPISODES, overrides: Overrides | No
 
 
 def baseline(
-    experiment: Source, policy: str, *, episodes: int = EPISODES, overrides: Overrides | None = None
+    experiment: Source,
+    policy: str,
+    *,
+    episodes: int | None = None,
+    overrides: Overrides | None = None,
+    transcripts: Source | None = None,
 ) -> dict[str, Any]:
-    """One baseline on the episodes that `evaluate` uses. `experiment` is a preset, a TOML file or a run."""
-    loaded = (
-        open_run(experiment).experiment
-        if Path(experiment, "run.json").is_file()
-        else load_experiment(experiment)
+    """One policy on the episodes that `evaluate` uses. `experiment` is a preset, env id, TOML file or run.
+
+    For a text env, `policy` can also be `module:function`, and `transcripts` a new JSON lines file.
+    """
+    is_run = Path(experiment, RUN_FILE).is_file()
+    arena = _Arena(
+        open_run(experiment).experiment if is_run else load_experiment(experiment), episodes, overrides
     )
-    arena = _Arena(loaded, episodes, overrides)
-    return arena.summary([({"seed": None, "policy": policy}, arena.play_baseline(policy))], {})
+    if arena.entry.is_text:
+        played = arena.play_text(policy, transcripts)
+    elif transcripts or ":" in policy:
+        raise InputError(
+            f"transcripts and module:function policies are for text envs, and {arena.entry.id} is numeric"
+        )
+    else:
+        played = arena.play_baseline(policy)
+    return arena.summary([({"seed": None, "policy": policy}, played)], {})
 
 
 def _trained_player(checkpoint: Path, game: Game) -> Player:
@@ -79,34 +99,56 @@ def _trained_player(checkpoint: Path, game: Game) -> Player:
 
 
 class _Arena:
-    def __init__(self, experiment: Experiment, episodes: int, overrides: Overrides | None) -> None:
-        if not 1 <= episodes <= MAX_EPISODES:
+    def __init__(self, experiment: Experiment, episodes: int | None, overrides: Overrides | None) -> None:
+        wanted = experiment.overridden(overrides)
+        self.entry = wanted.entry
+        # A run's own split is the training one, so only an override keeps evaluation off the test split.
+        kept = wanted.env_config.keys() - {"split"}
+        final = {
+            f"env_config.{key}": value for key, value in self.entry.final_arguments.items() if key not in kept
+        }
+        self._experiment = wanted.overridden(final | dict(overrides or {}))
+        self._episodes = (TEXT_EPISODES if self.entry.is_text else EPISODES) if episodes is None else episodes
+        if not 1 <= self._episodes <= MAX_EPISODES:
             raise InputError(f"episodes must be between 1 and {MAX_EPISODES:,}, not {episodes}")
-        final = {f"env_config.{key}": value for key, value in experiment.entry.final_arguments.items()}
-        self._experiment = experiment.overridden(final | dict(overrides or {}))
-        self._entry, self._episodes = self._experiment.entry, episodes
-        self.baselines: Mapping[str, Callable[[Game], Player]] = self._entry.load(self._entry.baselines)
+        self.baselines: Mapping[str, Callable[[Any], Player]] = self.entry.load(self.entry.baselines)
 
     def game(self, size: int) -> Game:
-        return self._entry.make_game(self._experiment.env_config, size)
+        return self.entry.make_game(self._experiment.env_config, size)
 
     def play(self, player: Player) -> Played:
-        first_seed = derive_seed("final evaluation")
         batches = [
-            play_once(self.game(min(_BATCH, self._episodes - start)), player, first_seed + start)
+            play_once(self.game(min(_BATCH, self._episodes - start)), player, _FIRST_SEED + start)
             for start in range(0, self._episodes, _BATCH)
         ]
         return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
     def play_baseline(self, name: str) -> Played:
+        return self.play(self._baseline(name)(self.game(1)))
+
+    def play_text(self, policy: str, transcripts: Source | None) -> Played:
+        env_id, env_config = self.entry.id, self._experiment.env_config
+        env = registry.make(env_id, **env_config)
+        script = None if ":" in policy else self._baseline(policy)(env)
+        player = (
+            function_player(policy) if script is None else lambda envs, _: [script(each) for each in envs]
+        )
+        try:
+            file = None if transcripts is None else Path(transcripts).open("x", encoding="utf-8")  # noqa: SIM115
+        except OSError as error:
+            raise InputError(f"cannot create {transcripts}: {error.strerror}") from None
+        with file or contextlib.nullcontext():
+            return play_texts(env_id, env_config, player, self._episodes, _FIRST_SEED, file)
+
+    def _baseline(self, name: str) -> Callable[[Any], Player]:
         if name.lower() not in self.baselines:
             raise unknown("policy", name, self.baselines)
-        return self.play(self.baselines[name.lower()](self.game(1)))
+        return self.baselines[name.lower()]
 
     def summary(
         self, trials: list[tuple[dict[str, Any], Played]], baselines: dict[str, Played]
     ) -> dict[str, Any]:
-        entry, first = self._entry, trials[0][1]
+        entry, first = self.entry, trials[0][1]
         headline = entry.headline
         rows = [
             about | figures_of(played) | {"differences": _differences(played, baselines, headline)}

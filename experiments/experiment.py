@@ -30,7 +30,7 @@ class Experiment(Settings):
     env: Annotated[str, AfterValidator(lambda env: registry.entry_of(env).id)] = Field(
         description="an env id"
     )
-    steps: PositiveInt = Field(description="env steps to train for")
+    steps: PositiveInt = Field(1_000_000, description="env steps to train for")
     fast: bool = Field(True, description="`false` trains with RLlib's stock runner and learner")
     env_config: Section = Field({}, description="the env's arguments; paths are relative to the file")
     training: Section = Field({}, description="arguments of `PPOConfig.training`")
@@ -72,14 +72,19 @@ class Experiment(Settings):
 
 
 def load_experiment(source: Source, overrides: Overrides | None = None) -> Experiment:
+    if entry := registry.find_entry(source):
+        presets = [name for name, path in PRESETS.items() if read_toml(path)["env"] == entry.id]
+        if not presets:
+            return Experiment(env=entry.id).overridden(overrides)
+        source = presets[-1]
     path = PRESETS.get(str(source).lower(), Path(source).expanduser())
     if path.suffix.lower() != ".toml" and not path.is_file():
-        raise unknown("preset", str(source), PRESETS)
+        raise unknown("preset", str(source), [*PRESETS, *registry.ENV_IDS])
     experiment = Experiment.parse(read_toml(path), str(path))
     beside_file = {
         key: str(path.parent / os.path.expanduser(value))
         for key, value in experiment.env_config.items()
-        if isinstance(value, str) and (key == "corpus" or value.lower().endswith(".toml"))
+        if isinstance(value, str) and (key in ("corpus", "holdout_dir") or value.lower().endswith(".toml"))
     }
     return experiment.model_copy(update={"env_config": experiment.env_config | beside_file}).overridden(
         overrides

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 
@@ -53,6 +54,8 @@ def load_policy(
     names = sorted(path.name for path in modules.glob("*/"))
     if agent is None and len(names) > 1:
         raise InputError(f"this checkpoint has several policies; pass agent= one of {', '.join(names)}")
+    if agent == "buyer" and names == [DEFAULT_MODULE_ID]:
+        agent = None  # a buyer has the same spaces in both games
     if agent is not None and agent not in names:
         raise unknown("agent", agent, names)
     with ray_output_to(None):  # RLlib warns about its own use of a deprecated class

@@ -47,8 +47,8 @@ def train(
     loaded = load_experiment(experiment, dict(overrides or {}) | ({} if steps is None else {"steps": steps}))
     chosen_seeds = _checked_seeds(seeds)
     path = unused_folder(out, Path(experiment).stem)
-    config = _checked_config(loaded)
     game = loaded.entry.make_game(loaded.env_config, 1)
+    config = _checked_config(loaded)
     run = Run(path, loaded, chosen_seeds, game.fingerprint())
     run.create()
 

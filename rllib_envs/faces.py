@@ -32,6 +32,14 @@ def as_choices(actions: object, shape: tuple[int, ...]) -> Array:
     return array
 
 
+def outcome_of(game: Game) -> dict[str, Any]:
+    """The first slot's."""
+    outcome = dict(zip(game.outcomes.dtype.names or (), game.outcomes.item(0), strict=True))
+    for name, values in game.labels.items():
+        outcome[name] = values[0]
+    return outcome
+
+
 class OneSlot:
     """A game of one slot, played an episode at a time."""
 
@@ -39,7 +47,6 @@ class OneSlot:
         self.game = game
         self._actions = np.zeros((1, len(game.choices)), np.int64)
         self._shape = (len(game.choices),)
-        self._names = game.outcomes.dtype.names or ()
         self._running = False
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> None:
@@ -58,10 +65,7 @@ class OneSlot:
         if not game.slots["done"][0]:
             return None
         self._running = False
-        outcome = dict(zip(self._names, game.outcomes.item(0), strict=True))
-        for name, values in game.labels.items():
-            outcome[name] = values[0]
-        return outcome
+        return outcome_of(game)
 
 
 class GameEnv(gym.Env[Array, Array]):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from rllib_envs.validation import Settings, unknown
+from rllib_envs.validation import InputError, Settings, unknown
 
 if TYPE_CHECKING:
     from rllib_envs.game import Game
@@ -27,8 +27,18 @@ class Entry:
     final_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # for a run's last word
     multi_agent: bool = False
     arguments: str
-    game: str
+    game: str = ""  # a numeric env's, for which the faces are shared
+    text_env: str = ""
     baselines: str
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.text_env)
+
+    def frozen(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Checked, with paths absolute and scenarios frozen, so that RLlib cannot merge one into another."""
+        parsed = self.parse(arguments)
+        return {name: getattr(parsed, name) for name in parsed.model_fields_set}
 
     def load(self, name: str) -> Any:
         return resolve_name(f"rllib_envs.{name}")
@@ -38,6 +48,8 @@ class Entry:
         return parsed
 
     def make_game(self, arguments: Mapping[str, Any], size: int) -> "Game":
+        if not self.game:
+            raise InputError(f"{self.id} is not a numeric env, so PPO cannot train on it; use eval --policy")
         game: Game = self.load(self.game)(self.parse(arguments), size)
         return game
 
@@ -78,6 +90,45 @@ ENTRIES = {
             game="compression.game:Compression",
             baselines="compression.baselines:BASELINES",
         ),
+        Entry(
+            id="NegotiationText-v0",
+            summary="A buyer bargains in words",
+            group="negotiation",
+            headline="grade",
+            shown=("grade", "deal", "deal_price", "regret", "invalid_actions"),
+            arguments="negotiation.table:TextArguments",
+            text_env="negotiation.text_env:NegotiationTextEnv",
+            baselines="negotiation.baselines:TEXT_BASELINES",
+        ),
+        Entry(
+            id="NegotiationDuelText-v0",
+            summary="Buyer and supplier both write",
+            group="negotiation",
+            headline="welfare",
+            shown=("welfare", "deal", "grade", "supplier_utility", "invalid_actions"),
+            ceiling=1.0,
+            multi_agent=True,
+            arguments="negotiation.table:TextArguments",
+            text_env="negotiation.duel_text_env:NegotiationDuelTextEnv",
+            baselines="negotiation.baselines:DUEL_TEXT_BASELINES",
+        ),
+        Entry(
+            id="CompressionCode-v0",
+            summary="Write a compressor in Python",
+            group="compression",
+            headline="score",
+            shown=(
+                "score",
+                "compression_ratio",
+                "beat_any_baseline",
+                "beat_best_baseline",
+                "invalid_attempts",
+            ),
+            final_arguments={"split": "test", "max_attempts": 5},
+            arguments="compression.code_env:CodeArguments",
+            text_env="compression.code_env:CompressionCodeEnv",
+            baselines="compression.submissions:BASELINES",
+        ),
     )
 }
 ENV_IDS = tuple(ENTRIES)
@@ -103,6 +154,11 @@ def importing_id(env_id: str) -> str:
 def make(env_id: str, /, **arguments: Any) -> Any:
     """Build one env, with no wrappers. Multi-agent ids give an RLlib `MultiAgentEnv`."""
     entry = entry_of(env_id)
+    if entry.is_text:
+        render_mode = arguments.pop("render_mode", None)
+        env = entry.load(entry.text_env)(entry.parse(arguments))
+        env.render_mode = render_mode
+        return env
     face = entry.load("multi_agent:TurnEnv" if entry.multi_agent else "faces:GameEnv")
     return face(entry.make_game(_without_render_mode(arguments), 1))
 
@@ -135,7 +191,7 @@ def register_with_gymnasium() -> None:
         gym.register(
             entry.id,
             entry_point=functools.partial(make, entry.id),
-            vector_entry_point=functools.partial(make_vector, entry.id),
+            vector_entry_point=functools.partial(make_vector, entry.id) if entry.game else None,
             # The envs enforce the order of calls themselves, and Gymnasium's wrappers reject several agents.
             order_enforce=False,
             disable_env_checker=True,

@@ -2,7 +2,7 @@
 
 import difflib
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,7 +21,15 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     if close:
         return InputError(f"unknown {kind} {name!r}; did you mean {close[0]!r}?")
     shown = ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
-    return InputError(f"unknown {kind} {name!r}; choose from {shown}")
+    return InputError(
+        f"unknown {kind} {name!r}; choose from {shown}" if choices else f"unknown {kind} {name!r}"
+    )
+
+
+def refuse_unknown(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise unknown(kind, name, known)
 
 
 class Settings(pydantic.BaseModel):
@@ -35,9 +43,7 @@ class Settings(pydantic.BaseModel):
         if not isinstance(given, Mapping):
             return given
         fields = lower_keys(given)
-        for key in fields:
-            if key not in cls.model_fields:
-                raise unknown("key", key, cls.model_fields)
+        refuse_unknown("key", fields, cls.model_fields)
         return fields
 
     @classmethod

@@ -12,6 +12,7 @@ from gymnasium.utils.env_checker import check_env
 from support import ROOT, python, write_corpus
 
 import rllib_envs
+from rllib_envs.compression.submissions import SUBMISSIONS
 from rllib_envs.registry import ENTRIES
 
 GOLDEN = ROOT / "tests" / "golden"
@@ -23,6 +24,14 @@ def arguments_for(env_id, corpus):
 
 
 def scripted_action(env_id, step):
+    if env_id == "CompressionCode-v0":
+        return json.dumps(vars(SUBMISSIONS[("zlib", "bz2")[step % 2]])) if step % 3 else "no idea"
+    if ENTRIES[env_id].is_text:
+        terms = {"price": 95_000 + 3000 * (step % 7), "payment_days": 30 + step % 31, "support_hours": 100}
+        move = ("make_offer", "bundle", "reject", "haggle", "make_offer", "accept")[step % 6]
+        return json.dumps(
+            {"move_type": move, "terms": terms, "message": ("Thanks", "", "Final offer")[step % 5 % 3]}
+        )
     if ENTRIES[env_id].group == "compression":  # codecs whose output is the same in every release
         return [step % 5, (1, 3, 4, 5, 6)[step // 2 % 5], step // 3 % 5]
     return [(0, 3, 2, 0, 0, 3, 0, 0, 1)[step % 9], step // 2 % 3, step * 7 % 29, step % 7, step * 3 % 8]
@@ -46,7 +55,9 @@ def play(env, env_id, steps, seed=None):
 
 
 def rollout(env_id, corpus, seed=1):
-    return play(rllib_envs.make(env_id, **arguments_for(env_id, corpus)), env_id, range(60), seed)
+    steps = 7 if env_id == "CompressionCode-v0" else 15 if ENTRIES[env_id].is_text else 60
+    record = play(rllib_envs.make(env_id, **arguments_for(env_id, corpus)), env_id, range(steps), seed)
+    return json.loads(json.dumps(record).replace("seccomp+landlock", "seccomp"))  # this depends on the kernel
 
 
 @every_id
@@ -100,7 +111,7 @@ def test_stepping_outside_an_episode_is_refused(env_id, corpus):
         rllib_envs.make(env_id, **arguments_for(env_id, corpus)).step({})
 
 
-@every_id
+@pytest.mark.parametrize("env_id", [entry.id for entry in ENTRIES.values() if entry.game])
 def test_a_batch_equals_the_same_episodes_played_singly(env_id, corpus):
     arguments, multi = arguments_for(env_id, corpus), ENTRIES[env_id].multi_agent
     batch = gym.make_vec(env_id, 16, **arguments)

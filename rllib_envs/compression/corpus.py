@@ -39,6 +39,7 @@ class Document:
     name: str
     kind: str
     data: bytes
+    path: Path | None = None
 
     @functools.cached_property
     def digest(self) -> bytes:
@@ -108,6 +109,7 @@ def _read_folder(folder: Path, listing: tuple[tuple[str, int, int], ...]) -> Cor
             path.stem,
             _KIND_OF_SUFFIX.get(path.suffix.lower(), "prose"),
             read_text(path, MAX_FILE_BYTES).encode(),
+            path,
         )
         for path in (Path(name) for name, _, _ in listing)
     ]
@@ -115,16 +117,17 @@ def _read_folder(folder: Path, listing: tuple[tuple[str, int, int], ...]) -> Cor
 
 
 @functools.cache
-def built_in_prose() -> list[Document]:
-    from pydoc_data.topics import topics
+def built_in_essays() -> Corpus:
+    import pydoc_data.topics
 
+    topics, path = pydoc_data.topics.topics, Path(pydoc_data.topics.__file__)
     # Long topics quote short ones whole, which would put the same text in two splits.
     documents, seen = [], set[str]()
     for name, text in sorted(topics.items(), key=lambda topic: (len(topic[1]), topic[0])):
         paragraphs = [p for p in text.split("\n\n") if len(p) < 60 or p.strip() not in seen]
         seen.update(paragraph.strip() for paragraph in paragraphs)
-        documents.append(Document(name, "prose", "\n\n".join(paragraphs).encode()))
-    return [document for document in documents if len(document.data) >= 1024]
+        documents.append(Document(name, "prose", "\n\n".join(paragraphs).encode(), path))
+    return Corpus("the built-in prose", [document for document in documents if len(document.data) >= 1024])
 
 
 @functools.cache
@@ -142,4 +145,4 @@ def _built_in() -> Corpus:
         for kind, make in makers.items()
         for number in range(30)
     ]
-    return Corpus("the built-in corpus", built_in_prose() + code[:45] + made)
+    return Corpus("the built-in corpus", built_in_essays().documents + code[:45] + made)

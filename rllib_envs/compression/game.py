@@ -13,7 +13,7 @@ from rllib_envs.compression.features import TEXT_FEATURES
 from rllib_envs.compression.pool import MAX_BUDGET, MIN_BUDGET, load_pool
 from rllib_envs.game import OBSERVATION_LIMIT, SLOT_FIELDS, Game
 from rllib_envs.streams import integer, log_uniform
-from rllib_envs.validation import InputError, Settings, unknown
+from rllib_envs.validation import InputError, Settings, refuse_unknown, unknown
 
 ATTEMPTS = 2
 REWARD_PER_POINT = 0.1  # keeps returns within PPO's default value clipping
@@ -149,8 +149,7 @@ class Compression(Game):
         self.labels["kind"][:] = self._kinds[slots["text"]]
 
     def _texts_for(self, options: Mapping[str, Any]) -> Array:
-        for key in options.keys() - {"essay"}:
-            raise unknown("reset option", key, ["essay"])
+        refuse_unknown("reset option", options, ["essay"])
         if "essay" not in options:
             return self._texts
         names = np.array([self.pool.documents[text].name for text in self._texts])

@@ -1,5 +1,6 @@
 """The negotiation baselines by name. In the duel, a baseline plays both sides."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +26,7 @@ def time_based(game: Negotiation) -> Player:
     return lambda played: buyer.act(played, played.observations, game.scenario.rounds - 1)
 
 
-def time_based_side(game: Duel, agent: int, observations: Array) -> Array:
+def time_based_side(game: Bargaining, agent: int, observations: Array) -> Array:
     if agent == BUYER:
         last_sure_round = (game.scenario.rounds - 1) // 2
         return fit_buyer(game.scenario).act(game, observations, last_sure_round)
@@ -47,3 +48,15 @@ BASELINES: dict[str, Callable[[Any], Player]] = {
     "oracle": oracle,
 }
 DUEL_BASELINES = BASELINES | {"time_based": duel_time_based, "oracle": duel_oracle}
+
+
+def _in_words(make_player: Callable[[Any], Player]) -> Callable[[Any], Callable[[Any], str]]:
+    def make(env: Any) -> Callable[[Any], str]:
+        player = make_player(env.table.game)
+        return lambda played: json.dumps(played.table.in_words(player(played.table.game)[0]))
+
+    return make
+
+
+TEXT_BASELINES = {name: _in_words(make) for name, make in BASELINES.items()}
+DUEL_TEXT_BASELINES = {name: _in_words(make) for name, make in DUEL_BASELINES.items()}

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from rllib_envs.compiled import Array, compiled
+from rllib_envs.compiled import Array, Record, compiled
 from rllib_envs.game import Game, TurnGame
 from rllib_envs.negotiation import bound, contracts, duel_rules, encoding, rules
 from rllib_envs.negotiation.scenario import Scenario, load_scenario
-from rllib_envs.validation import InputError, Settings
+from rllib_envs.validation import Settings, refuse_unknown
 
 SHARED_CHOICES = (encoding.MOVES, encoding.TONES, 36, len(contracts.DAYS), len(contracts.HOURS))
 
@@ -69,8 +69,16 @@ class Bargaining(Game):
 
     def reset(self, options: Mapping[str, Any] | None = None) -> None:
         if options:
-            raise InputError(f"negotiation takes no reset options, but got {sorted(options)}")
+            refuse_unknown("reset option", options, [])
         _start(self.terms, self.slots, self.observations)
+
+    def step(self, actions: Array) -> None:
+        self.play(actions, decoded=False)
+
+    def play(self, actions: Array, decoded: bool) -> None:
+        """Rows that are `decoded` already hold a move, a tone and a contract."""
+        kernel = _play_turns if len(self.agents) > 1 else _play_rounds
+        kernel(self.terms, self.slots, actions, decoded, self.observations, self.rewards, self.outcomes)
 
 
 class Negotiation(Bargaining):
@@ -78,18 +86,12 @@ class Negotiation(Bargaining):
         outcome = np.dtype(contracts.OUTCOME_FIELDS, align=True)
         super().__init__(arguments.task, size, outcome, arguments.shared_spaces)
 
-    def step(self, actions: Array) -> None:
-        _play_rounds(self.terms, self.slots, actions, self.observations, self.rewards, self.outcomes)
-
 
 class Duel(Bargaining, TurnGame):
     agents = duel_rules.AGENTS
 
     def __init__(self, arguments: TaskArguments, size: int) -> None:
         super().__init__(arguments.task, size, np.dtype(duel_rules.OUTCOME_FIELDS, align=True), False)
-
-    def step(self, actions: Array) -> None:
-        _play_turns(self.terms, self.slots, actions, self.observations, self.rewards, self.outcomes)
 
     def view_of(self, agent: int) -> Array:
         view = np.empty_like(self.observations)
@@ -111,8 +113,21 @@ def _view(terms: Array, slots: Array, agent: int, observations: Array) -> None:
 
 
 @compiled
+def _move(terms: Record, slot: Record, action: Array, decoded: bool) -> tuple[int, int, int, int, int]:
+    if decoded:
+        return action[0], action[1], action[2], action[3], action[4]
+    return encoding.decode(terms, slot, action)
+
+
+@compiled
 def _play_rounds(
-    all_terms: Array, slots: Array, actions: Array, observations: Array, rewards: Array, outcomes: Array
+    all_terms: Array,
+    slots: Array,
+    actions: Array,
+    decoded: bool,
+    observations: Array,
+    rewards: Array,
+    outcomes: Array,
 ) -> None:
     terms = all_terms[0]
     for index in range(len(slots)):
@@ -120,7 +135,7 @@ def _play_rounds(
         if slot.done:
             contracts.start(terms, slot)
         else:
-            rules.play_round(terms, slot, *encoding.decode(terms, slot, actions[index]))
+            rules.play_round(terms, slot, *_move(terms, slot, actions[index], decoded))
         if slot.done:
             contracts.write_outcome(terms, slot, bound.clairvoyant_grade(terms, slot), outcomes, index)
         rewards[index, 0] = outcome.grade if slot.done else 0.0
@@ -129,7 +144,13 @@ def _play_rounds(
 
 @compiled
 def _play_turns(
-    all_terms: Array, slots: Array, actions: Array, observations: Array, rewards: Array, outcomes: Array
+    all_terms: Array,
+    slots: Array,
+    actions: Array,
+    decoded: bool,
+    observations: Array,
+    rewards: Array,
+    outcomes: Array,
 ) -> None:
     terms = all_terms[0]
     for index in range(len(slots)):
@@ -137,7 +158,7 @@ def _play_turns(
         if slot.done:
             contracts.start(terms, slot)
         else:
-            duel_rules.play_turn(terms, slot, *encoding.decode(terms, slot, actions[index]))
+            duel_rules.play_turn(terms, slot, *_move(terms, slot, actions[index], decoded))
         if slot.done:
             duel_rules.write_outcome(terms, slot, outcomes, index)
         rewards[index, duel_rules.BUYER] = outcome.grade if slot.done else 0.0

@@ -148,3 +148,10 @@ def test_compression_learns_on_a_users_folder_and_notices_changed_data(ray_clust
 def test_a_failed_trial_is_reported(ray_cluster, tmp_path):
     with pytest.raises(TrainingFailed, match=r"(?s)1 of 1 trials failed.*ray\.log"):
         train("negotiation-single", tmp_path / "run", overrides={"model.fcnet_activation": "wiggle"})
+
+
+def test_a_person_can_supply_a_trained_buyer(run):
+    done = command(
+        "play", "NegotiationDuelText-v0", "--as", "supplier", "--against", run[0], input="reject\n" * 9
+    )
+    assert "You are the supplier" in done.stdout and "The supplier's utility is" in done.stdout

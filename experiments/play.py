@@ -1,0 +1,114 @@
+"""A person plays at the terminal."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rllib_envs import registry
+from rllib_envs.experiments.runs import RUN_FILE, open_run
+from rllib_envs.faces import spaces_of
+from rllib_envs.negotiation import language, views
+from rllib_envs.negotiation.baselines import time_based_side
+from rllib_envs.negotiation.duel_rules import AGENTS, BUYER
+from rllib_envs.negotiation.table import Table
+from rllib_envs.terminal import printable
+from rllib_envs.text.replies import InvalidReply
+from rllib_envs.validation import InputError, unknown
+
+
+def _say(text: str) -> None:
+    print(printable(text))
+
+
+def negotiate(
+    env_id: str, role: str, against: Path | None, seed: int | None, env_config: Mapping[str, Any]
+) -> None:
+    if role.lower() not in AGENTS:
+        raise unknown("role", role, AGENTS)
+    person = AGENTS.index(role.lower())
+    if against and (against / RUN_FILE).is_file():
+        trained_on = open_run(against).experiment.env_config
+        env_config = {key: trained_on[key] for key in trained_on.keys() & {"task"}} | dict(env_config)
+    duel = registry.entry_of(env_id).multi_agent or person != BUYER or against is not None
+    env = registry.make("NegotiationDuelText-v0" if duel else "NegotiationText-v0", **env_config)
+    env.reset(seed=seed)
+    table: Table = env.table
+    opponent = _opponent(table, 1 - person, against)
+    terms = " ".join(issue.upper() for issue in language.issues_of(table.scenario))
+    usage = f"Type: offer {terms} [message] | bundle {terms} [message] | accept | reject [message] | quit"
+    _say(f"{views.briefing(table, person)}\n\n{usage}")
+
+    told = 0
+    while True:
+        for exchange in table.exchanges[told:]:
+            _say(views.narrate(exchange))
+        told = len(table.exchanges)
+        if table.done:
+            break
+        mover = int(table.slot["mover"])
+        action = (
+            _ask(table, person, usage)
+            if mover == person
+            else table.in_words(opponent(table.game.observations)[0])
+        )
+        if action is None:
+            return
+        env.step({AGENTS[mover]: action} if duel else action)
+        if mover == person and person in table.errors:
+            _say(f"That used up your turn: {table.errors[person][1]}.")
+
+    outcome = table.outcome() or {}
+    _say(f"\n{views.status(table, person)}")
+    _say(
+        f"The buyer's grade is {outcome['grade']:.3f}; the bound, knowing every secret, was {outcome['bound']:.3f}."
+    )
+    if duel:
+        _say(
+            f"The supplier's utility is {outcome['supplier_utility']:.3f}; welfare is {outcome['welfare']:.1%} of the best."
+        )
+
+
+def _opponent(table: Table, agent: int, against: Path | None) -> Callable[[Any], Any]:
+    if against is None:
+        return lambda observations: time_based_side(table.game, agent, observations)
+    from rllib_envs.experiments.policies import load_policy
+
+    policy = load_policy(against, agent=AGENTS[agent])
+    if (policy.observation_space, policy.action_space) != spaces_of(table.game):
+        raise InputError(
+            f"{against} was trained on other spaces than this task's; set env_config.task to match"
+        )
+    return policy
+
+
+def _ask(table: Table, person: int, usage: str) -> object:
+    """Asks again after a typing mistake, which costs a person nothing. None to quit."""
+    _say(f"\n{views.status(table, person)}")
+    while (line := read_line()) is not None:
+        action = line if line.startswith("{") else _typed_action(line, language.issues_of(table.scenario))
+        try:
+            language.read_move(action, table.scenario, table.highest_price(person))
+        except InvalidReply as problem:
+            _say(f"{problem}.\n{usage}")
+        else:
+            return action
+    return None
+
+
+def read_line() -> str | None:
+    try:
+        line = input("> ").strip()
+    except EOFError:
+        return None
+    return None if line.lower() in ("quit", "exit") else line
+
+
+def _typed_action(line: str, issues: list[str]) -> dict[str, Any]:
+    if re.match(r"\$?\d", line):
+        line = f"offer {line}"
+    move, *words = line.split() or [""]
+    if move.lower() not in ("offer", "make_offer", "bundle"):
+        return {"move_type": move, "message": " ".join(words)}
+    terms = {issue: word.rstrip(",") for issue, word in zip(issues, words, strict=False)}
+    return {"move_type": move, "terms": terms, "message": " ".join(words[len(issues) :])}

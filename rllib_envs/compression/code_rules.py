@@ -1,0 +1,101 @@
+"""The rules of compression by code: what a submission earns, under either scoring."""
+
+import dataclasses
+import functools
+import statistics
+from typing import Any
+
+import numpy as np
+
+from rllib_envs.compiled import Array
+from rllib_envs.compression import scoring
+from rllib_envs.compression.codecs import BASELINE_NAMES, baseline_sizes
+from rllib_envs.compression.corpus import Document
+from rllib_envs.compression.sandbox.client import Sandbox, SubmissionFailed
+from rllib_envs.compression.submissions import Submission, read_submission
+from rllib_envs.text.replies import InvalidReply
+
+TOP_RUNG = 20.0
+# Always the same words, because an exception's text could carry the hidden essay.
+HIDDEN_FAILURE = "the code works on the shown essay but failed on the hidden one"
+
+
+@functools.lru_cache(maxsize=1024)
+def baselines_of(essay: Document) -> dict[str, int]:
+    return dict(zip(BASELINE_NAMES, baseline_sizes(essay.data), strict=True))
+
+
+@dataclasses.dataclass(frozen=True)
+class Attempt:
+    reward: float
+    algo_name: str = ""
+    error: str | None = None
+    sizes: tuple[int, ...] = ()  # the shown essay's, then the hidden one's
+    rung: float = 0.0
+    earlier_mean: float | None = None  # of the shown essay's valid sizes
+
+
+class Contest:
+    """One episode. With no hidden essay, it is scored as the reference does."""
+
+    def __init__(self, shown: Document, hidden: Document | None, margin: float) -> None:
+        self.essays = [shown] if hidden is None else [shown, hidden]
+        self.attempts: list[Attempt] = []
+        self.valid: list[Attempt] = []
+        self._bars: Array = np.array([[*baselines_of(essay).values()] for essay in self.essays]) * (
+            1 - margin
+        )
+
+    def submit(self, reply: object, sandbox: Sandbox) -> Attempt:
+        earlier_mean = statistics.fmean(a.sizes[0] for a in self.valid) if self.valid else None
+        name = ""
+        try:
+            submission = read_submission(reply)
+            name, sizes = submission.algo_name, self._sizes(submission, sandbox)
+        except (InvalidReply, SubmissionFailed) as problem:
+            self.attempts.append(Attempt(scoring.PENALTY, name, str(problem), earlier_mean=earlier_mean))
+            return self.attempts[-1]
+        rung = float(scoring.rung(np.array(sizes), self._bars).min())
+        if len(self.essays) == 1:
+            reward = rung + (earlier_mean is not None and sizes[0] < earlier_mean)
+        else:
+            reward = max(rung - max((attempt.rung for attempt in self.valid), default=0.0), 0.0)
+        self.attempts.append(Attempt(reward, name, None, sizes, rung, earlier_mean))
+        self.valid.append(self.attempts[-1])
+        return self.attempts[-1]
+
+    def shown_rung(self, attempt: Attempt) -> float:
+        return float(scoring.rung(np.array(attempt.sizes[0]), self._bars[0]))
+
+    def outcome(self) -> dict[str, Any]:
+        """Sizes are the hidden essay's, which cannot be embedded. A baseline has to be beaten on both."""
+        best = max(self.valid, key=lambda attempt: (attempt.rung, -attempt.sizes[-1]), default=None)
+        sizes = np.maximum(best.sizes, 1.0) if best else np.full(len(self.essays), np.nan)
+        lengths = np.array([len(essay.data) for essay in self.essays])
+        exact = scoring.size_figures(
+            lengths, sizes, np.array([[*baselines_of(e).values()] for e in self.essays])
+        )
+        beaten = scoring.size_figures(lengths, sizes, self._bars)
+        outcome = {
+            n: bool(beaten[n].all()) if v.dtype == np.bool_ else float(v[-1]) for n, v in exact.items()
+        }
+        outcome["score"] = sum(attempt.reward for attempt in self.attempts)
+        outcome["invalid_attempts"] = float(len(self.attempts) - len(self.valid))
+        return outcome | ({"regret": TOP_RUNG - outcome["score"]} if len(self.essays) > 1 else {})
+
+    def _sizes(self, submission: Submission, sandbox: Sandbox) -> tuple[int, ...]:
+        if len(self.essays) == 1:
+            sources = submission.compression_code, submission.decompression_code
+            return (len(sandbox.reference_round_trip(*sources, self.essays[0].data)),)
+        shown = _round_trip(submission, self.essays[0], sandbox)
+        try:
+            return shown, _round_trip(submission, self.essays[1], sandbox)
+        except SubmissionFailed:
+            raise SubmissionFailed(HIDDEN_FAILURE) from None
+
+
+def _round_trip(submission: Submission, essay: Document, sandbox: Sandbox) -> int:
+    packed = sandbox.compress(submission.compression_code, essay.data)
+    if sandbox.decompress(submission.decompression_code, packed) != essay.data:
+        raise SubmissionFailed("decompress(compress(text)) differs from the text")
+    return len(packed)

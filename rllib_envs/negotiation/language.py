@@ -1,0 +1,147 @@
+"""Between words and moves: reading an action, and writing terms, tones and the supplier's voice."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import numbers
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rllib_envs.negotiation import contracts
+from rllib_envs.negotiation.scenario import Scenario
+from rllib_envs.text.replies import InvalidReply, brief, checked_text, json_action, lower_fields
+from rllib_envs.validation import read_toml
+
+MOVES = ("make_offer", "accept", "reject", "bundle")
+TONES = ("warm", "neutral", "firm")
+HINTS = {1: "positive", 0: "neutral", -1: "negative"}
+
+FIRM_CUES = (
+    "final offer",
+    "competitor",
+    "competitors",
+    "take it or leave it",
+    "walk away",
+    "unacceptable",
+    "non-negotiable",
+    "insist",
+)
+WARM_CUES = ("appreciate", "partnership", "thank", "thanks", "together", "mutual", "long-term", "understand")
+TONE_EXAMPLES = ("I appreciate your help with this.", "Here is where I stand.", "I insist on this.")
+
+_GRIDS = {"payment_days": contracts.DAYS, "support_hours": contracts.HOURS}
+_AMOUNT = re.compile(r"(?:us)?\$?\s?(\d{1,3}(?:,\d{3})+|\d+)(\.\d+)?\s?(k?)\s?(?:usd|dollars|days?|hours?)?")
+
+
+@dataclasses.dataclass(frozen=True)
+class Move:
+    kind: int
+    message: str = ""
+    contract: tuple[int, int, int] = (0, 0, 0)
+
+
+def _cue_pattern(cues: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile(r"\b(?:{})\b".format("|".join(cue.replace(" ", r"\s+") for cue in cues)))
+
+
+_FIRM, _WARM = _cue_pattern(FIRM_CUES), _cue_pattern(WARM_CUES)
+
+
+def tone_by_cues(message: str) -> str:
+    folded = message.casefold()
+    return "firm" if _FIRM.search(folded) else "warm" if _WARM.search(folded) else "neutral"
+
+
+def issues_of(scenario: Scenario) -> list[str]:
+    return ["price"] + ["payment_days"] * bool(scenario.days) + ["support_hours"] * bool(scenario.hours)
+
+
+def read_move(reply: object, scenario: Scenario, highest_price: float) -> Move:
+    action = json_action(reply, "move_type")
+    named = action["move_type"]
+    name = re.sub(r"[\s-]+", "_", named.strip().lower()) if isinstance(named, str) else None
+    if name not in (*MOVES, "offer"):
+        raise InvalidReply(f"move_type must be one of {', '.join(MOVES)}, not {brief(named)}")
+    kind = contracts.MAKE_OFFER if name == "offer" else MOVES.index(str(name))
+    message = action.get("message")
+    if not isinstance(message, str | None):
+        raise InvalidReply("message must be a string")
+    if kind in (contracts.ACCEPT, contracts.REJECT):
+        return Move(kind, checked_text(message or ""))
+    return Move(
+        kind, checked_text(message or ""), _read_contract(action.get("terms"), scenario, highest_price)
+    )
+
+
+def _read_contract(terms: object, scenario: Scenario, highest_price: float) -> tuple[int, int, int]:
+    issues = issues_of(scenario)
+    given = lower_fields(terms) if isinstance(terms, Mapping) else {}
+    if given.keys() != set(issues):
+        raise InvalidReply(f"terms must be an object with exactly these keys: {', '.join(issues)}")
+    price = _read_number("price", given["price"])
+    if not 0 < price <= highest_price:
+        raise InvalidReply(f"price must be above 0 and at most {dollars(highest_price)}")
+    steps = []
+    for name, grid in _GRIDS.items():
+        amount = _read_number(name, given.get(name, grid[0]))
+        if not grid[0] <= amount <= grid[-1]:
+            raise InvalidReply(f"{name} must be between {grid[0]} and {grid[-1]}")
+        steps.append(int(amount - grid[0]) // grid.step)
+    return scenario.ticks_down(price), steps[0], steps[1]
+
+
+def _read_number(name: str, value: object) -> float:
+    number = math.nan
+    if isinstance(value, str) and len(value) < 40 and (match := _AMOUNT.fullmatch(value.strip().lower())):
+        whole, fraction, thousands = match.groups("")
+        if len(whole) <= 3 and len(fraction) == 4 and not thousands:
+            raise InvalidReply(f"{name} {brief(value)} is ambiguous; write it without a separator")
+        number = float(whole.replace(",", "") + fraction) * (1000 if thousands else 1)
+    elif isinstance(value, numbers.Real) and not isinstance(value, bool):
+        with contextlib.suppress(OverflowError):
+            number = float(value)
+    if not math.isfinite(number):
+        raise InvalidReply(f"{name} must be one finite number, not {brief(value)}")
+    return number
+
+
+def terms_for(scenario: Scenario, price: int, days: int, hours: int) -> dict[str, float]:
+    amount = round(scenario.target + int(price) * scenario.tick, 9)
+    whole = scenario.target.is_integer() and scenario.tick.is_integer()
+    terms = {
+        "price": int(amount) if whole else amount,
+        "payment_days": contracts.DAYS[days],
+        "support_hours": contracts.HOURS[hours],
+    }
+    return {name: terms[name] for name in issues_of(scenario)}
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}".removesuffix(".00")
+
+
+def describe(terms: Mapping[str, float]) -> str:
+    phrases: dict[str, Callable[[float], str]] = {
+        "price": dollars,
+        "payment_days": "payment in {} days".format,
+        "support_hours": "{} support hours".format,
+    }
+    return ", ".join(phrases[name](value) for name, value in terms.items())
+
+
+@functools.cache
+def _voices() -> dict[str, Any]:
+    return read_toml(Path(__file__).with_name("voices.toml"))
+
+
+def supplier_says(
+    persona: str, event: str, hint: str, terms: Mapping[str, float], rng: np.random.Generator
+) -> str:
+    voice = _voices()[persona]
+    mood, line = (lines[rng.integers(len(lines))] for lines in (voice["mood"][hint], voice["event"][event]))
+    return f"{mood} {line.format(terms=describe(terms))}"

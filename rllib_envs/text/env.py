@@ -1,0 +1,80 @@
+"""The Gymnasium face of a game played in text."""
+
+import copy
+import dataclasses
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from rllib_envs.outcomes import OutcomeSchema
+from rllib_envs.text.replies import MAX_REPLY_CHARACTERS
+from rllib_envs.text.space import UnicodeText
+
+MAX_OBSERVATION_CHARACTERS = 1 << 21
+
+
+def text_spaces() -> tuple[UnicodeText, UnicodeText]:
+    return UnicodeText(MAX_OBSERVATION_CHARACTERS), UnicodeText(MAX_REPLY_CHARACTERS)
+
+
+def prompt(paragraphs: Sequence[str], error: str | None, example: Mapping[str, Any] | None) -> str:
+    """The situation, what was wrong with the last reply, and how to reply. No example means it is over."""
+    closing = "The episode is over."
+    if example is not None:
+        closing = f"Reply with exactly one JSON object, after any reasoning. Its form:\n{json.dumps(example)}"
+    complaint = f"Your last reply was invalid and used up a turn: {error}" if error else ""
+    return "\n\n".join(part for part in (*paragraphs, complaint, closing) if part)
+
+
+class OptionalInt(int):
+    """For a field that is sometimes None: Gymnasium's vector envs crash on None after a plain int."""
+
+
+@dataclasses.dataclass
+class View:
+    """What one agent is shown."""
+
+    text: str
+    fields: dict[str, Any]
+
+    def info(self, outcome: dict[str, Any] | None = None) -> dict[str, Any]:
+        return {"observation": copy.deepcopy(self.fields)} | ({"outcome": dict(outcome)} if outcome else {})
+
+
+class TextEnv(gym.Env[str, Any], ABC):
+    metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012 - Gymnasium's convention
+    outcome_schema: OutcomeSchema
+    cluster: object = None  # equal for episodes that are not independent of each other
+
+    def __init__(self) -> None:
+        self.observation_space, self.action_space = text_spaces()
+        self._running = False
+        self._shown = ""
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[str, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._running = False  # stays so if the options are refused
+        self._shown, info = self._start(seed, options or {})
+        self._running = True
+        return self._shown, info
+
+    def step(self, action: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        if not self._running:
+            raise gym.error.ResetNeeded("no episode is running; call reset() first")
+        result = self._shown, _, terminated, truncated, _ = self._play(action)
+        self._running = not (terminated or truncated)
+        return result
+
+    def render(self) -> Any:
+        return self._shown
+
+    @abstractmethod
+    def _start(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]: ...
+
+    @abstractmethod
+    def _play(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]: ...
