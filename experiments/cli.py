@@ -3,7 +3,6 @@
 import contextlib
 import sys
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Annotated
 
 import typer
@@ -14,7 +13,7 @@ from rllib_envs.experiments.experiment import PRESETS, parse_assignments
 from rllib_envs.experiments.runs import TrainingFailed, to_json
 from rllib_envs.experiments.tables import plain_console, print_evaluation
 from rllib_envs.terminal import printable
-from rllib_envs.validation import InputError, read_toml, refuse_unknown, unknown
+from rllib_envs.validation import InputError, read_toml, unknown
 
 app = typer.Typer(
     help="Train and evaluate RLlib policies on tasks with exact metrics.",
@@ -118,37 +117,65 @@ def eval_(
 
 @app.command()
 def play(
-    env: Annotated[str, typer.Argument(metavar="ID", help="A negotiation env.")],
+    env: Annotated[str, typer.Argument(metavar="ID", help="A negotiation or WebShop env.")],
     role: Annotated[str, typer.Option("--as", help="buyer or supplier.")] = "buyer",
     against: Annotated[Path | None, typer.Option(help="A run or checkpoint; by default, the script.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Replay the same episode.")] = None,
     assignments: Assignments = None,
 ) -> None:
-    """Negotiate at the terminal, and see your grade beside the bound."""
-    from rllib_envs.experiments.play import negotiate
+    """Negotiate or shop at the terminal, and see your score."""
+    from rllib_envs.experiments.play import negotiate, shop
 
     env_config = {
         key.removeprefix("env_config."): value for key, value in parse_assignments(assignments or []).items()
     }
-    if registry.entry_of(env).group != "negotiation":
-        raise InputError(f"{env} cannot be played by hand; try NegotiationText-v0")
-    negotiate(env, role, against, seed, env_config)
+    group = registry.entry_of(env).group
+    if group == "webshop":
+        shop(seed, env_config)
+    elif group == "negotiation":
+        negotiate(env, role, against, seed, env_config)
+    else:
+        raise InputError(f"{env} cannot be played by hand; try NegotiationText-v0 or WebShopText-v0")
 
 
-@app.command()
-def bench(
-    suite: Annotated[str, typer.Argument(help="training or sandbox.")] = "training",
-    rounds: Annotated[int, typer.Option(min=1, help="Times to measure each side, in turn.")] = 7,
+bench = typer.Typer(help="Measure speed; by default, of training.")
+app.add_typer(bench, name="bench")
+Rounds = Annotated[int, typer.Option(min=1, help="Times to measure each side, in turn.")]
+
+
+@bench.callback(invoke_without_command=True)
+def bench_training(
+    context: typer.Context,
+    rounds: Rounds = 7,
     scale: Annotated[bool, typer.Option(help="Also run ten times the envs and the batch.")] = True,
 ) -> None:
-    """Measure speed against stock RLlib, a plain PPO loop and OpenSpiel, or the cost of confinement."""
-    refuse_unknown("suite", [suite], ["training", "sandbox"])
-    if suite == "training":
-        from rllib_envs.experiments.bench import speed
+    if context.invoked_subcommand is None:
+        from rllib_envs.experiments.bench.speed import run_benchmark
 
-        speed.run_benchmark(plain_console(), rounds, scale)
-    else:
-        resolve_name(f"rllib_envs.experiments.bench.{suite}:run_benchmark")(plain_console(), rounds)
+        run_benchmark(plain_console(), rounds, scale)
+
+
+@bench.command("sandbox")
+def bench_sandbox(rounds: Rounds = 7) -> None:
+    """The cost of a confined step, and memory over 10,000 of them."""
+    from rllib_envs.experiments.bench.sandbox import run_benchmark
+
+    run_benchmark(plain_console(), rounds)
+
+
+@bench.command("webshop")
+def bench_webshop(
+    data: Annotated[
+        Path | None, typer.Option(help="The official files; by default the generated catalogue.")
+    ] = None,
+    products: Annotated[
+        list[int] | None, typer.Option(min=1000, help="Also index this many generated products.")
+    ] = None,
+) -> None:
+    """WebShop's steps per second, start-up and growth with the catalogue."""
+    from rllib_envs.experiments.bench.webshop import run_benchmark
+
+    run_benchmark(plain_console(), data, products or [])
 
 
 def main() -> None:

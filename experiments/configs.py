@@ -13,7 +13,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils import force_list
 
 from rllib_envs import registry
-from rllib_envs.callbacks import CompressionMetrics, NegotiationMetrics, OutcomeMetrics
+from rllib_envs.callbacks import CompressionMetrics, NegotiationMetrics, OutcomeMetrics, WebShopMetrics
 from rllib_envs.experiments.experiment import Evaluating, Experiment, nearest_preset
 from rllib_envs.rllib.learner import ArrayLearner
 from rllib_envs.rllib.modules import MaskedModule, OrdinalModule
@@ -24,7 +24,9 @@ from rllib_envs.rllib.runner import ArrayEnvRunner, MultiAgentArrayEnvRunner, sa
 from rllib_envs.rllib.seeding import separate_streams
 from rllib_envs.validation import InputError, unknown
 
-_CALLBACKS = {callback.group: callback for callback in (NegotiationMetrics, CompressionMetrics)}
+_CALLBACKS = {
+    callback.group: callback for callback in (NegotiationMetrics, CompressionMetrics, WebShopMetrics)
+}
 _STOCK_EVALUATION_EPISODES = 100  # it evaluates with one env, at a few hundred steps a second
 _ARRAY_RUNNERS = (ArrayEnvRunner, MultiAgentArrayEnvRunner)
 
@@ -121,10 +123,12 @@ def _set_module(config: PPOConfig, experiment: Experiment) -> None:
     _check_settings("model", model, [*vars(defaults), "ordinal_scales"], defaults)
     if model.get("use_lstm"):
         raise InputError("model.use_lstm: experiments evaluate feed-forward policies only; use ppo_config")
-    masked = experiment.entry.make_game(experiment.env_config, 1).mask_size
+    entry = experiment.entry
+    masked = entry.make_game(experiment.env_config, 1).mask_size
+    module = entry.load(entry.module) if entry.module else MaskedModule if masked else OrdinalModule
     # In the spec, the scales outlive a later `rl_module(model_config=...)`.
     scales = {"ordinal_scales": model.pop("ordinal_scales", [])}
-    spec = RLModuleSpec(module_class=MaskedModule if masked else OrdinalModule, model_config=scales)
+    spec = RLModuleSpec(module_class=module, model_config=scales)
     config.rl_module(rl_module_spec=spec, model_config=model)
 
 

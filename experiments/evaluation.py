@@ -22,7 +22,7 @@ from rllib_envs.validation import InputError, unknown
 
 EPISODES, TEXT_EPISODES = 20_000, 100
 MAX_EPISODES = 10_000_000
-_BATCH = 20_000
+_BATCH = 4000
 _FIRST_SEED = derive_seed("final evaluation")
 
 Played = dict[str, Array]
@@ -92,7 +92,7 @@ def _trained_player(checkpoint: Path, game: Game) -> Player:
         for agent, policy in enumerate(policies):
             rows = np.flatnonzero(played.slots["mover"] == agent)
             if len(rows):
-                actions[rows] = policy(played.observations[rows])
+                actions[rows] = policy(played.observations[rows]).reshape(len(rows), -1)
         return actions
 
     return play

@@ -84,7 +84,8 @@ def load_experiment(source: Source, overrides: Overrides | None = None) -> Exper
     beside_file = {
         key: str(path.parent / os.path.expanduser(value))
         for key, value in experiment.env_config.items()
-        if isinstance(value, str) and (key in ("corpus", "holdout_dir") or value.lower().endswith(".toml"))
+        if isinstance(value, str)
+        and (key in ("corpus", "holdout_dir", "data", "attributes") or value.lower().endswith(".toml"))
     }
     return experiment.model_copy(update={"env_config": experiment.env_config | beside_file}).overridden(
         overrides

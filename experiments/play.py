@@ -1,5 +1,6 @@
 """A person plays at the terminal."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -19,6 +20,24 @@ from rllib_envs.validation import InputError, unknown
 
 def _say(text: str) -> None:
     print(printable(text))
+
+
+def shop(seed: int | None, env_config: Mapping[str, Any]) -> None:
+    env = registry.make("WebShopText-v0", **{"observation_mode": "text_rich", **env_config})
+    page, info = env.reset(seed=seed)
+    _say("Type search[words] or click[label], or just the words or the label; quit to leave.\n")
+    while "outcome" not in info:
+        _say(info["observation"]["error"] or page)
+        if (line := read_line()) is None:
+            return
+        verb = "click" if line.lower() in info["available_actions"]["clickables"] else "search"
+        page, *_, info = env.step(line if "[" in line else {"action": verb, "argument": line})
+    scores = (
+        f"{name.removesuffix('_score')} {value:.2f}"
+        for name, value in info["outcome"].items()
+        if "_score" in name and not math.isnan(value)
+    )
+    _say(f"Your scores: {', '.join(scores)}. The item asked for was: {env.session.goal.product.name}")
 
 
 def negotiate(

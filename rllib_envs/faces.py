@@ -14,8 +14,10 @@ from rllib_envs.validation import InputError
 INVALID_CHOICE = -1
 
 
-def spaces_of(game: Game) -> tuple[gym.spaces.Box, gym.spaces.MultiDiscrete]:
+def spaces_of(game: Game) -> tuple[gym.spaces.Box, gym.Space[Any]]:
     observations = gym.spaces.Box(-OBSERVATION_LIMIT, OBSERVATION_LIMIT, game.observations.shape[1:])
+    if len(game.choices) == 1:
+        return observations, gym.spaces.Discrete(game.choices[0])
     return observations, gym.spaces.MultiDiscrete(list(game.choices))
 
 
@@ -46,7 +48,7 @@ class OneSlot:
     def __init__(self, game: Game) -> None:
         self.game = game
         self._actions = np.zeros((1, len(game.choices)), np.int64)
-        self._shape = (len(game.choices),)
+        self._shape = spaces_of(game)[1].shape or ()
         self._running = False
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> None:
@@ -130,11 +132,12 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
         return game.observations.copy(), rewards.copy(), done.copy(), np.zeros_like(done), info
 
     def _choices(self, actions: Array) -> Array:
-        row = (len(self.game.choices),)
+        row = self.single_action_space.shape or ()
         if isinstance(actions, np.ndarray) and actions.dtype != object:
-            return np.ascontiguousarray(as_choices(actions, (self.num_envs, *row)), np.int64)
-        # Row by row, so that one env's malformed action does not spoil its neighbours'.
-        return np.array([as_choices(action, row) for action in actions], np.int64)
+            choices = as_choices(actions, (self.num_envs, *row))
+        else:  # row by row, so that one env's malformed action does not spoil its neighbours'
+            choices = np.array([as_choices(action, row) for action in actions])
+        return np.ascontiguousarray(choices.reshape(self.num_envs, -1), np.int64)
 
     def _turn_info(self) -> dict[str, Any]:
         return {"mover": self.game.slots["mover"].copy()} if len(self.game.agents) > 1 else {}

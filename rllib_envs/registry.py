@@ -29,6 +29,7 @@ class Entry:
     arguments: str
     game: str = ""  # a numeric env's, for which the faces are shared
     text_env: str = ""
+    module: str = ""  # an RLModule, if it needs one of its own
     baselines: str
 
     @property
@@ -89,6 +90,36 @@ ENTRIES = {
             arguments="compression.game:CompressionArguments",
             game="compression.game:Compression",
             baselines="compression.baselines:BASELINES",
+        ),
+        Entry(
+            id="WebShop-v0",
+            summary="Pick a product and its options from candidates",
+            group="webshop",
+            headline="task_score",
+            shown=("task_score", "won", "bought", "steps"),
+            ceiling=1.0,
+            final_arguments={"split": "test"},
+            module="rllib.candidates:CandidateModule",
+            arguments="webshop.session:ShopArguments",
+            game="webshop.game:WebShop",
+            baselines="webshop.baselines:BASELINES",
+        ),
+        Entry(
+            id="WebShopText-v0",
+            summary="Search and click through the original's pages",
+            group="webshop",
+            headline="task_score",
+            shown=("task_score", "won", "bought", "steps", "invalid_actions"),
+            ceiling=1.0,
+            final_arguments={
+                "split": "test",
+                "max_steps": 15,
+                "sampling": "uniform",
+                "observation_mode": "prompt",
+            },
+            arguments="webshop.text_env:TextArguments",
+            text_env="webshop.text_env:WebShopTextEnv",
+            baselines="webshop.baselines:TEXT_BASELINES",
         ),
         Entry(
             id="NegotiationText-v0",

@@ -4,11 +4,15 @@ import difflib
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import pydantic
 
 MAX_TOML_BYTES = 1 << 20
+
+Split: TypeAlias = Literal["train", "validation", "test", "all"]
+# Absolute, because Tune runs each trial in its own working directory.
+Location: TypeAlias = Annotated[Path, pydantic.AfterValidator(lambda path: path.expanduser().resolve())]
 
 
 class InputError(ValueError):

@@ -82,6 +82,7 @@ class HookCounter(RLlibCallback):
 class TrialIdReporter(RLlibCallback):
     def on_train_result(self, *, algorithm, result, **_):
         result["runner_trial_ids"] = algorithm.env_runner_group.foreach_env_runner(lambda r: r.tune_trial_id)
+        result["algorithm_trial_id"] = algorithm.trial_id
         result["grade_seen"] = result["env_runners"]["negotiation"]["grade_mean"]
 
 

@@ -20,10 +20,21 @@ every_id = pytest.mark.parametrize("env_id", rllib_envs.ENV_IDS)
 
 
 def arguments_for(env_id, corpus):
+    if ENTRIES[env_id].group == "webshop":
+        return {}
     return {"corpus": str(corpus)} if ENTRIES[env_id].group == "compression" else {"task": "adversarial"}
 
 
 def scripted_action(env_id, step):
+    if env_id == "WebShop-v0":
+        return (1, 3, 1, 2, 2, 40, 0)[step % 7]
+    if env_id == "WebShopText-v0":
+        clicks = ["next >", "< prev", "g000000002", "features", "< prev", "nothing", "buy now"]
+        return (
+            f"click[{clicks[step % 8 - 1]}]"
+            if step % 8
+            else ("search[<c> beauty]", "search[slim fit shoes]")[step // 8 % 2]
+        )
     if env_id == "CompressionCode-v0":
         return json.dumps(vars(SUBMISSIONS[("zlib", "bz2")[step % 2]])) if step % 3 else "no idea"
     if ENTRIES[env_id].is_text:
@@ -37,6 +48,12 @@ def scripted_action(env_id, step):
     return [(0, 3, 2, 0, 0, 3, 0, 0, 1)[step % 9], step // 2 % 3, step * 7 % 29, step % 7, step * 3 % 8]
 
 
+def compact(observation):
+    return (
+        observation.tolist() if len(observation) < 100 else observation.reshape(64, -1).sum(axis=0).tolist()
+    )
+
+
 def play(env, env_id, steps, seed=None):
     """From a reset if `seed` is given, as plain lists."""
     record = [] if seed is None else [env.reset(seed=seed)[0]]
@@ -48,7 +65,7 @@ def play(env, env_id, steps, seed=None):
         if ended["__all__"] if multi else ended:
             record.append(env.reset()[0])
     return json.loads(
-        json.dumps(record, default=np.ndarray.tolist),
+        json.dumps(record, default=compact),
         parse_float=lambda x: round(float(x), 5),
         parse_constant=str,
     )
@@ -100,7 +117,8 @@ def test_a_pickled_env_carries_on_from_the_middle_of_an_episode(env_id, corpus):
 
 @every_id
 def test_a_misspelt_argument_gets_a_suggestion(env_id):
-    wrong, right = ("corpsu", "corpus") if ENTRIES[env_id].group == "compression" else ("tsak", "task")
+    right = {"compression": "corpus", "negotiation": "task", "webshop": "split_by"}[ENTRIES[env_id].group]
+    wrong = right + right[-1]
     with pytest.raises(rllib_envs.InputError, match=f"{wrong}.*did you mean '{right}'"):
         gym.make(env_id, **{wrong: "x"})
 
@@ -120,7 +138,7 @@ def test_a_batch_equals_the_same_episodes_played_singly(env_id, corpus):
     batch.reset(seed=40)
     seen = [env.reset(seed=40 + index)[0] for index, env in enumerate(singles)]
     over, endings = [False] * 16, 0
-    for _ in range(40):
+    for _ in range(70):
         actions = batch.action_space.sample()
         observations, rewards, ended, _, infos = batch.step(actions)
         assert batch.observation_space.contains(observations)

@@ -7,11 +7,11 @@ from pydantic import Field
 
 from rllib_envs.compression import scoring
 from rllib_envs.compression.code_rules import Attempt, Contest, baselines_of
-from rllib_envs.compression.corpus import Corpus, Document, Folder, Split, built_in_essays, load_corpus
+from rllib_envs.compression.corpus import Corpus, Document, built_in_essays, load_corpus
 from rllib_envs.compression.sandbox.client import Sandbox, shared_sandbox
 from rllib_envs.compression.submissions import MAX_SOURCE_BYTES
 from rllib_envs.text.env import OptionalInt, TextEnv, View, prompt
-from rllib_envs.validation import InputError, Settings, refuse_unknown, unknown
+from rllib_envs.validation import InputError, Location, Settings, Split, refuse_unknown, unknown
 
 MAX_ESSAY_BYTES = 512 << 10
 DEFAULT_ATTEMPTS = 5
@@ -37,7 +37,9 @@ _EXAMPLE = {
 
 
 class CodeArguments(Settings):
-    corpus: Folder | None = Field(None, description="a folder of UTF-8 essays; by default the built-in prose")
+    corpus: Location | None = Field(
+        None, description="a folder of UTF-8 essays; by default the built-in prose"
+    )
     split: Split = Field("train", description="`train`, `validation`, `test` or `all`")
     scoring: Literal["holdout", "reference"] = Field(
         "holdout", description="`holdout` cannot be gamed; `reference` keeps the original's payouts and holes"
@@ -50,7 +52,7 @@ class CodeArguments(Settings):
         ge=1,
         description="by default 5 under `holdout`, and endless under `reference`, which it truncates",
     )
-    holdout_dir: Folder | None = Field(None, description="a private folder to draw hidden essays from")
+    holdout_dir: Location | None = Field(None, description="a private folder to draw hidden essays from")
     margin: float = Field(0.0, ge=0, lt=1, description="the fraction by which a baseline has to be beaten")
 
 

@@ -8,9 +8,6 @@ import random
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias
-
-from pydantic import AfterValidator
 
 from rllib_envs.compression import generated
 from rllib_envs.validation import InputError, read_text
@@ -20,9 +17,6 @@ MAX_FILE_BYTES = 32 << 20
 MAX_CORPUS_BYTES = 512 << 20
 
 SPLITS = ("train", "validation", "test")
-Split: TypeAlias = Literal["train", "validation", "test", "all"]
-# Absolute, because Tune runs each trial in its own working directory.
-Folder: TypeAlias = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 
 # Dealt in this order, so that three files fill every split and many divide 60/20/20.
 _DEAL = ("train", "test", "validation", "train", "train")

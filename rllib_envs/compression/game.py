@@ -8,12 +8,12 @@ from pydantic import Field, model_validator
 
 from rllib_envs.compiled import Array, compiled
 from rllib_envs.compression import pipelines, scoring
-from rllib_envs.compression.corpus import Folder, Split, load_corpus
+from rllib_envs.compression.corpus import load_corpus
 from rllib_envs.compression.features import TEXT_FEATURES
 from rllib_envs.compression.pool import MAX_BUDGET, MIN_BUDGET, load_pool
 from rllib_envs.game import OBSERVATION_LIMIT, SLOT_FIELDS, Game
 from rllib_envs.streams import integer, log_uniform
-from rllib_envs.validation import InputError, Settings, refuse_unknown, unknown
+from rllib_envs.validation import InputError, Location, Settings, Split, refuse_unknown, unknown
 
 ATTEMPTS = 2
 REWARD_PER_POINT = 0.1  # keeps returns within PPO's default value clipping
@@ -35,7 +35,7 @@ _ONE_HOT = np.vstack(
 
 
 class CompressionArguments(Settings):
-    corpus: Folder | None = Field(
+    corpus: Location | None = Field(
         None, description="a folder of UTF-8 text files; by default the built-in corpus"
     )
     split: Split = Field("train", description="`train`, `validation`, `test` or `all`")

@@ -20,11 +20,12 @@ def text_spaces() -> tuple[UnicodeText, UnicodeText]:
     return UnicodeText(MAX_OBSERVATION_CHARACTERS), UnicodeText(MAX_REPLY_CHARACTERS)
 
 
-def prompt(paragraphs: Sequence[str], error: str | None, example: Mapping[str, Any] | None) -> str:
+def prompt(paragraphs: Sequence[str], error: str | None, example: Mapping[str, Any] | str | None) -> str:
     """The situation, what was wrong with the last reply, and how to reply. No example means it is over."""
     closing = "The episode is over."
     if example is not None:
-        closing = f"Reply with exactly one JSON object, after any reasoning. Its form:\n{json.dumps(example)}"
+        kind, form = ("action", example) if isinstance(example, str) else ("JSON object", json.dumps(example))
+        closing = f"Reply with exactly one {kind}, after any reasoning. Its form:\n{form}"
     complaint = f"Your last reply was invalid and used up a turn: {error}" if error else ""
     return "\n\n".join(part for part in (*paragraphs, complaint, closing) if part)
 

@@ -51,6 +51,17 @@ def answer_parts(text: str) -> list[str]:
     return parts or [text[start if opened is None else opened :]]
 
 
+def tagged_action(reply: object) -> str:
+    """The one action in <action> tags, or with no tags, the reply as it is."""
+    text = checked_text(reply)
+    if not _TAG.search(text):
+        return text
+    actions = {part.strip() for part in answer_parts(text)}
+    if len(actions) > 1:
+        raise InvalidReply(f"the reply is ambiguous: it holds {len(actions)} actions that differ; send one")
+    return actions.pop()
+
+
 def fenced_blocks(text: str) -> list[str]:
     """What stands between pairs of ``` marks, the language's name included."""
     return text.split("```")[1::2]

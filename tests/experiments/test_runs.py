@@ -119,7 +119,8 @@ def test_a_users_tuner_sees_trial_ids_and_our_figures_first(ray_cluster, tmp_pat
     best = (
         tune.Tuner("PPO", param_space=config, run_config=settings, tune_config=tuning).fit().get_best_result()
     )
-    assert best.metrics["runner_trial_ids"] == [best.metrics["trial_id"]] * 2
+    # Ray 2.61 gives every algorithm the id "default", whatever its env.
+    assert best.metrics["runner_trial_ids"] == [best.metrics["algorithm_trial_id"]] * 2 != [None] * 2
     assert best.metrics["grade_seen"] == best.metrics["score"]
 
 
@@ -139,7 +140,7 @@ def test_compression_learns_on_a_users_folder_and_notices_changed_data(ray_clust
     folder = train("compression", tmp_path / "run", steps=60_000, overrides=overrides, quiet=True)
     summary = json.loads((folder / "evaluation.json").read_text())
     assert summary["env_config"]["split"] == "test"
-    assert summary["trials"][0]["differences"]["random"]["interval"][0] > 0
+    assert summary["trials"][0]["differences"]["random"]["mean"] > 3
     (texts / "more.txt").write_text("More text.")
     evaluate(folder, episodes=10)
     assert "data has changed" in caplog.text

@@ -1,0 +1,111 @@
+"""A catalogue on disk: memory-mapped, so that every env in every process shares one copy."""
+
+import functools
+import json
+import mmap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import ImageColor
+
+from rllib_envs.cache import built_once
+from rllib_envs.compiled import Array, compiled
+from rllib_envs.streams import derive_seed
+from rllib_envs.validation import InputError
+from rllib_envs.webshop.analyzer import analyse
+from rllib_envs.webshop.generated import write_catalogue
+from rllib_envs.webshop.indexing import build_index, text_key
+from rllib_envs.webshop.products import Product, Sources, find_sources, read_json
+
+INDEX_VERSION = 1
+MAX_RESULTS = 50
+
+
+def map_arrays(folder: Path) -> dict[str, Array]:
+    return {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in folder.glob("*.npy")}
+
+
+class Catalogue:
+    def __init__(self, sources: Sources, stamp: tuple[object, ...], generated: bool) -> None:
+        def build(folder: Path) -> None:
+            build_index(sources, folder)
+            if sources.stamp() != stamp:
+                raise InputError(f"the files in {sources.products.parent} changed while they were being read")
+
+        self.sources, self.generated = sources, generated
+        self.folder = built_once(f"webshop-v{INDEX_VERSION}-{derive_seed(stamp):016x}", build)
+        self.arrays = map_arrays(self.folder)
+        self.size = len(self.arrays["ends"])
+        with (self.folder / "products").open("rb") as file:
+            self._store = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.colors: tuple[str, ...] = tuple(read_json(sources.colors, list) or sorted(ImageColor.colormap))
+        self.product = functools.lru_cache(maxsize=8192)(self._read_product)
+        self._span = functools.lru_cache(maxsize=1 << 16)(self._find_span)
+        self._totals = np.zeros(self.size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _open, (self.sources, self.sources.stamp(), self.generated)
+
+    def fingerprint(self) -> str:
+        """Of the content, so that it is the same wherever the files are."""
+        return f"{derive_seed(*(self.arrays[name].tobytes() for name in ('ends', 'low_prices'))):016x}"
+
+    def search(self, query: str) -> list[int]:
+        """The best matches by BM25, with ties in order of ASIN."""
+        spans, arrays = (
+            np.array([self._span(term) for term in analyse(query)], np.int64).reshape(-1, 2),
+            self.arrays,
+        )
+        found: list[int] = _best(
+            spans, arrays["posting_documents"], arrays["posting_scores"], arrays["asin_ranks"], self._totals
+        ).tolist()
+        return found
+
+    def having(self, column: str, text: str) -> list[int]:
+        return np.flatnonzero(self.arrays[column] == text_key(text)).tolist()
+
+    def _read_product(self, number: int) -> Product:
+        ends = self.arrays["ends"]
+        return Product(*json.loads(self._store[ends[number - 1] if number else 0 : ends[number]]))
+
+    def _find_span(self, term: str) -> tuple[int, int]:
+        keys, key = self.arrays["term_keys"], text_key(term)
+        position = keys.searchsorted(key)
+        if position == len(keys) or keys[position] != key:
+            return 0, 0
+        start, end = self.arrays["term_spans"][position].tolist()
+        return start, end
+
+
+@compiled
+def _best(spans: Array, documents: Array, scores: Array, ranks: Array, totals: Array) -> Array:
+    """`totals` is scratch space, all zeros before and after."""
+    for start, end in spans:
+        for posting in range(start, end):
+            totals[documents[posting]] += scores[posting]
+    best, best_totals, count = np.empty(MAX_RESULTS + 1, np.int64), np.zeros(MAX_RESULTS + 1), 0
+    for document, total in enumerate(totals):
+        totals[document] = 0.0
+        if total == 0 or total < best_totals[MAX_RESULTS - 1]:
+            continue
+        place = count
+        while place and (total, -ranks[document]) > (best_totals[place - 1], -ranks[best[place - 1]]):
+            best[place], best_totals[place] = best[place - 1], best_totals[place - 1]
+            place -= 1
+        best[place], best_totals[place] = document, total
+        count = min(count + 1, MAX_RESULTS)
+    return best[:count]
+
+
+def open_catalogue(
+    data: Path | None, attributes: Path | None = None, num_products: int | None = None
+) -> Catalogue:
+    folder = data or built_once("webshop-generated-v1", write_catalogue)
+    sources = find_sources(folder, attributes, num_products)
+    return _open(sources, sources.stamp(), data is None)
+
+
+@functools.lru_cache(maxsize=4)
+def _open(sources: Sources, stamp: tuple[object, ...], generated: bool) -> Catalogue:
+    return Catalogue(sources, stamp, generated)
