@@ -106,6 +106,7 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
         self.single_observation_space, self.single_action_space = spaces_of(game)
         self.observation_space = batch_space(self.single_observation_space, game.size)
         self.action_space = batch_space(self.single_action_space, game.size)
+        self._action_shape = self.single_action_space.shape or ()
         self._started = False
 
     def reset(
@@ -132,7 +133,7 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
         return game.observations.copy(), rewards.copy(), done.copy(), np.zeros_like(done), info
 
     def _choices(self, actions: Array) -> Array:
-        row = self.single_action_space.shape or ()
+        row = self._action_shape
         if isinstance(actions, np.ndarray) and actions.dtype != object:
             choices = as_choices(actions, (self.num_envs, *row))
         else:  # row by row, so that one env's malformed action does not spoil its neighbours'

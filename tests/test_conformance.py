@@ -100,7 +100,7 @@ def test_seeds_and_unseeded_resets_differ(env_id, corpus):
     assert rollout(env_id, corpus, seed=1) != rollout(env_id, corpus, seed=2)
     env = rllib_envs.make(env_id, **arguments_for(env_id, corpus))
     env.reset(seed=0)
-    assert len({str(env.reset()[0]) for _ in range(8)}) > 2
+    assert len({pickle.dumps(env.reset()[0]) for _ in range(8)}) > 2
 
 
 def test_equal_seeds_are_equal_in_another_process(corpus):

@@ -156,3 +156,18 @@ def test_a_person_can_supply_a_trained_buyer(run):
         "play", "NegotiationDuelText-v0", "--as", "supplier", "--against", run[0], input="reject\n" * 9
     )
     assert "You are the supplier" in done.stdout and "The supplier's utility is" in done.stdout
+
+
+def test_webshop_learns_on_the_fast_path(ray_cluster):
+    from rllib_envs.experiments import ppo_config
+
+    algorithm = (
+        ppo_config("WebShop-v0", steps=20_000)
+        .evaluation(evaluation_interval=None)
+        .debugging(seed=0)
+        .build_algo()
+    )
+    results = [algorithm.train() for _ in range(20)]
+    assert algorithm.env_runner.obstacle is None
+    assert results[-1]["env_runners"]["webshop"]["invalid_actions_max"] == 0
+    assert results[-1]["score"] > 0.7 > results[1]["score"]

@@ -83,6 +83,7 @@ CASES = {
         model_config={"fcnet_hiddens": [32], "vf_share_layers": True}
     ),
     "a learner subclass": lambda fast: negotiation(fast).learners(learner_class=OwnLearner if fast else None),
+    "candidates": lambda fast: ppo_config("WebShop-v0", fast=fast),
     "two agents": lambda fast: duel(fast).training(gamma=0.9),
     "one module for both": lambda fast: duel(fast).multi_agent(
         policies={"both"}, policy_mapping_fn=lambda *_, **__: "both"
