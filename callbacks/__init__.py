@@ -3,6 +3,7 @@
 from rllib_envs.callbacks.compression import CompressionMetrics
 from rllib_envs.callbacks.negotiation import NegotiationMetrics
 from rllib_envs.callbacks.outcome import OutcomeMetrics
+from rllib_envs.callbacks.replay import ReplayMetrics
 from rllib_envs.callbacks.webshop import WebShopMetrics
 
-__all__ = ["CompressionMetrics", "NegotiationMetrics", "OutcomeMetrics", "WebShopMetrics"]
+__all__ = ["CompressionMetrics", "NegotiationMetrics", "OutcomeMetrics", "ReplayMetrics", "WebShopMetrics"]

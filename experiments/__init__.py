@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from rllib_envs.experiments.configs import add_duel_policies, add_metrics, fast_path, ppo_config
     from rllib_envs.experiments.evaluation import baseline, evaluate
     from rllib_envs.experiments.policies import load_policy, scripted_opponent
+    from rllib_envs.experiments.recording import record
     from rllib_envs.experiments.runs import best_checkpoint
     from rllib_envs.experiments.text_configs import text_config
     from rllib_envs.experiments.training import train
@@ -20,6 +21,7 @@ _HOMES = {
     "experiments.configs": ("add_duel_policies", "add_metrics", "fast_path", "ppo_config"),
     "experiments.evaluation": ("baseline", "evaluate"),
     "experiments.policies": ("load_policy", "scripted_opponent"),
+    "experiments.recording": ("record",),
     "experiments.runs": ("best_checkpoint",),
     "experiments.text_configs": ("text_config",),
     "experiments.training": ("train",),
@@ -43,6 +45,7 @@ __all__ = [
     "load_policy",
     "local_ray",
     "ppo_config",
+    "record",
     "scripted_opponent",
     "text_config",
     "train",

@@ -50,7 +50,9 @@ def list_(
     envs, presets = Table("env", "task", "baselines", box=None), Table("preset", "trains", box=None)
     envs.columns[0].no_wrap = presets.columns[0].no_wrap = True
     for entry in registry.ENTRIES.values():
-        envs.add_row(entry.id, entry.summary, ", ".join(entry.load(entry.baselines)))
+        envs.add_row(
+            entry.id, entry.summary, ", ".join(entry.load(entry.baselines) if entry.baselines else ())
+        )
     for name, path in PRESETS.items():
         presets.add_row(name, read_toml(path)["description"])
     plain_console().print(envs, "", presets, soft_wrap=False)
@@ -65,7 +67,7 @@ def train(
     steps: Annotated[int | None, typer.Option(help="Env steps per seed; schedules stretch to fit.")] = None,
     assignments: Assignments = None,
 ) -> None:
-    """Train PPO through Tune, and compare it with the baselines."""
+    """Train through Tune, and compare it with the baselines."""
     if seed is not None and seeds is not None:
         raise InputError("give --seed or --seeds, not both")
     from rllib_envs.experiments.training import train
@@ -116,6 +118,40 @@ def eval_(
 
 
 @app.command()
+def record(
+    source: Annotated[
+        str, typer.Argument(help="A run, a dataset to convert, or with --policy a preset or env id.")
+    ],
+    out: Annotated[Path, typer.Option(help="A new folder for the dataset.")],
+    policy: Annotated[
+        str | None, typer.Option(help="A baseline, or several with commas to mix them.")
+    ] = None,
+    episodes: Annotated[int | None, typer.Option(help="By default 1,000, or all of a dataset.")] = None,
+    seed: int = 0,
+    agent: Annotated[
+        str | None, typer.Option(help="In a duel, the side to record; by default the buyer.")
+    ] = None,
+    format_: Annotated[str, typer.Option("--format", help="rllib or minari.")] = "rllib",
+    assignments: Assignments = None,
+) -> None:
+    """Record episodes for Replay-v0 and RLlib's offline input, or convert a dataset."""
+    from rllib_envs.experiments.recording import record
+
+    overrides = parse_assignments(assignments or [])
+    count = record(
+        source,
+        out,
+        policy=policy,
+        episodes=episodes,
+        seed=seed,
+        agent=agent,
+        format=format_.lower(),
+        overrides=overrides,
+    )
+    print(f"Wrote {count:,} episodes to {printable(out)}")
+
+
+@app.command()
 def play(
     env: Annotated[str, typer.Argument(metavar="ID", help="A negotiation or WebShop env.")],
     role: Annotated[str, typer.Option("--as", help="buyer or supplier.")] = "buyer",
@@ -161,6 +197,14 @@ def bench_sandbox(rounds: Rounds = 7) -> None:
     from rllib_envs.experiments.bench.sandbox import run_benchmark
 
     run_benchmark(plain_console(), rounds)
+
+
+@bench.command("replay")
+def bench_replay() -> None:
+    """Replay's steps per second, and the cost of loading a shard."""
+    from rllib_envs.experiments.bench.replay import run_benchmark
+
+    run_benchmark(plain_console())
 
 
 @bench.command("webshop")

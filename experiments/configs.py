@@ -1,5 +1,6 @@
 """Building RLlib configs: the tuned PPO, and the pieces that can be added to any config."""
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -13,19 +14,27 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils import force_list
 
 from rllib_envs import registry
-from rllib_envs.callbacks import CompressionMetrics, NegotiationMetrics, OutcomeMetrics, WebShopMetrics
+from rllib_envs.callbacks import (
+    CompressionMetrics,
+    NegotiationMetrics,
+    OutcomeMetrics,
+    ReplayMetrics,
+    WebShopMetrics,
+)
 from rllib_envs.experiments.experiment import Evaluating, Experiment, nearest_preset
+from rllib_envs.experiments.runs import MODULES_IN_CHECKPOINT, best_checkpoint
 from rllib_envs.rllib.learner import ArrayLearner
 from rllib_envs.rllib.modules import MaskedModule, OrdinalModule
 from rllib_envs.rllib.private import changed_hook
-from rllib_envs.rllib.restoring import sync_after_restores
+from rllib_envs.rllib.restoring import read_weights, start_from_weights, sync_after_restores
 from rllib_envs.rllib.rollout import agent_to_own_module
 from rllib_envs.rllib.runner import ArrayEnvRunner, MultiAgentArrayEnvRunner, say_once
 from rllib_envs.rllib.seeding import separate_streams
 from rllib_envs.validation import InputError, unknown
 
 _CALLBACKS = {
-    callback.group: callback for callback in (NegotiationMetrics, CompressionMetrics, WebShopMetrics)
+    callback.group: callback
+    for callback in (NegotiationMetrics, CompressionMetrics, ReplayMetrics, WebShopMetrics)
 }
 _STOCK_EVALUATION_EPISODES = 100  # it evaluates with one env, at a few hundred steps a second
 _ARRAY_RUNNERS = (ArrayEnvRunner, MultiAgentArrayEnvRunner)
@@ -94,6 +103,11 @@ def ppo_config(
 
 def experiment_config(experiment: Experiment) -> PPOConfig:
     config = _task_config(experiment.env, experiment.env_config, experiment.fast)
+    apply_settings(config, experiment)
+    return config
+
+
+def apply_settings(config: AlgorithmConfig, experiment: Experiment) -> None:
     config.env_runners(num_env_runners=0)
     sections = {
         "training": {key: experiment.schedule(value) for key, value in experiment.training.items()},
@@ -101,7 +115,7 @@ def experiment_config(experiment: Experiment) -> PPOConfig:
         "learners": experiment.learners,
     }
     for name, settings in sections.items():
-        methods = (getattr(owner, name) for owner in (PPOConfig, AlgorithmConfig))
+        methods = (getattr(owner, name) for owner in type(config).__mro__ if hasattr(owner, name))
         _check_settings(
             name, settings, {key for m in methods for key in inspect.signature(m).parameters}, config
         )
@@ -112,24 +126,29 @@ def experiment_config(experiment: Experiment) -> PPOConfig:
     except (ValueError, TypeError, AssertionError) as error:
         raise InputError(f"RLlib refuses these settings: {error}") from None
     episodes = experiment.evaluation.episodes
-    return config.evaluation(
+    config.evaluation(
         evaluation_interval=experiment.evaluation.interval,
         evaluation_duration=episodes if config.env_runner_cls else min(episodes, _STOCK_EVALUATION_EPISODES),
     )
 
 
-def _set_module(config: PPOConfig, experiment: Experiment) -> None:
-    defaults, model = DefaultModelConfig(), dict(experiment.model)
+def _set_module(config: AlgorithmConfig, experiment: Experiment) -> None:
+    defaults, model = DefaultModelConfig(), {"vf_share_layers": False} | experiment.model
     _check_settings("model", model, [*vars(defaults), "ordinal_scales"], defaults)
     if model.get("use_lstm"):
         raise InputError("model.use_lstm: experiments evaluate feed-forward policies only; use ppo_config")
-    entry = experiment.entry
-    masked = entry.make_game(experiment.env_config, 1).mask_size
+    entry, arguments = experiment.live().entry, experiment.live().env_config
+    masked = entry.game and entry.make_game(arguments, 1).mask_size
     module = entry.load(entry.module) if entry.module else MaskedModule if masked else OrdinalModule
     # In the spec, the scales outlive a later `rl_module(model_config=...)`.
     scales = {"ordinal_scales": model.pop("ordinal_scales", [])}
     spec = RLModuleSpec(module_class=module, model_config=scales)
     config.rl_module(rl_module_spec=spec, model_config=model)
+    if experiment.start_from:
+        modules = best_checkpoint(experiment.start_from) / MODULES_IN_CHECKPOINT
+        _add_hook(
+            config, "on_algorithm_init", functools.partial(start_from_weights, weights=read_weights(modules))
+        )
 
 
 def _check_settings(

@@ -12,7 +12,7 @@ from rllib_envs import registry
 from rllib_envs.compiled import Array
 from rllib_envs.experiments.experiment import Experiment, Overrides, Source, load_experiment
 from rllib_envs.experiments.intervals import mean_interval, rate_interval
-from rllib_envs.experiments.runs import RUN_FILE, best_checkpoint, open_run
+from rllib_envs.experiments.runs import RUN_FILE, Run, best_checkpoint, open_run
 from rllib_envs.experiments.text_play import function_player, play_texts
 from rllib_envs.faces import spaces_of
 from rllib_envs.game import Game, Player, play_once
@@ -33,15 +33,64 @@ def evaluate(
 ) -> dict[str, Any]:
     """Each seed's best checkpoint, greedy, beside the baselines. Tasks with splits use `test`."""
     opened = open_run(run)
-    arena = _Arena(opened.experiment, episodes, overrides)
-    same_data = not any(key.lower().startswith("env_config") for key in overrides or {})
+    if opened.experiment.algorithm != "PPO":
+        return _evaluate_clones(opened, episodes, overrides)
+    return _evaluate_in(_Arena(opened.experiment, episodes, overrides), opened, overrides)
+
+
+def _evaluate_clones(run: Run, episodes: int | None, overrides: Overrides | None) -> dict[str, Any]:
+    """On the dataset's held-out episodes, and in the live env if there is one."""
+    from rllib_envs.experiments import cloning, policies
+
+    experiment = run.experiment.overridden(overrides)
+    checkpoints = {seed: best_checkpoint(run.path, seed) for seed in run.seeds}
+    split = str((overrides or {}).get("env_config.split", "test"))
+    held_out = [figures_of(cloning.on_held_out(experiment, path, split)) for path in checkpoints.values()]
+    if experiment.live() is not experiment:
+        summary = _evaluate_in(_Arena(experiment.live(), episodes, None), run, None)
+    else:
+        rows = [
+            {"seed": seed, "checkpoint": str(path), "metrics": {}, "intervals": {}}
+            for seed, path in checkpoints.items()
+        ]
+        for row, path in zip(rows, checkpoints.values() if experiment.live_env else (), strict=False):
+            count = episodes or TEXT_EPISODES
+            row |= figures_of(
+                cloning.in_gymnasium(experiment, policies.load_policy(path), count, _FIRST_SEED)
+            )
+        summary = {
+            "version": 1,
+            "env": experiment.live_env or experiment.env,
+            "env_config": {},
+            "bound": None,
+        }
+        summary |= {"trials": rows, "baselines": {}, "shown": ["episode_return"] * bool(experiment.live_env)}
+        summary["episodes"] = (episodes or TEXT_EPISODES) if experiment.live_env else 0
+    for row, figures in zip(summary["trials"], held_out, strict=True):
+        row["held_out_episodes"] = figures["metrics"]["episodes"]
+        row |= {part: figures[part] | row[part] for part in figures}
+    summary["shown"] += [
+        name for name in ("action_agreement", "action_error") if f"{name}_mean" in held_out[0]["metrics"]
+    ]
+    headline = f"{summary['shown'][0]}_mean"
+    return summary | {
+        "algorithm": experiment.algorithm,
+        "headline": headline,
+        "over_seeds": _over_seeds(summary["trials"]),
+    }
+
+
+def _evaluate_in(arena: "_Arena", opened: Run, overrides: Overrides | None) -> dict[str, Any]:
+    same_data = opened.experiment.algorithm == "PPO" and not any(
+        key.lower().startswith("env_config") for key in overrides or {}
+    )
     if same_data and arena.game(1).fingerprint() != opened.fingerprint:
         logging.getLogger("rllib_envs").warning(
             "rllib-envs: the data has changed since this run, so its test split may hold files it trained on."
         )
     checkpoints = {seed: best_checkpoint(opened.path, seed) for seed in opened.seeds}
     trials = [
-        ({"seed": seed, "checkpoint": str(path)}, arena.play(_trained_player(path, arena.game(1))))
+        ({"seed": seed, "checkpoint": str(path)}, arena.play(trained_player(path, arena.game(1))))
         for seed, path in checkpoints.items()
     ]
     return arena.summary(trials, {name: arena.play_baseline(name) for name in arena.baselines})
@@ -74,18 +123,23 @@ def baseline(
     return arena.summary([({"seed": None, "policy": policy}, played)], {})
 
 
-def _trained_player(checkpoint: Path, game: Game) -> Player:
+def require_spaces(policy: Any, game: Game) -> None:
+    seen, acted = spaces_of(game)
+    if (policy.observation_space.shape, policy.action_space) != (seen.shape, acted):
+        raise InputError(
+            f"the policy was trained on other spaces than this env's ({policy.action_space}, not {acted}); "
+            "set env_config to match, or train with shared_spaces=true to move between tasks"
+        )
+
+
+def trained_player(checkpoint: Path, game: Game) -> Player:
     from rllib_envs.experiments.policies import load_policy  # baselines need neither Ray nor torch
 
     policies = [
         load_policy(checkpoint, agent=agent if len(game.agents) > 1 else None) for agent in game.agents
     ]
     for policy in policies:
-        if (policy.observation_space, policy.action_space) != spaces_of(game):
-            raise InputError(
-                f"the policy's spaces differ from this env's ({policy.action_space}, {spaces_of(game)[1]}); "
-                "train with env_config.shared_spaces=true to move between tasks"
-            )
+        require_spaces(policy, game)
 
     def play(played: Game) -> Array:
         actions = np.zeros((played.size, len(played.choices)), np.int64)
@@ -102,6 +156,10 @@ class _Arena:
     def __init__(self, experiment: Experiment, episodes: int | None, overrides: Overrides | None) -> None:
         wanted = experiment.overridden(overrides)
         self.entry = wanted.entry
+        if not self.entry.baselines:
+            raise InputError(
+                f"{self.entry.id} has no baselines; train replay-bc or replay-marwil, and evaluate that run"
+            )
         # A run's own split is the training one, so only an override keeps evaluation off the test split.
         kept = wanted.env_config.keys() - {"split"}
         final = {
@@ -163,6 +221,7 @@ class _Arena:
             "env_config": self._experiment.env_config,
             "episodes": self._episodes,
             "headline": f"{headline}_mean",
+            "shown": list(entry.shown),
             "bound": bound,
             "trials": rows,
             "over_seeds": _over_seeds(rows),

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from rllib_envs import registry
-from rllib_envs.validation import InputError, Settings, lower_keys, read_toml, unknown
+from rllib_envs.validation import InputError, Location, Settings, lower_keys, read_toml, unknown
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 
@@ -31,17 +31,31 @@ class Experiment(Settings):
         description="an env id"
     )
     steps: PositiveInt = Field(1_000_000, description="env steps to train for")
+    algorithm: Annotated[Literal["PPO", "BC", "MARWIL"], BeforeValidator(lambda name: str(name).upper())] = (
+        Field("PPO", description="`PPO`, or on `Replay-v0`, `BC` or `MARWIL`")
+    )
     fast: bool = Field(True, description="`false` trains with RLlib's stock runner and learner")
     env_config: Section = Field({}, description="the env's arguments; paths are relative to the file")
-    training: Section = Field({}, description="arguments of `PPOConfig.training`")
-    env_runners: Section = Field({}, description="arguments of `PPOConfig.env_runners`")
-    learners: Section = Field({}, description="arguments of `PPOConfig.learners`")
+    live_env: str | None = Field(None, description="for BC and MARWIL, a Gymnasium id to evaluate in as well")
+    live_env_config: Section = Field({}, description="its arguments")
+    start_from: Location | None = Field(
+        None, description="a run whose best weights, and `model`, to start from"
+    )
+    training: Section = Field({}, description="arguments of the config's `training`")
+    env_runners: Section = Field({}, description="arguments of the config's `env_runners`")
+    learners: Section = Field({}, description="arguments of the config's `learners`")
     model: Section = Field({}, description="fields of RLlib's `DefaultModelConfig`")
     evaluation: Evaluating = Field(Evaluating(), description="`interval` in iterations, and `episodes`")
 
     @property
     def entry(self) -> registry.Entry:
         return registry.entry_of(self.env)
+
+    def live(self) -> "Experiment":
+        """The experiment whose env a trained policy acts in."""
+        if self.live_env is None or not registry.find_entry(self.live_env):
+            return self
+        return Experiment(env=self.live_env, env_config=self.live_env_config)
 
     def schedule(self, setting: Any) -> Any:
         """RLlib's form of `{start = a, end = b}`, a straight line over the run. Other values pass through."""
@@ -66,9 +80,7 @@ class Experiment(Settings):
     def resolved(self) -> Self:
         """With the env's arguments checked, scenarios written out and paths absolute."""
         arguments = self.entry.parse(self.env_config)
-        return self.model_copy(
-            update={"env_config": arguments.model_dump(mode="json", include=set(self.env_config))}
-        )
+        return self.model_copy(update={"env_config": arguments.model_dump(mode="json", exclude_unset=True)})
 
 
 def load_experiment(source: Source, overrides: Overrides | None = None) -> Experiment:
@@ -80,12 +92,18 @@ def load_experiment(source: Source, overrides: Overrides | None = None) -> Exper
     path = PRESETS.get(str(source).lower(), Path(source).expanduser())
     if path.suffix.lower() != ".toml" and not path.is_file():
         raise unknown("preset", str(source), [*PRESETS, *registry.ENV_IDS])
-    experiment = Experiment.parse(read_toml(path), str(path))
+    fields = lower_keys(read_toml(path))
+    if isinstance(start := fields.get("start_from"), str):
+        fields["start_from"] = path.parent / os.path.expanduser(start)
+    experiment = Experiment.parse(fields, str(path))
     beside_file = {
         key: str(path.parent / os.path.expanduser(value))
         for key, value in experiment.env_config.items()
         if isinstance(value, str)
-        and (key in ("corpus", "holdout_dir", "data", "attributes") or value.lower().endswith(".toml"))
+        and (
+            key in ("corpus", "holdout_dir", "data", "attributes", "dataset_path")
+            or value.lower().endswith(".toml")
+        )
     }
     return experiment.model_copy(update={"env_config": experiment.env_config | beside_file}).overridden(
         overrides

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from rllib_envs import registry
+from rllib_envs.experiments.evaluation import require_spaces
 from rllib_envs.experiments.runs import RUN_FILE, open_run
-from rllib_envs.faces import spaces_of
 from rllib_envs.negotiation import language, views
 from rllib_envs.negotiation.baselines import time_based_side
 from rllib_envs.negotiation.duel_rules import AGENTS, BUYER
 from rllib_envs.negotiation.table import Table
 from rllib_envs.terminal import printable
 from rllib_envs.text.replies import InvalidReply
-from rllib_envs.validation import InputError, unknown
+from rllib_envs.validation import unknown
 
 
 def _say(text: str) -> None:
@@ -47,7 +47,7 @@ def negotiate(
         raise unknown("role", role, AGENTS)
     person = AGENTS.index(role.lower())
     if against and (against / RUN_FILE).is_file():
-        trained_on = open_run(against).experiment.env_config
+        trained_on = open_run(against).experiment.live().env_config
         env_config = {key: trained_on[key] for key in trained_on.keys() & {"task"}} | dict(env_config)
     duel = registry.entry_of(env_id).multi_agent or person != BUYER or against is not None
     env = registry.make("NegotiationDuelText-v0" if duel else "NegotiationText-v0", **env_config)
@@ -94,10 +94,7 @@ def _opponent(table: Table, agent: int, against: Path | None) -> Callable[[Any],
     from rllib_envs.experiments.policies import load_policy
 
     policy = load_policy(against, agent=AGENTS[agent])
-    if (policy.observation_space, policy.action_space) != spaces_of(table.game):
-        raise InputError(
-            f"{against} was trained on other spaces than this task's; set env_config.task to match"
-        )
+    require_spaces(policy, table.game)
     return policy
 
 

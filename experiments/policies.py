@@ -15,6 +15,7 @@ from rllib_envs.experiments.experiment import Source
 from rllib_envs.experiments.runs import MODULES_IN_CHECKPOINT, best_checkpoint
 from rllib_envs.negotiation.baselines import time_based_side
 from rllib_envs.negotiation.games import Duel, TaskArguments
+from rllib_envs.replay.columns import denormalised
 from rllib_envs.rllib.acting import Actor
 from rllib_envs.rllib.modules import ScriptedModule
 from rllib_envs.rllib.noise import ray_output_to
@@ -34,7 +35,9 @@ class Policy:
             return np.asarray(self(observations[None])[0])
         if observations.shape[1:] != shape:
             raise InputError(f"this policy takes observations of shape {shape}, not {observations.shape}")
-        return self._actor(observations, self._explore)[Columns.ACTIONS]
+        return np.asarray(
+            denormalised(self.action_space, self._actor(observations, self._explore)[Columns.ACTIONS])
+        )
 
 
 def load_policy(

@@ -54,7 +54,9 @@ class TrainingProgress(tune.Callback):
         seed, steps = trial.config["seed"], int(result["num_env_steps_sampled_lifetime"])
         figures = result["evaluation"]["env_runners"][self._entry.group]
         self._figures[seed] = "  ".join(
-            f"{heading(name)} {figure(figures, name)}" for name in self._entry.shown
+            f"{heading(name)} {figure(figures, name)}"
+            for name in self._entry.shown
+            if figures.keys() & {f"{name}_mean", f"{name}_rate"}
         )
         self._bars.update(self._tasks[seed], completed=steps)
         line = min(_LINES_PER_TRIAL * steps // self._steps, _LINES_PER_TRIAL)

@@ -8,8 +8,6 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from rllib_envs import registry
-
 _HEADINGS = {
     "deal": "deals",
     "compression_ratio": "compression ratio",
@@ -49,7 +47,8 @@ def _margin(interval: tuple[float, float]) -> str:
 
 
 def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
-    shown, headline, trials = registry.entry_of(summary["env"]).shown, summary["headline"], summary["trials"]
+    shown, headline, trials = summary["shown"], summary["headline"], summary["trials"]
+    algorithm = summary.get("algorithm", "PPO")
     table = Table("policy", box=box.SIMPLE_HEAD, pad_edge=False)
     table.columns[0].no_wrap = True
     for name in shown:
@@ -60,9 +59,9 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
         table.add_row(label, cells[0] + _margin(row["intervals"][headline]), *cells[1:], style=style)
 
     for trial in trials:
-        add(trial.get("policy") or f"PPO, seed {trial['seed']}", trial, "bold")
+        add(trial.get("policy") or f"{algorithm}, seed {trial['seed']}", trial, "bold")
     if len(trials) > 1:
-        add(f"PPO, {len(trials)} seeds", summary["over_seeds"], "bold")
+        add(f"{algorithm}, {len(trials)} seeds", summary["over_seeds"], "bold")
     for name, row in summary["baselines"].items():
         add(name, row)
     if summary["bound"] is not None:
@@ -78,7 +77,9 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
             gap = trial["differences"][best]
             size = ("+" if gap["mean"] >= 0 else "") + number(gap["mean"]) + _margin(gap["interval"])
             console.print(f"Seed {trial['seed']} minus {best}, paired: {size}")
-    split = summary["env_config"].get("split")
-    console.print(
-        f"{summary['episodes']:,} fresh episodes{f' on {split} files' if split else ''}; ± is a 95% interval."
-    )
+    split, held_out = summary["env_config"].get("split"), trials[0].get("held_out_episodes")
+    samples = [
+        f"{summary['episodes']:,} fresh episodes" + (f" of the {split} split" if split else "")
+    ] * bool(summary["episodes"])
+    samples += [f"{held_out:,} held-out recorded episodes"] if held_out else []
+    console.print(f"{' and '.join(samples)}; ± is a 95% interval.")

@@ -7,18 +7,22 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.rllib.algorithms.ppo import PPO, PPOConfig
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from rich.console import Console
 from rich.progress import track
 
 from rllib_envs import registry
+from rllib_envs.experiments import cloning
 from rllib_envs.experiments.configs import experiment_config
-from rllib_envs.experiments.evaluation import evaluate
+from rllib_envs.experiments.evaluation import evaluate, require_spaces
 from rllib_envs.experiments.experiment import Experiment, Overrides, Source, load_experiment
+from rllib_envs.experiments.policies import load_policy
 from rllib_envs.experiments.progress import TrainingProgress
-from rllib_envs.experiments.runs import Run, TrainingFailed, to_json, trial_name, unused_folder
+from rllib_envs.experiments.recording import record
+from rllib_envs.experiments.runs import Run, TrainingFailed, open_run, to_json, trial_name, unused_folder
 from rllib_envs.experiments.tables import plain_console, print_evaluation
 from rllib_envs.game import Game
+from rllib_envs.replay.opening import fingerprint
 from rllib_envs.rllib.cluster import available_resources, local_ray
 from rllib_envs.rllib.fallback import config_obstacle
 from rllib_envs.rllib.noise import ray_output_to
@@ -47,17 +51,26 @@ def train(
     loaded = load_experiment(experiment, dict(overrides or {}) | ({} if steps is None else {"steps": steps}))
     chosen_seeds = _checked_seeds(seeds)
     path = unused_folder(out, Path(experiment).stem)
-    game = loaded.entry.make_game(loaded.env_config, 1)
-    config = _checked_config(loaded)
-    run = Run(path, loaded, chosen_seeds, game.fingerprint())
-    run.create()
-
+    loaded = _with_starting_model(loaded)
+    game = loaded.entry.make_game(loaded.env_config, 1) if loaded.algorithm == "PPO" else None
     console = plain_console()
     console.quiet = quiet
+    if game is None:
+        loaded = cloning.with_live_env(_with_dataset(loaded, path, console))
+    config = _checked_config(loaded)
+    run = Run(
+        path,
+        loaded,
+        chosen_seeds,
+        game.fingerprint() if game else fingerprint(cloning.dataset_of(loaded).path),
+    )
+    run.create()
+
     console.print(f"Training {loaded.env} for {loaded.steps:,} steps into {printable(path)}")
-    if config.env_runner_cls and (obstacle := config_obstacle(config)):
+    if game and config.env_runner_cls and (obstacle := config_obstacle(config)):
         console.print(f"Using stock RLlib, because {obstacle}.")
-    _prepare(game, console)
+    if game:
+        _prepare(game, console)
     progress = TrainingProgress(run, console)
     with (
         progress.showing(),
@@ -81,12 +94,36 @@ def _checked_seeds(seeds: int | Iterable[int]) -> list[int]:
     return chosen
 
 
-def _checked_config(experiment: Experiment) -> PPOConfig:
-    config = experiment_config(experiment)
-    config.reporting(min_sample_timesteps_per_iteration=experiment.steps // _ITERATIONS)
+def _with_starting_model(experiment: Experiment) -> Experiment:
+    if experiment.start_from is None:
+        return experiment
+    source = open_run(experiment.start_from).experiment
+    if experiment.algorithm == "PPO":  # refuses other spaces now, and not in the trial
+        game = experiment.entry.make_game(experiment.env_config, 1)
+        require_spaces(load_policy(experiment.start_from, agent="buyer"), game)
+    return experiment.model_copy(update={"model": source.model})
+
+
+def _with_dataset(experiment: Experiment, path: Path, console: Console) -> Experiment:
+    if experiment.entry.group != "replay":
+        raise InputError(f"{experiment.algorithm} learns from a dataset, so env must be Replay-v0")
+    if experiment.env_config.get("dataset_path"):
+        return experiment
+    source, policy, episodes = cloning.DEFAULT_SOURCE, cloning.DEFAULT_POLICY, cloning.DEFAULT_EPISODES
+    console.print(f"No dataset_path is set, so recording {episodes:,} {policy} episodes of {source}")
+    record(source, path / "dataset", policy=policy, episodes=episodes)
+    return experiment.overridden({"env_config.dataset_path": path / "dataset"})
+
+
+def _checked_config(experiment: Experiment) -> AlgorithmConfig:
+    per_iteration = experiment.steps // _ITERATIONS
+    if experiment.algorithm == "PPO":
+        config = experiment_config(experiment).reporting(min_sample_timesteps_per_iteration=per_iteration)
+    else:
+        config = cloning.cloning_config(experiment).reporting(min_train_timesteps_per_iteration=per_iteration)
     try:
         with ray_output_to(None):  # validation announces which API stack it is on
-            needed = PPO.default_resource_request(config.to_dict()).required_resources
+            needed = config.algo_class.default_resource_request(config.to_dict()).required_resources
     except (ValueError, TypeError, AssertionError, ZeroDivisionError) as error:
         raise InputError(f"RLlib refuses these settings: {error}") from None
     available = available_resources()
@@ -116,11 +153,11 @@ def _output_to(log: Path) -> Iterator[None]:
         yield
 
 
-def _fit(run: Run, config: PPOConfig, progress: TrainingProgress) -> Any:
+def _fit(run: Run, config: AlgorithmConfig, progress: TrainingProgress) -> Any:
     registry.register()
     interval = run.experiment.evaluation.interval
     return tune.Tuner(
-        "PPO",
+        run.experiment.algorithm,
         param_space=config.debugging(seed=tune.grid_search(run.seeds)),
         tune_config=tune.TuneConfig(metric="score", mode="max", trial_dirname_creator=_trial_folder),
         run_config=tune.RunConfig(

@@ -107,6 +107,7 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
         self.observation_space = batch_space(self.single_observation_space, game.size)
         self.action_space = batch_space(self.single_action_space, game.size)
         self._action_shape = self.single_action_space.shape or ()
+        self._mask_names = [f"_{name}" for name in self.outcome_schema]
         self._started = False
 
     def reset(
@@ -130,7 +131,7 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
         if done.any():
             info |= {"outcome": self._outcome_info(done), "_outcome": done}
         rewards = game.rewards if len(game.agents) > 1 else game.rewards[:, 0]
-        return game.observations.copy(), rewards.copy(), done.copy(), np.zeros_like(done), info
+        return game.observations.copy(), rewards.copy(), done.copy(), np.zeros(game.size, np.bool_), info
 
     def _choices(self, actions: Array) -> Array:
         row = self._action_shape
@@ -144,6 +145,9 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
         return {"mover": self.game.slots["mover"].copy()} if len(self.game.agents) > 1 else {}
 
     def _outcome_info(self, done: Array) -> dict[str, Array]:
-        outcomes = self.game.outcomes
-        columns = {name: outcomes[name] for name in outcomes.dtype.names or ()} | self.game.labels
-        return {name: values.copy() for name, values in columns.items()} | {f"_{n}": done for n in columns}
+        # One flat copy is several times quicker than a copy of each field.
+        outcomes = self.game.outcomes.view(np.uint8).copy().view(self.game.outcomes.dtype)
+        info = {name: outcomes[name] for name in outcomes.dtype.names or ()}
+        for name, values in self.game.labels.items():
+            info[name] = values.copy() if values.flags.writeable else values
+        return info | dict.fromkeys(self._mask_names, done)

@@ -28,13 +28,10 @@ class Entry:
     multi_agent: bool = False
     arguments: str
     game: str = ""  # a numeric env's, for which the faces are shared
-    text_env: str = ""
+    env_class: str = ""  # any other env's
+    is_text: bool = False
     module: str = ""  # an RLModule, if it needs one of its own
-    baselines: str
-
-    @property
-    def is_text(self) -> bool:
-        return bool(self.text_env)
+    baselines: str = ""
 
     def frozen(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Checked, with paths absolute and scenarios frozen, so that RLlib cannot merge one into another."""
@@ -49,6 +46,10 @@ class Entry:
         return parsed
 
     def make_game(self, arguments: Mapping[str, Any], size: int) -> "Game":
+        if self.group == "replay":
+            raise InputError(
+                "PPO learns nothing on a replay env, since actions have no effect; use replay-bc or replay-marwil"
+            )
         if not self.game:
             raise InputError(f"{self.id} is not a numeric env, so PPO cannot train on it; use eval --policy")
         game: Game = self.load(self.game)(self.parse(arguments), size)
@@ -118,7 +119,8 @@ ENTRIES = {
                 "observation_mode": "prompt",
             },
             arguments="webshop.text_env:TextArguments",
-            text_env="webshop.text_env:WebShopTextEnv",
+            is_text=True,
+            env_class="webshop.text_env:WebShopTextEnv",
             baselines="webshop.baselines:TEXT_BASELINES",
         ),
         Entry(
@@ -128,7 +130,8 @@ ENTRIES = {
             headline="grade",
             shown=("grade", "deal", "deal_price", "regret", "invalid_actions"),
             arguments="negotiation.table:TextArguments",
-            text_env="negotiation.text_env:NegotiationTextEnv",
+            is_text=True,
+            env_class="negotiation.text_env:NegotiationTextEnv",
             baselines="negotiation.baselines:TEXT_BASELINES",
         ),
         Entry(
@@ -140,7 +143,8 @@ ENTRIES = {
             ceiling=1.0,
             multi_agent=True,
             arguments="negotiation.table:TextArguments",
-            text_env="negotiation.duel_text_env:NegotiationDuelTextEnv",
+            is_text=True,
+            env_class="negotiation.duel_text_env:NegotiationDuelTextEnv",
             baselines="negotiation.baselines:DUEL_TEXT_BASELINES",
         ),
         Entry(
@@ -157,8 +161,25 @@ ENTRIES = {
             ),
             final_arguments={"split": "test", "max_attempts": 5},
             arguments="compression.code_env:CodeArguments",
-            text_env="compression.code_env:CompressionCodeEnv",
+            is_text=True,
+            env_class="compression.code_env:CompressionCodeEnv",
             baselines="compression.submissions:BASELINES",
+        ),
+        *(
+            Entry(
+                id=f"Replay{kind}-v0",
+                summary=summary,
+                group="replay",
+                headline="action_agreement",
+                shown=("action_agreement", "action_error", "recorded_return"),
+                multi_agent=bool(kind),
+                arguments="replay.arguments:ReplayArguments",
+                env_class=f"replay.{module}:Replay{kind}Env",
+            )
+            for kind, module, summary in (
+                ("", "env", "Recorded episodes, whatever the action"),
+                ("MultiAgent", "multi_agent_env", "The same, for several agents"),
+            )
         ),
     )
 }
@@ -185,9 +206,9 @@ def importing_id(env_id: str) -> str:
 def make(env_id: str, /, **arguments: Any) -> Any:
     """Build one env, with no wrappers. Multi-agent ids give an RLlib `MultiAgentEnv`."""
     entry = entry_of(env_id)
-    if entry.is_text:
+    if entry.env_class:
         render_mode = arguments.pop("render_mode", None)
-        env = entry.load(entry.text_env)(entry.parse(arguments))
+        env = entry.load(entry.env_class)(entry.parse(arguments))
         env.render_mode = render_mode
         return env
     face = entry.load("multi_agent:TurnEnv" if entry.multi_agent else "faces:GameEnv")
@@ -204,9 +225,14 @@ def _without_render_mode(arguments: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in arguments.items() if (key, value is None) != ("render_mode", True)}
 
 
-def _create_for_rllib(env_id: str, env_config: Mapping[str, Any]) -> Any:
+def _create_for_rllib(env_id: str, env_config: Any) -> Any:
     # RLlib asks for the vector entry point by adding `num_envs`.
-    return (make_vector if "num_envs" in env_config else make)(env_id, **env_config)
+    env = (make_vector if "num_envs" in env_config else make)(env_id, **env_config)
+    if hasattr(env, "shard") and getattr(env_config, "worker_index", None):
+        env.shard.narrow(
+            env_config.worker_index - 1, env_config.num_workers
+        )  # ReplayMetrics also parts the copies
+    return env
 
 
 def register() -> None:

@@ -20,12 +20,16 @@ every_id = pytest.mark.parametrize("env_id", rllib_envs.ENV_IDS)
 
 
 def arguments_for(env_id, corpus):
+    if ENTRIES[env_id].group == "replay":
+        return {"dataset_path": str(ROOT / "tests/golden/steps.csv")}
     if ENTRIES[env_id].group == "webshop":
         return {}
     return {"corpus": str(corpus)} if ENTRIES[env_id].group == "compression" else {"task": "adversarial"}
 
 
 def scripted_action(env_id, step):
+    if ENTRIES[env_id].group == "replay":
+        return step % 2
     if env_id == "WebShop-v0":
         return (1, 3, 1, 2, 2, 40, 0)[step % 7]
     if env_id == "WebShopText-v0":
@@ -50,7 +54,7 @@ def scripted_action(env_id, step):
 
 def compact(observation):
     return (
-        observation.tolist() if len(observation) < 100 else observation.reshape(64, -1).sum(axis=0).tolist()
+        observation.tolist() if observation.size < 100 else observation.reshape(64, -1).sum(axis=0).tolist()
     )
 
 
@@ -60,9 +64,11 @@ def play(env, env_id, steps, seed=None):
     for step in steps:
         action = scripted_action(env_id, step)
         multi = ENTRIES[env_id].multi_agent
-        observation, reward, ended, _, info = env.step(dict.fromkeys(env.agents, action) if multi else action)
+        observation, reward, ended, cut, info = env.step(
+            dict.fromkeys(env.agents, action) if multi else action
+        )
         record.append([observation, reward, ended, info])
-        if ended["__all__"] if multi else ended:
+        if any(flag["__all__"] if multi else flag for flag in (ended, cut)):
             record.append(env.reset()[0])
     return json.loads(
         json.dumps(record, default=compact),
@@ -72,14 +78,14 @@ def play(env, env_id, steps, seed=None):
 
 
 def rollout(env_id, corpus, seed=1):
-    steps = 7 if env_id == "CompressionCode-v0" else 15 if ENTRIES[env_id].is_text else 60
+    steps = 7 if env_id == "CompressionCode-v0" else 60 if ENTRIES[env_id].game else 15
     record = play(rllib_envs.make(env_id, **arguments_for(env_id, corpus)), env_id, range(steps), seed)
     return json.loads(json.dumps(record).replace("seccomp+landlock", "seccomp"))  # this depends on the kernel
 
 
 @every_id
 def test_passes_its_librarys_checker_with_no_arguments(env_id):
-    env = gym.make(f"rllib_envs:{env_id}")
+    env = gym.make(f"rllib_envs:{env_id}", **arguments_for(env_id, None) if "Replay" in env_id else {})
     if ENTRIES[env_id].multi_agent:
         from ray.rllib.utils.pre_checks.env import check_multiagent_environments
 
@@ -117,7 +123,9 @@ def test_a_pickled_env_carries_on_from_the_middle_of_an_episode(env_id, corpus):
 
 @every_id
 def test_a_misspelt_argument_gets_a_suggestion(env_id):
-    right = {"compression": "corpus", "negotiation": "task", "webshop": "split_by"}[ENTRIES[env_id].group]
+    right = {"compression": "corpus", "negotiation": "task", "webshop": "split_by", "replay": "env_num"}[
+        ENTRIES[env_id].group
+    ]
     wrong = right + right[-1]
     with pytest.raises(rllib_envs.InputError, match=f"{wrong}.*did you mean '{right}'"):
         gym.make(env_id, **{wrong: "x"})

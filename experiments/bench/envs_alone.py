@@ -14,11 +14,13 @@ def batched(arguments: Mapping[str, Any], size: int) -> Callable[[], int]:
     env = gym.make_vec("Negotiation-v0", size, **arguments)
     generator, choices = np.random.default_rng(0), env.single_action_space.nvec  # type: ignore[attr-defined]
 
+    limits = np.tile(choices.astype(np.float32), (size, 1))
+
     def play() -> int:
         env.reset()
         steps, resetting = 0, 0
         for _ in range(200):
-            actions = (generator.random((size, len(choices)), np.float32) * choices).astype(np.int64)
+            actions = (generator.random(limits.shape, np.float32) * limits).astype(np.int64)
             steps += size - resetting  # a reset is not a step
             resetting = int(np.count_nonzero(env.step(actions)[2]))
         return steps

@@ -1,19 +1,17 @@
 """WebShop's speed and memory. Each figure comes from a fresh process."""
 
-import multiprocessing
 import os
 import random
 import resource
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from rich.console import Console
 
 from rllib_envs import make
+from rllib_envs.experiments.bench import alone
 
 
 def _peak() -> str:
@@ -73,18 +71,13 @@ def _generate(folder: Path, size: int) -> str:
     return f"{size:,} generated products, {sum(path.stat().st_size for path in folder.iterdir()) / 2**20:,.0f} MiB"
 
 
-def _alone(measure: Callable[..., str], *arguments: object) -> str:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(measure, *arguments).result()
-
-
 def run_benchmark(console: Console, data: Path | None, products: list[int]) -> None:
-    _alone(_open, data)  # builds the index
-    console.print(_alone(_steps, data))
-    console.print(_alone(_many_envs, data))
+    alone(_open, data)  # builds the index
+    console.print(alone(_steps, data))
+    console.print(alone(_many_envs, data))
     for size in products:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["RLLIB_ENVS_CACHE"] = str(Path(folder, "cache"))
-            console.print(_alone(_generate, Path(folder), size))
-            console.print(f"  building: {_alone(_open, Path(folder))}")
-            console.print(f"  reopening: {_alone(_open, Path(folder))}")
+            console.print(alone(_generate, Path(folder), size))
+            console.print(f"  building: {alone(_open, Path(folder))}")
+            console.print(f"  reopening: {alone(_open, Path(folder))}")

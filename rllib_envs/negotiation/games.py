@@ -59,7 +59,7 @@ class Bargaining(Game):
         self.parts = [part for part in range(5) if part < 3 or shared_spaces or options[part] > 1]
         self.choices = SHARED_CHOICES if shared_spaces else tuple(options[part] for part in self.parts)
         self.mask_size = sum(self.choices) if shared_spaces else 0
-        self.labels = {"task": np.full(size, scenario.name, object)}
+        self.labels = {"task": np.broadcast_to(np.array(scenario.name, object), size)}
         self.label_values = {"task": (scenario.name,)}
         features = self.round_slots + encoding.FEATURES
         super().__init__(size, contracts.SLOT, outcome, features + self.mask_size)

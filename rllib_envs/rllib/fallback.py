@@ -51,17 +51,23 @@ def config_obstacle(config: Any) -> str | None:
             config, f"add_default_connectors_to_{pipeline}_pipeline"
         ):
             return f"the custom {pipeline} connectors need episodes"
+    if not config.in_evaluation and (obstacle := _learning_obstacle(config)):
+        return obstacle
+    if config.in_evaluation and config.custom_evaluation_function:
+        return "the custom evaluation function needs episodes"
+    entry = find_entry(config.env)
+    if config.is_multi_agent and not (entry and entry.multi_agent and entry.game):
+        return "this multi-agent env has no batched form"
+    return None
+
+
+def _learning_obstacle(config: Any) -> str | None:
     if getattr(config.algo_class, "training_step", PPO.training_step) is not PPO.training_step:
         return f"{config.algo_class.__name__} has a training_step of its own"
     if not issubclass(config.learner_class, ArrayLearner):
         return f"{config.learner_class.__name__} is not a subclass of ArrayLearner"
     if config.num_learners > 1 or config.num_aggregator_actors_per_learner:
         return "several learners, or aggregators, divide a batch by episode"
-    if config.in_evaluation and config.custom_evaluation_function:
-        return "the custom evaluation function needs episodes"
-    entry = find_entry(config.env)
-    if config.is_multi_agent and not (entry and entry.multi_agent):
-        return "this multi-agent env has no batched form"
     return None
 
 

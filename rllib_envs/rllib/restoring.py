@@ -5,10 +5,14 @@ weights older than their own.
 """
 
 import functools
+import pickle
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_LEARNER_GROUP, COMPONENT_RL_MODULE
+from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_LEARNER_GROUP, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
+
+from rllib_envs.validation import InputError
 
 
 def sync_after_restores(*, algorithm: Any, **_: Any) -> None:
@@ -45,3 +49,20 @@ def _then_sync(algorithm: Any, restore: Callable[..., None]) -> Callable[..., No
 def _take_state(runner: Any, state: dict[str, Any]) -> None:
     runner._weights_seq_no = 0
     runner.set_state(state)
+
+
+def read_weights(modules: Path) -> dict[str, Any]:
+    """Each module's, from a checkpoint's folder of them."""
+    return {path.parent.name: pickle.loads(path.read_bytes()) for path in modules.glob("*/module_state.pkl")}
+
+
+def start_from_weights(*, algorithm: Any, weights: dict[str, Any], **_: Any) -> None:
+    """An `on_algorithm_init` hook. A single agent's weights also fit a duel's buyer."""
+    weights = {"buyer": weights.get(DEFAULT_MODULE_ID), DEFAULT_MODULE_ID: weights.get("buyer")} | weights
+    own = {name: weights[name] for name in algorithm.config.policies if weights.get(name)}
+    current = algorithm.learner_group.get_weights()
+    if not own or any(
+        own[name].keys() != current[name].keys() for name in own
+    ):  # RLlib would skip the misfits
+        raise InputError("start_from names a run whose policies or layers differ from this one's")
+    _then_sync(algorithm, algorithm.learner_group.set_weights)(own)

@@ -62,7 +62,11 @@ class Rollout:
         """At least `steps` steps, or exactly `episodes` episodes. None if the env failed and was replaced."""
         runner, num_envs = self._runner, len(self._movers)
         # A fixed quota for each env, since the first episodes to end are the short ones.
-        quota = np.full(num_envs, 2**62) if episodes is None else (episodes + np.arange(num_envs)) // num_envs
+        quota = (
+            np.full(num_envs, 2**62)
+            if episodes is None
+            else (episodes + np.arange(num_envs)[::-1]) // num_envs
+        )
         self._movers[quota == 0] = IDLE
         ended: list[tuple[Array, ...]] = [self._finished(np.empty(0, np.int64))]
         outcomes: list[tuple[Array, dict[str, Any]]] = []

@@ -11,7 +11,7 @@ import numpy as np
 from rllib_envs.compiled import Array
 from rllib_envs.game import Player
 from rllib_envs.webshop.features import is_mentioned, is_named
-from rllib_envs.webshop.session import BUY, Session
+from rllib_envs.webshop.session import BUY, Session, choices_of
 
 Purchase = tuple[int, dict[str, str]]  # a product, and the label to click in each group
 
@@ -19,7 +19,8 @@ Purchase = tuple[int, dict[str, str]]  # a product, and the label to click in ea
 def _clickable(session: Session, number: int) -> dict[str, dict[str, str]]:
     """By group, each label's value."""
     owners = {
-        label: (group, value) for group, value, label in session.choices_of(session.catalogue.product(number))
+        label: (group, value)
+        for group, value, label in choices_of(session.catalogue, number, session.arguments.rules)
     }
     groups: dict[str, dict[str, str]] = {}
     for label, (group, value) in owners.items():

@@ -26,6 +26,7 @@ def _similarity(found: str, wanted: str) -> int:
     return round(fuzz.token_set_ratio(_words(found), _words(wanted)))
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def _matches(found: str, wanted: str) -> bool:
     return _similarity(found, wanted) > 85
 
@@ -37,7 +38,8 @@ def _as_color(option: str | tuple[str, str], colors: tuple[str, ...]) -> str:
 
 
 def _loose_test(wanted: str | tuple[str, str], colors: tuple[str, ...]) -> OptionTest:
-    return lambda value: _matches(_as_color(value, colors), _as_color(wanted, colors))
+    target = _as_color(wanted, colors)
+    return lambda value: _matches(_as_color(value, colors), target)
 
 
 def _spelling(value: str) -> list[str]:
@@ -100,8 +102,8 @@ def _type_parts(bought: Product, wanted: Product) -> dict[str, Any]:
 
 def _has_attribute(product: Product, attribute: str) -> bool:
     return (
-        any(_matches(own, attribute) for own in product.attributes)
-        or attribute in product.name.lower()
+        attribute in product.name.lower()
+        or any(_matches(own, attribute) for own in product.attributes)
         or attribute in product.description.lower()
         or attribute in " ".join(product.bullets).lower()
     )

@@ -1,5 +1,6 @@
 """One shopper's visit: the rules of moving through the shop."""
 
+import functools
 import math
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ from pydantic import Field
 
 from rllib_envs.validation import Location, Settings, Split
 from rllib_envs.webshop import reward
-from rllib_envs.webshop.catalogue import MAX_RESULTS, open_catalogue
+from rllib_envs.webshop.catalogue import MAX_RESULTS, Catalogue, open_catalogue
 from rllib_envs.webshop.goals import Goals, goals_of
 from rllib_envs.webshop.products import Product
 
@@ -58,6 +59,22 @@ class ShopArguments(Settings):
         if "split" in self.model_fields_set:  # otherwise its goals may yet be picked by index
             goals.split(self.split, self.split_by)
         return goals
+
+
+@functools.lru_cache(maxsize=4096)
+def choices_of(catalogue: Catalogue, number: int, rules: str) -> list[tuple[str, str, str]]:
+    """Each option's group, value and label. In the original a label in two groups belongs to the later."""
+    product = catalogue.product(number)
+    choices = [(group, value, value) for group, values in product.options.items() for value in values]
+    if rules == "original":
+        return choices
+    owners = {value: group for group, value, _ in choices} | dict.fromkeys(
+        (BACK, PREVIOUS, BUY, *SUBPAGES), ""
+    )
+    return [
+        (g, value, " ".join(value.split("\n")) if owners[value] == g else f"{value} ({g})")
+        for g, value, _ in choices
+    ]
 
 
 class Session:
@@ -133,7 +150,7 @@ class Session:
         elif self.page == "results":
             self.page, self.number = "item", target
             self.opened.add(target)
-            self.choices = self.choices_of(self.product)
+            self.choices = choices_of(self.catalogue, target, self.arguments.rules)
         else:
             self.selected[target[0]] = target[1]
         return True
@@ -141,19 +158,6 @@ class Session:
     def count_step(self, valid: bool) -> None:
         self.steps += 1
         self.invalid_actions += not valid
-
-    def choices_of(self, product: Product) -> list[tuple[str, str, str]]:
-        """Each option's group, value and label. In the original a label in two groups belongs to the later."""
-        choices = [(group, value, value) for group, values in product.options.items() for value in values]
-        if self.arguments.rules == "original":
-            return choices
-        owners = {value: group for group, value, _ in choices} | dict.fromkeys(
-            (BACK, PREVIOUS, BUY, *SUBPAGES), ""
-        )
-        return [
-            (g, value, " ".join(value.split("\n")) if owners[value] == g else f"{value} ({g})")
-            for g, value, _ in choices
-        ]
 
     def option_tests(self) -> list[reward.OptionTest]:
         return reward.option_tests(self.goal, self.arguments.rules, self.catalogue.colors)

@@ -67,7 +67,7 @@ def test_paths_in_a_file_are_relative_to_the_file(corpus, tmp_path):
     assert load_experiment(tmp_path / "mine.toml").env_config == {"corpus": str(corpus)}
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", [name for name in PRESETS if "replay" not in name])
 def test_ppo_config_gives_each_presets_settings(name):
     preset = load_experiment(name)
     config = ppo_config(preset.env, preset.env_config)

@@ -1,0 +1,113 @@
+"""Learning from a dataset with RLlib's BC or MARWIL, and evaluating the result."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.bc import BCConfig
+from ray.rllib.algorithms.marwil import MARWILConfig
+
+from rllib_envs import registry
+from rllib_envs.compiled import Array
+from rllib_envs.experiments.configs import add_metrics, apply_settings
+from rllib_envs.experiments.experiment import Experiment
+from rllib_envs.experiments.policies import load_policy
+from rllib_envs.replay import agreement
+from rllib_envs.replay.arguments import ReplayArguments
+from rllib_envs.replay.dataset import Dataset
+from rllib_envs.replay.opening import open_dataset
+from rllib_envs.replay.shards import split_of
+from rllib_envs.rllib.offline import ReplayData
+from rllib_envs.rllib.runner import ArrayEnvRunner
+from rllib_envs.validation import InputError
+
+DEFAULT_SOURCE, DEFAULT_POLICY, DEFAULT_EPISODES = "negotiation-multi", "time_based", 5000
+_EVALUATION_ENVS = 32
+
+
+def dataset_of(experiment: Experiment) -> Dataset:
+    return open_dataset(ReplayArguments.parse(experiment.env_config | {"flatten": True}, experiment.env))
+
+
+def with_live_env(experiment: Experiment) -> Experiment:
+    """By default, the env that `record` played the dataset in."""
+    dataset = dataset_of(experiment)
+    if (
+        experiment.live_env is None
+        and dataset.recorded_in
+        and registry.find_entry(dataset.recorded_in["env"])
+    ):
+        config = dataset.recorded_in["env_config"] | experiment.live_env_config
+        experiment = experiment.model_copy(
+            update={"live_env": dataset.recorded_in["env"], "live_env_config": config}
+        )
+    if experiment.live_env is not None:
+        env = _live_env(experiment)
+        if (env.observation_space.shape, env.action_space) != (
+            dataset.observation_space.shape,
+            dataset.action_space,
+        ):
+            raise InputError(
+                f"{experiment.live_env} has the spaces {env.observation_space.shape} and {env.action_space}, but the "
+                f"dataset {dataset.observation_space.shape} and {dataset.action_space}"
+            )
+    return experiment
+
+
+def _live_env(experiment: Experiment) -> gym.Env[Any, Any]:
+    try:
+        return gym.wrappers.FlattenObservation(
+            gym.make(str(experiment.live_env), **experiment.live_env_config)
+        )
+    except (gym.error.Error, ImportError, TypeError) as error:
+        raise InputError(f"cannot make the live env {experiment.live_env}: {error}") from None
+
+
+def cloning_config(experiment: Experiment) -> AlgorithmConfig:
+    dataset = dataset_of(experiment)
+    held_out = min(len(split_of(dataset, "validation")), experiment.evaluation.episodes)
+    config = BCConfig() if experiment.algorithm == "BC" else MARWILConfig()
+    env_config = experiment.entry.frozen(experiment.env_config | {"flatten": True, "split": "train"})
+    config.environment(registry.importing_id("Replay-v0"), env_config=env_config)
+    config.offline_data(
+        input_=str(dataset.path), offline_data_class=ReplayData, dataset_num_iters_per_learner=1
+    )
+    config.env_runners(env_runner_cls=ArrayEnvRunner, num_envs_per_env_runner=min(held_out, _EVALUATION_ENVS))
+    apply_settings(config, experiment)
+    if config.num_learners:
+        raise InputError(
+            "BC and MARWIL experiments learn in the trial's own process; leave learners.num_learners at 0"
+        )
+    config.evaluation(evaluation_duration=held_out, evaluation_config={"env_config": {"split": "validation"}})
+    return add_metrics(config)
+
+
+def _as_columns(outcomes: list[dict[str, Any]]) -> dict[str, Array]:
+    columns = {name: np.array([outcome.get(name, np.nan) for outcome in outcomes]) for name in outcomes[0]}
+    return columns | {"cluster": np.arange(len(outcomes))}
+
+
+def on_held_out(experiment: Experiment, checkpoint: Path, split: str) -> dict[str, Array]:
+    dataset, policy = dataset_of(experiment), load_policy(checkpoint)
+    tracks = (track for (track,) in dataset.read(split_of(dataset, split).tolist()))
+    return _as_columns(
+        [agreement.outcome(dataset.action_space, [t], [list(policy(t.observations[:-1]))]) for t in tracks]
+    )
+
+
+def in_gymnasium(
+    experiment: Experiment, policy: Callable[[Any], Any], episodes: int, first_seed: int
+) -> dict[str, Array]:
+    """Returns, and any outcomes, in a live env that is not one of ours."""
+    env, outcomes = _live_env(experiment), []
+    for number in range(episodes):
+        (observation, info), total, over = env.reset(seed=first_seed % 2**31 + number), 0.0, False
+        while not over:
+            observation, reward, terminated, truncated, info = env.step(policy(observation)[()])
+            total, over = total + float(reward), terminated or truncated
+        outcomes.append({"episode_return": total, **info.get("outcome", {})})
+    env.close()  # type: ignore[no-untyped-call]
+    return _as_columns(outcomes)

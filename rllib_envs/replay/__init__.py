@@ -1,0 +1,1 @@
+"""Recorded episodes: reading, replaying and writing them."""

@@ -1,0 +1,121 @@
+"""Choosing a reader from a path."""
+
+import dataclasses
+import weakref
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rllib_envs.replay import columns
+from rllib_envs.replay.arguments import ReplayArguments
+from rllib_envs.replay.dataset import Dataset, Episode, Track
+from rllib_envs.streams import derive_seed
+from rllib_envs.validation import InputError
+
+_open: weakref.WeakValueDictionary[object, Dataset] = weakref.WeakValueDictionary()
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"the dataset {path} does not exist")
+    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+
+
+def fingerprint(path: Path) -> str:
+    return f"{derive_seed([(file.name, file.stat().st_size) for file in _files(path)]):016x}"
+
+
+def open_dataset(arguments: ReplayArguments) -> Dataset:
+    """Envs in one process share it, until its files change."""
+    path = arguments.dataset_path
+    if path is None:
+        raise InputError("give dataset_path: an OpenRL pickle, a Minari dataset, RLlib's Parquet or a table")
+    minari = next((folder for folder in (path / "data", path) if (folder / "metadata.json").is_file()), None)
+    files = [minari / "metadata.json", *minari.glob("*.hdf5")] if minari else _files(path)
+    stamps = tuple((file, status.st_size, status.st_ctime_ns) for file in files for status in [file.stat()])
+    key = stamps, arguments.columns, repr(arguments.action_space), arguments.normalized_actions
+    dataset = _open.get(key)
+    if dataset is None:
+        dataset = _open[key] = _reader(path, minari, files, arguments)
+    return Flattened(dataset) if arguments.flatten else dataset
+
+
+def _reader(path: Path, minari: Path | None, files: list[Path], arguments: ReplayArguments) -> Dataset:
+    # Each reader is imported on use, with the libraries that only it needs.
+    if minari:
+        from rllib_envs.replay.minari import MinariDataset
+
+        return MinariDataset(minari)
+    if path.suffix.lower() in (".pkl", ".pickle"):
+        from rllib_envs.replay.openrl import OpenRLDataset
+
+        return OpenRLDataset(path)
+    from rllib_envs.replay import parquet, rllib_episodes, rllib_steps
+
+    rows = None
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        files = [
+            file
+            for file in files
+            if file.suffix.lower() in (".parquet", ".pq") and not file.name.startswith(".")
+        ]
+        if not files:
+            raise InputError(
+                f"{path} is empty, or not a dataset: expected .pkl, .csv, .parquet or a Minari folder"
+            )
+        rows = parquet.Rows(files)
+        if "item" in rows.schema.names and "columns" not in arguments.model_fields_set:
+            return rllib_episodes.RLlibEpisodes(path, rows, arguments.normalized_actions)
+        if {"eps_id", *rllib_steps.NAMES} <= set(rows.schema.names):
+            return rllib_steps.RLlibSteps(path, rows, arguments.action_space, arguments.normalized_actions)
+    from rllib_envs.replay.table import TableDataset
+
+    return TableDataset(path, rows, arguments.columns, arguments.action_space)
+
+
+class Flattened(Dataset):
+    def __init__(self, inner: Dataset) -> None:
+        super().__init__(inner.path)
+        self._inner, self.size, self.recorded_in = inner, inner.size * inner.agents, inner.recorded_in
+        seen, acted = inner.observation_space, inner.action_space
+        has_text = any(isinstance(leaf, spaces.Text) for (leaf,) in columns.leaves(seen))
+        if has_text or not isinstance(acted, spaces.Discrete | spaces.MultiDiscrete | spaces.Box):
+            raise InputError(
+                f"RLlib's modules cannot learn from {inner.path}: observations must be numbers, and actions "
+                "Discrete, MultiDiscrete or a Box"
+            )
+        flat: Any = spaces.flatten_space(seen)
+        with np.errstate(over="ignore"):
+            low, high = flat.low.astype(np.float32), flat.high.astype(np.float32)
+        self.observation_space = spaces.Box(low, high)
+        self._first_action = getattr(acted, "start", None)
+        if isinstance(acted, spaces.Box):
+            self.action_space = acted
+        else:
+            self.action_space = (
+                spaces.Discrete(int(acted.n))
+                if isinstance(acted, spaces.Discrete)
+                else spaces.MultiDiscrete(acted.nvec)
+            )
+
+    def read(self, indices: Sequence[int]) -> Iterator[Episode]:
+        agents, wanted = self._inner.agents, set(indices)
+        episodes = sorted({index // agents for index in indices})
+        for number, episode in zip(episodes, self._inner.read(episodes), strict=True):
+            yield from (
+                (self._flat(track),)
+                for agent, track in enumerate(episode)
+                if number * agents + agent in wanted
+            )
+
+    def _flat(self, track: Track) -> Track:
+        space, seen = self._inner.observation_space, track.observations
+        if not isinstance(space, spaces.Box):
+            seen = np.array([spaces.flatten(space, row) for row in columns.copied_rows(space, seen)])
+        actions = track.actions if self._first_action is None else track.actions - self._first_action
+        return dataclasses.replace(
+            track, observations=seen.reshape(len(seen), -1).astype(np.float32), actions=actions
+        )
