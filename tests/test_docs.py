@@ -52,7 +52,8 @@ def test_every_example_runs(tmp_path):
     ]
     assert len(examples) > 3
     # One Ray for all of them: an example's own `local_ray` reuses it.
-    runner = f"from rllib_envs.experiments import local_ray\nwith local_ray():\n    for code in {examples!r}: exec(code, {{}})"
+    runner = "from rllib_envs.experiments import local_ray\nwith local_ray():\n"
+    runner += f"    for code in {examples!r}: exec(code, {{}})"
     python(runner, cwd=tmp_path)
 
 

@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import statistics
 import tempfile
 import time
@@ -11,11 +10,11 @@ from pathlib import Path
 from rich.console import Console
 
 from rllib_envs import make
-from rllib_envs.experiments.bench import alone
+from rllib_envs.experiments.bench import alone, peak_mib
 
 
 def _peak() -> str:
-    return f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f} MiB"
+    return f"peak {peak_mib():,.0f} MiB"
 
 
 def _steps(data: Path | None) -> str:

@@ -49,10 +49,11 @@ class Rows:
                         yield batch if whole or rows is None else batch.take(rows[low:high] - first)
                         first += len(batch)
 
-    def column(self, name: str) -> Array:
-        return np.concatenate(
-            [values(batch, name) for batch in self.batches([name], size=1 << 16) if len(batch)]
-        )
+    def columns(self, names: list[str], rows: Array | None = None) -> list[Array]:
+        batches = [
+            [values(batch, name) for name in names] for batch in self.batches(names, rows) if len(batch)
+        ]
+        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
 
 def values(batch: pa.RecordBatch, name: str) -> Array:

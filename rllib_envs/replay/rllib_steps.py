@@ -50,17 +50,14 @@ class RLlibSteps(Dataset):
             self.action_space = action_space or columns.action_space_for(self._all_actions())
 
     def _all_actions(self) -> Any:
-        actions = self._rows.column("actions")
+        (actions,) = self._rows.columns(["actions"])
         return np.array([_unpacked(action) for action in actions]) if actions.dtype == object else actions
 
     def read(self, indices: Sequence[int]) -> Iterator[Episode]:
         wanted = np.flatnonzero(np.isin(self._owners, indices, kind="table"))
         wanted = wanted[wanted <= self._last_rows[self._owners[wanted]]]
         with naming(self.path):
-            batches = [
-                [values(b, name) for name in NAMES] for b in self._rows.batches(list(NAMES), wanted) if len(b)
-            ]
-            table = [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+            table = self._rows.columns(list(NAMES), wanted)
         owners = self._owners[wanted]
         by_episode = np.split(
             np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners)[list(indices)])[:-1]

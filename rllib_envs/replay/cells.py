@@ -1,0 +1,120 @@
+"""The columns of a CSV or Parquet table as numbers, by names in any letter case."""
+
+import csv
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rllib_envs.compiled import Array
+from rllib_envs.replay.parquet import Rows
+from rllib_envs.validation import InputError, read_text, unknown
+
+MAX_CSV_BYTES = 2 << 30
+_FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+_HEADER_WITHIN_LINES = 50
+
+
+def _key(name: str) -> str:
+    return " ".join(name.lower().replace("_", " ").split())
+
+
+class Cells(ABC):
+    def __init__(self, path: Path, header: list[str], count: int) -> None:
+        self.path, self.header, self.count = path, header, count
+
+    def has(self, name: str) -> bool:
+        return _key(name) in map(_key, self.header)
+
+    def place(self, name: str) -> int:
+        places = [place for place, own in enumerate(self.header) if _key(own) == _key(name)]
+        if len(places) > 1:
+            raise InputError(f"{self.path} has {len(places)} columns named {name!r}")
+        if not places:
+            raise InputError(f"{self.path}: {unknown('column', name, self.header)}")
+        return places[0]
+
+    @abstractmethod
+    def labels(self, name: str) -> Array: ...
+
+    @abstractmethod
+    def matrix(self, names: Sequence[str], rows: Array | None = None) -> Array:
+        """These columns side by side, for every row or for these, which ascend."""
+
+
+class ParquetCells(Cells):
+    def __init__(self, path: Path, rows: Rows) -> None:
+        super().__init__(path, rows.schema.names, rows.count)
+        self._rows = rows
+
+    def labels(self, name: str) -> Array:
+        return self._rows.columns([self.header[self.place(name)]])[0]
+
+    def matrix(self, names: Sequence[str], rows: Array | None = None) -> Array:
+        parts = self._rows.columns([self.header[self.place(name)] for name in names], rows)
+        for name, part in zip(names, parts, strict=True):
+            if part.dtype.kind not in "biuf" or not np.isfinite(part).all():
+                raise InputError(f"{self.path}: the column {name!r} must hold a number in every row")
+        return np.column_stack([part.reshape(len(part), -1) for part in parts])
+
+
+class CsvCells(Cells):
+    """The header is the first line that names `landmark`, so a title may stand above it."""
+
+    def __init__(self, path: Path, landmark: str) -> None:
+        text = read_text(path, MAX_CSV_BYTES)
+        lines = text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
+        headers = (
+            (number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+            for number, line in enumerate(lines, 1)
+            for delimiter in ",;\t|"
+        )
+        found = next(
+            (each for each in headers if len(each[2]) > 1 and _key(landmark) in map(_key, each[2])), None
+        )
+        if found is None:
+            cause = f"no header names the column {landmark!r}; name yours with `columns`"
+            raise InputError(f"cannot read {path}: {cause if text.strip() else 'it is empty'}")
+        number, delimiter, header = found
+        frame = pd.read_csv(
+            io.StringIO(text),
+            sep=delimiter,
+            skiprows=number - 1,
+            header=None,  # as a row, the header sets the width, and a longer row is an error
+            dtype=str,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        ).apply(lambda column: column.str.strip())
+        frame.index += number  # line numbers
+        self._frame = frame[(frame != "").any(axis=1)][1:]
+        self._parsed: dict[str, Array] = {}
+        super().__init__(path, header, len(self._frame))
+
+    def labels(self, name: str) -> Array:
+        cells = self._frame[self.place(name)]
+        return np.asarray(cells.mask(cells == ""))
+
+    def matrix(self, names: Sequence[str], rows: Array | None = None) -> Array:
+        for name in names:
+            if name not in self._parsed:
+                self._parsed[name] = self._numbers(name, self._frame[self.place(name)])
+        return np.column_stack([self._parsed[name][slice(None) if rows is None else rows] for name in names])
+
+    def _numbers(self, name: str, cells: Any) -> Array:
+        text = cells.str.lower().replace(_FLAGS).str.replace("\u2212", "-")
+        # 1,234 could be either, so a comma is a decimal point only if some value shows it to be.
+        ambiguous = text[text.str.contains(",")].str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all()
+        if not ambiguous and not text.str.contains(".", regex=False).any():
+            text = text.str.replace(",", ".")
+        if len(wrong := cells[~np.isfinite(pd.to_numeric(text, errors="coerce"))]):
+            raise InputError(
+                f"{self.path}, line {wrong.index[0]}: {name} must be a plain number, not {wrong.iloc[0]!r}"
+            )
+        return np.asarray(
+            text.to_numpy(object), np.float64
+        )  # pandas' own parser can be off in the last digit
