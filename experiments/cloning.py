@@ -1,6 +1,5 @@
 """Learning from a dataset with RLlib's BC or MARWIL, and evaluating the result."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from rllib_envs.experiments.policies import load_policy
 from rllib_envs.replay import agreement
 from rllib_envs.replay.arguments import ReplayArguments
 from rllib_envs.replay.dataset import Dataset
-from rllib_envs.replay.opening import open_dataset
+from rllib_envs.replay.opening import fingerprint, open_dataset
 from rllib_envs.replay.shards import split_of
 from rllib_envs.rllib.offline import ReplayData
 from rllib_envs.rllib.runner import ArrayEnvRunner
@@ -30,6 +29,10 @@ _EVALUATION_ENVS = 32
 
 def dataset_of(experiment: Experiment) -> Dataset:
     return open_dataset(ReplayArguments.parse(experiment.env_config | {"flatten": True}, experiment.env))
+
+
+def fingerprint_of(experiment: Experiment) -> str:
+    return fingerprint(dataset_of(experiment).path)
 
 
 def with_live_env(experiment: Experiment) -> Experiment:
@@ -99,10 +102,10 @@ def on_held_out(experiment: Experiment, checkpoint: Path, split: str) -> dict[st
 
 
 def in_gymnasium(
-    experiment: Experiment, policy: Callable[[Any], Any], episodes: int, first_seed: int
+    experiment: Experiment, checkpoint: Path, episodes: int, first_seed: int
 ) -> dict[str, Array]:
     """Returns, and any outcomes, in a live env that is not one of ours."""
-    env, outcomes = _live_env(experiment), []
+    env, policy, outcomes = _live_env(experiment), load_policy(checkpoint), []
     for number in range(episodes):
         (observation, info), total, over = env.reset(seed=first_seed % 2**31 + number), 0.0, False
         while not over:

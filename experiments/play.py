@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rllib_envs import registry
-from rllib_envs.experiments.evaluation import require_spaces
+from rllib_envs.experiments.arena import require_spaces
 from rllib_envs.experiments.runs import RUN_FILE, open_run
 from rllib_envs.negotiation import language, views
 from rllib_envs.negotiation.baselines import time_based_side

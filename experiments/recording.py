@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from rich.progress import track as with_progress
 
-from rllib_envs.experiments.evaluation import trained_player
+from rllib_envs.experiments.arena import trained_player
 from rllib_envs.experiments.experiment import PRESETS, Experiment, Overrides, Source, load_experiment
 from rllib_envs.experiments.runs import RUN_FILE, best_checkpoint, open_run, unused_folder
 from rllib_envs.experiments.tables import plain_console

@@ -13,8 +13,9 @@ from rich.progress import track
 
 from rllib_envs import registry
 from rllib_envs.experiments import cloning
+from rllib_envs.experiments.arena import require_spaces
 from rllib_envs.experiments.configs import experiment_config
-from rllib_envs.experiments.evaluation import evaluate, require_spaces
+from rllib_envs.experiments.evaluation import evaluate
 from rllib_envs.experiments.experiment import Experiment, Overrides, Source, load_experiment
 from rllib_envs.experiments.policies import load_policy
 from rllib_envs.experiments.progress import TrainingProgress
@@ -22,7 +23,6 @@ from rllib_envs.experiments.recording import record
 from rllib_envs.experiments.runs import Run, TrainingFailed, open_run, to_json, trial_name, unused_folder
 from rllib_envs.experiments.tables import plain_console, print_evaluation
 from rllib_envs.game import Game
-from rllib_envs.replay.opening import fingerprint
 from rllib_envs.rllib.cluster import available_resources, local_ray
 from rllib_envs.rllib.fallback import config_obstacle
 from rllib_envs.rllib.noise import ray_output_to
@@ -58,12 +58,7 @@ def train(
     if game is None:
         loaded = cloning.with_live_env(_with_dataset(loaded, path, console))
     config = _checked_config(loaded)
-    run = Run(
-        path,
-        loaded,
-        chosen_seeds,
-        game.fingerprint() if game else fingerprint(cloning.dataset_of(loaded).path),
-    )
+    run = Run(path, loaded, chosen_seeds, game.fingerprint() if game else cloning.fingerprint_of(loaded))
     run.create()
 
     console.print(f"Training {loaded.env} for {loaded.steps:,} steps into {printable(path)}")

@@ -83,7 +83,7 @@ class Countdown(gym.Env):
 
     def __init__(self, config=None):
         continuous = (config or {}).get("continuous")
-        self.action_space = gym.spaces.Box(0, 4, (2,)) if continuous else gym.spaces.Discrete(3)
+        self.action_space = gym.spaces.Box(1, 4, (2,)) if continuous else gym.spaces.Discrete(3)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -1,5 +1,6 @@
 """Playing a runner's vector env with its modules, a whole batch at each step."""
 
+import copy
 import dataclasses
 import time
 from collections import Counter
@@ -53,6 +54,10 @@ class Rollout:
         self._tape = Tape(*shape)
         observations, info = runner._try_env_reset()
         self.env = runner.env  # a failed reset may have replaced it
+        # Envs past their quota are still stepped, and may insist on an action from their space.
+        space = copy.deepcopy(self.env.action_space)
+        space.seed(0)
+        self._idle_actions = space.sample()
         self._see(observations, info, np.ones(runner.num_envs, np.bool_))
         self._assign_modules(np.arange(runner.num_envs))
 
@@ -128,11 +133,7 @@ class Rollout:
         due = self._movers
         if self._multi_agent:
             due = np.where(due == IDLE, IDLE, self._assigned[np.arange(len(due)), due])
-        actions: Array = (
-            self.env.action_space.sample()
-            if random_actions
-            else np.zeros(self.env.action_space.shape, self.env.action_space.dtype)
-        )
+        actions: Array = self.env.action_space.sample() if random_actions else self._idle_actions.copy()
         for module_id, number in self._module_numbers.items():
             envs = np.flatnonzero(due == number)
             if not len(envs):
