@@ -17,7 +17,7 @@ from rllib_envs.game import Game, Player, play_once
 from rllib_envs.streams import derive_seed
 from rllib_envs.validation import InputError, unknown
 
-EPISODES, TEXT_EPISODES = 20_000, 100
+TEXT_EPISODES = 100
 MAX_EPISODES = 10_000_000
 _BATCH = 4000
 FIRST_SEED = derive_seed("final evaluation")
@@ -66,7 +66,8 @@ class Arena:
             f"env_config.{key}": value for key, value in self.entry.final_arguments.items() if key not in kept
         }
         self.experiment = wanted.overridden(final | dict(overrides or {}))
-        self.episodes = (TEXT_EPISODES if self.entry.is_text else EPISODES) if episodes is None else episodes
+        default = TEXT_EPISODES if self.entry.is_text else self.entry.final_episodes
+        self.episodes = default if episodes is None else episodes
         if not 1 <= self.episodes <= MAX_EPISODES:
             raise InputError(f"episodes must be between 1 and {MAX_EPISODES:,}, not {episodes}")
         self.baselines: Mapping[str, Callable[[Any], Player]] = self.entry.load(self.entry.baselines)

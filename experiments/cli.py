@@ -83,7 +83,7 @@ def eval_(
     ],
     policy: Annotated[str | None, typer.Option(help="A baseline, or for a text env module:function.")] = None,
     episodes: Annotated[
-        int | None, typer.Option(help="Fresh episodes; by default 20,000, or 100 of text.")
+        int | None, typer.Option(help="Fresh episodes; by default 20,000; WebShop 4,000; text 100.")
     ] = None,
     transcripts: Annotated[
         Path | None, typer.Option(help="Save text episodes to this new JSON lines file.")

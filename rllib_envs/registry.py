@@ -25,6 +25,7 @@ class Entry:
     shown: tuple[str, ...]  # the outcomes that progress lines and tables show
     ceiling: float | None = None  # the headline's bound; by default, the headline plus the regret
     final_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # for a run's last word
+    final_episodes: int = 20_000
     multi_agent: bool = False
     arguments: str
     game: str = ""  # a numeric env's, for which the faces are shared
@@ -100,6 +101,7 @@ ENTRIES = {
             shown=("task_score", "won", "bought", "steps"),
             ceiling=1.0,
             final_arguments={"split": "test"},
+            final_episodes=4000,
             module="rllib.candidates:CandidateModule",
             arguments="webshop.session:ShopArguments",
             game="webshop.game:WebShop",
