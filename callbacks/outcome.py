@@ -56,7 +56,7 @@ class OutcomeMetrics(RLlibCallback):
     def on_episode_end(self, *, episode: Any, **_: Any) -> None:
         infos = episode.get_infos(-1)
         for info in infos.values() if isinstance(episode, MultiAgentEpisode) else [infos]:
-            if info and "outcome" in info:
+            if info and isinstance(info.get("outcome"), Mapping):
                 self._ended.append(dict(info["outcome"]))
                 break
 

@@ -90,13 +90,9 @@ class Rollout:
             taken = int(agent_steps.sum())
             if len(finished):
                 ended.append(self._finished(finished))
-                if "outcome" in info:
-                    outcomes.append(
-                        (
-                            finished[info["_outcome"][finished]] if "_outcome" in info else finished,
-                            info["outcome"],
-                        )
-                    )
+                if isinstance(outcome := info.get("outcome"), dict):
+                    given = info["_outcome"][finished] if "_outcome" in info else slice(None)
+                    outcomes.append((finished[given], outcome))
                 quota[finished] -= 1
                 self._returns[finished], self._lengths[finished] = 0.0, 0
                 self._started[finished] = time.perf_counter()
