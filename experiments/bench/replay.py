@@ -39,7 +39,7 @@ def _tracks(episodes: int) -> Iterator[Track]:
 
 
 def _load(warm_up: Path, path: Path, shards: int) -> tuple[float, float]:
-    make("Replay-v0", dataset_path=warm_up).reset()  # imports the reader
+    make("Replay-v0", dataset_path=warm_up, env_num=2).reset()  # imports the reader
     Path("/proc/self/clear_refs").write_text("5")  # restarts the record of peak memory
     started, before = time.process_time(), peak_mib()
     make("Replay-v0", dataset_path=path, env_num=shards).reset()
@@ -83,7 +83,7 @@ def run_benchmark(console: Console) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name, write in writers.items():
             small, large = Path(scratch, f"{name}, small"), Path(scratch, name)
-            for folder, episodes in ((small, 1), (large, 1_000_000 // _LENGTH)):
+            for folder, episodes in ((small, 8), (large, 1_000_000 // _LENGTH)):
                 folder.mkdir()
                 write(folder, episodes)
             whole, shard = (alone(_load, small, large, shards) for shards in (1, 8))

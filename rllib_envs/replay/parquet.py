@@ -29,31 +29,44 @@ class Rows:
         self, names: list[str], rows: Array | None = None, size: int = 8192
     ) -> Iterator[pa.RecordBatch]:
         """Only these `rows`, which ascend, if they are given."""
-        start = 0
+        for batch, places in self._scan(names, rows, size):
+            yield batch if len(places) == len(batch) else batch.take(places)
+
+    def columns(self, names: list[str], rows: Array | None = None) -> list[Array]:
+        batches = [[values(batch, name) for name in names] for batch in self.batches(names, rows)]
+        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+
+    def blobs(self, name: str, rows: Array | None = None) -> Iterator[pa.Buffer]:
+        """A binary column's values. Each may be large, so few are held at once and none is copied."""
+        for batch, places in self._scan([name], rows, 16):
+            column = batch.column(0)
+            yield from (column[place].as_buffer() for place in places.tolist())
+
+    def _scan(
+        self, names: list[str], rows: Array | None, size: int
+    ) -> Iterator[tuple[pa.RecordBatch, Array]]:
+        """The batches that hold any of `rows`, and where in them they are."""
+        rows, start = np.arange(self.count) if rows is None else rows, 0
         for path, metadata in self._files:
             counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
             edges = start + np.cumsum([0, *counts])
-            start = edges[-1]
-            groups = np.flatnonzero(counts if rows is None else np.diff(rows.searchsorted(edges)))
-            if not len(groups):
+            start, groups = edges[-1], np.flatnonzero(np.diff(rows.searchsorted(edges))).tolist()
+            if not groups:
                 continue
+            # Where the rows fall once the other groups are skipped, so that one reader serves the file.
+            own = rows[slice(*rows.searchsorted(edges[[0, -1]]))]
+            skipped = np.array(counts)
+            skipped[groups] = 0
+            places, first = own - edges[0] - skipped.cumsum()[edges.searchsorted(own, "right") - 1], 0
             with (
                 naming(path),
                 pq.ParquetFile(path, metadata=metadata, pre_buffer=False, buffer_size=1 << 20) as file,
             ):
-                for group in groups.tolist():
-                    first = edges[group]
-                    for batch in file.iter_batches(size, [group], names, use_threads=False):
-                        low, high = (0, 0) if rows is None else rows.searchsorted([first, first + len(batch)])
-                        whole = rows is None or high - low == len(batch)
-                        yield batch if whole or rows is None else batch.take(rows[low:high] - first)
-                        first += len(batch)
-
-    def columns(self, names: list[str], rows: Array | None = None) -> list[Array]:
-        batches = [
-            [values(batch, name) for name in names] for batch in self.batches(names, rows) if len(batch)
-        ]
-        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+                for batch in file.iter_batches(size, groups, names, use_threads=False):
+                    low, high = places.searchsorted([first, first + len(batch)])
+                    if high > low:
+                        yield batch, places[low:high] - first
+                    first += len(batch)
 
 
 def values(batch: pa.RecordBatch, name: str) -> Array:

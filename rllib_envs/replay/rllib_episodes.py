@@ -34,10 +34,7 @@ class RLlibEpisodes(Dataset):
                 self._positions = np.arange(rows.count)
                 self.recorded_in = notes[0]["recorded_in"]
             else:  # each of RLlib's writes repeats the episodes before it
-                items = (
-                    item.as_buffer() for batch in rows.batches(["item"], size=16) for item in batch["item"]
-                )
-                ids = [rllib_format.episode_id(item) for item in items]
+                ids = [rllib_format.episode_id(item) for item in rows.blobs("item")]
                 self._positions = np.sort(np.unique(ids, return_index=True)[1])
             self.size = len(self._positions)
             self.require_episodes()
@@ -50,9 +47,8 @@ class RLlibEpisodes(Dataset):
                 track = self._track(rllib_format.unpack(item))
             yield (track,)
 
-    def _items(self, indices: Sequence[int]) -> Iterator[bytes]:
-        for batch in self._rows.batches(["item"], self._positions[list(indices)], size=16):
-            yield from batch["item"].cast(pa.large_binary()).to_pylist()
+    def _items(self, indices: Sequence[int]) -> Iterator[Any]:
+        return self._rows.blobs("item", self._positions[list(indices)])
 
     def _find_spaces(self, state: dict[str, Any]) -> None:
         stored = state["_action_space"] or state["actions"]["space"]

@@ -29,7 +29,7 @@ def _encode_array(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray) else repr(value)
 
 
-def unpack(item: bytes) -> Any:
+def unpack(item: Any) -> Any:
     return msgpack.unpackb(item, object_hook=_decode_array, strict_map_key=False)
 
 
@@ -42,7 +42,7 @@ def episode_id(item: Any) -> str:
     head = msgpack.Unpacker()
     head.feed(item[:512])
     head.read_map_header()
-    return str(head.unpack() if head.unpack() == "id_" else unpack(bytes(item))["id_"])
+    return str(head.unpack() if head.unpack() == "id_" else unpack(item)["id_"])
 
 
 def _bounds(text: str) -> Any:
