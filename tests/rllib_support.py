@@ -36,6 +36,7 @@ class Witness(RLlibCallback):
         env_runner.hook_calls = getattr(env_runner, "hook_calls", collections.Counter())
         env_runner.hook_calls["created"] += 1
         env_runner.witnessed = seen = []
+        env_runner.streams = []  # where each witnessed episode left its random stream
         if env_runner.worker_index and not env_runner.config.in_evaluation:
             env_runner.config.rollout_fragment_length = 3 if env_runner.worker_index == 1 else 13
         step, reset, ended = env.step, env.reset, []
@@ -46,6 +47,10 @@ class Witness(RLlibCallback):
             kept = row not in ended if fast else len(ended) < env.num_envs
             if kept or env_runner.config.batch_mode == "truncate_episodes":
                 seen.append(outcome)
+                slot = env.envs[row].unwrapped if hasattr(env, "envs") else env
+                env_runner.streams.append(
+                    hasattr(slot, "game") and slot.game.slots["stream"][row * (slot is env)]
+                )
             ended.append(row)
 
         def witnessed_step(actions):

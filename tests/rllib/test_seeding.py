@@ -6,7 +6,7 @@ from rllib_support import Witness, small_config, weights
 
 
 def episodes_of(env_id, fast, seed, worker_index=1, in_evaluation=False, resumed_at=0):
-    """Each episode's bound, which is as good as its name, and the runner's next action draw."""
+    """Each episode's place in its random stream, and the runner's next action draw."""
     config = small_config(env_id, fast=fast).debugging(seed=seed).callbacks(Witness)
     config.seed, config.in_evaluation = seed, in_evaluation
     stock = MultiAgentEnvRunner if config.is_multi_agent else SingleAgentEnvRunner
@@ -15,7 +15,7 @@ def episodes_of(env_id, fast, seed, worker_index=1, in_evaluation=False, resumed
     runner.config.batch_mode = "complete_episodes"
     for _ in range(3):
         runner.sample()
-    return [outcome["bound"] for outcome in runner.witnessed] + [torch.rand(1).item()]
+    return [*map(int, runner.streams), torch.rand(1, dtype=torch.float64).item()]
 
 
 @pytest.mark.parametrize("fast", [False, True])
