@@ -1,6 +1,7 @@
 """A catalogue on disk: memory-mapped, so that every env in every process shares one copy."""
 
 import functools
+import itertools
 import json
 import mmap
 from pathlib import Path
@@ -53,10 +54,8 @@ class Catalogue:
 
     def search(self, query: str) -> list[int]:
         """The best matches by BM25, with ties in order of ASIN."""
-        spans, arrays = (
-            np.array([self._span(term) for term in analyse(query)], np.int64).reshape(-1, 2),
-            self.arrays,
-        )
+        edges = itertools.chain.from_iterable(map(self._span, analyse(query)))
+        spans, arrays = np.fromiter(edges, np.int64).reshape(-1, 2), self.arrays
         found: list[int] = _best(
             spans, arrays["posting_documents"], arrays["posting_scores"], arrays["asin_ranks"], self._totals
         ).tolist()
@@ -90,7 +89,9 @@ def _best(spans: Array, documents: Array, scores: Array, ranks: Array, totals: A
         if total == 0 or total < best_totals[MAX_RESULTS - 1]:
             continue
         place = count
-        while place and (total, -ranks[document]) > (best_totals[place - 1], -ranks[best[place - 1]]):
+        while place and total >= best_totals[place - 1]:
+            if total == best_totals[place - 1] and ranks[document] > ranks[best[place - 1]]:
+                break
             best[place], best_totals[place] = best[place - 1], best_totals[place - 1]
             place -= 1
         best[place], best_totals[place] = document, total

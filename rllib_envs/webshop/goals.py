@@ -1,12 +1,11 @@
 """Goals, in the original's order. A goal is a number until it is needed, since there can be millions."""
 
 import bisect
-import dataclasses
 import functools
 import math
 import random
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,8 +24,7 @@ _BUCKETS = {"test": (0, 1), "validation": (2,), "train": range(3, 10), "all": ra
 _QUICK_GOALS = 100_000
 
 
-@dataclasses.dataclass(frozen=True)
-class Goal:
+class Goal(NamedTuple):
     number: int  # the product's
     product: Product
     instruction: str

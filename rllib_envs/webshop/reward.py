@@ -83,10 +83,13 @@ def _nouns(product: Product) -> list[str]:
     return _guessed_nouns(product.name) if product.nouns is None else product.nouns
 
 
+@functools.lru_cache(maxsize=1 << 14)
+def _category_parts(path: str) -> frozenset[str]:
+    return frozenset(part.strip() for part in path.split(_CATEGORY_SEPARATOR))
+
+
 def _type_parts(bought: Product, wanted: Product) -> dict[str, Any]:
-    categories = [
-        {part.strip() for part in p.product_category.split(_CATEGORY_SEPARATOR)} for p in (bought, wanted)
-    ]
+    categories = _category_parts(bought.product_category), _category_parts(wanted.product_category)
     query_match, category_match = bought.query == wanted.query, len(categories[0] & categories[1]) >= 2
     nouns = _nouns(wanted)
     title = len(set(nouns).intersection(_nouns(bought))) / len(nouns) if nouns else 0.2

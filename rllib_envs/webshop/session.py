@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -77,6 +78,16 @@ def choices_of(catalogue: Catalogue, number: int, rules: str) -> list[tuple[str,
     ]
 
 
+@functools.lru_cache(maxsize=4096)
+def _option_links(catalogue: Catalogue, number: int, rules: str) -> Mapping[str, tuple[str, str]]:
+    return {label: (group, value) for group, value, label in choices_of(catalogue, number, rules)}
+
+
+@functools.lru_cache(maxsize=1024)
+def _product_links(catalogue: Catalogue, *numbers: int) -> Mapping[str, int]:
+    return {catalogue.product(number).asin.lower(): number for number in numbers}
+
+
 class Session:
     """`page` is `search`, `results`, `item`, `done` or one of the subpages."""
 
@@ -119,13 +130,11 @@ class Session:
             return [BACK, PREVIOUS, *self.subpages, BUY]
         return {"search": ["search"], "done": []}.get(self.page, [BACK, PREVIOUS])
 
-    def links(self) -> dict[str, Any]:
+    def links(self) -> Mapping[str, Any]:
         """The page's other clickables, each with the product or the group and value that it stands for."""
         if self.page == "results":
-            return {self.catalogue.product(number).asin.lower(): number for number in self.shown_results}
-        if self.page == "item":
-            return {label: (group, value) for group, value, label in self.choices}
-        return {}
+            return _product_links(self.catalogue, *self.shown_results)
+        return _option_links(self.catalogue, self.number, self.arguments.rules) if self.page == "item" else {}
 
     def search(self, query: str, rng: np.random.Generator | None = None) -> None:
         first, _, rest = query.partition(" ")

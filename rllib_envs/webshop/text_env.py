@@ -27,7 +27,7 @@ class TextArguments(ShopArguments):
 
 
 def _read_action(reply: object) -> tuple[str, str]:
-    if isinstance(reply, Mapping):
+    if not isinstance(reply, str) and isinstance(reply, Mapping):
         verb, argument = checked_text(reply.get("action")), checked_text(reply.get("argument"))
     else:
         # The original's greedy `(.+)\[(.+)\]` on the first line, without its quadratic worst case.

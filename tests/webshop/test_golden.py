@@ -1,6 +1,5 @@
 """Traces recorded from the original WebShop and from verl-agent."""
 
-import dataclasses
 import gzip
 import json
 
@@ -164,6 +163,6 @@ def test_only_the_fixed_rules_let_every_goal_be_won(data, goals, rules, unwinnab
 )
 def test_the_fixed_rules_tell_near_misses_apart(data, products, wanted, chosen):
     product = next(iter(products.values()))._replace(options={"color": ["navy blue", "light blue"]})
-    goal = dataclasses.replace(make("WebShopText-v0", data=data).goals[0], product=product, options=wanted)
+    goal = make("WebShopText-v0", data=data).goals[0]._replace(product=product, options=wanted)
     met = [reward.option_tests(goal, rules, ("blue",))[0](chosen) for rules in ("original", "fixed")]
     assert met == [True, False]
