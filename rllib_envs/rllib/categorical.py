@@ -3,6 +3,9 @@
 A softmax over a few options is six times faster when the batch is the contiguous axis.
 """
 
+import contextlib
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -33,11 +36,23 @@ def head_sizes(module: Any) -> list[int] | None:
     return [int(space.n)] if isinstance(space, gym.spaces.Discrete) else space.nvec.tolist()
 
 
+@contextlib.contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """A confident policy has probabilities below 1e-38, and arithmetic on those halves the speed."""
+    already = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(already)
+
+
 def log_probabilities(logits: torch.Tensor, heads: list[int]) -> torch.Tensor:
     """From options x batch, to the same shape."""
     return torch.cat([head.log_softmax(0) for head in logits.contiguous().split_with_sizes(heads)])
 
 
+@flushing_denormals()
 def choose(logits: torch.Tensor, heads: list[int], explore: bool) -> tuple[Array, Array]:
     """Actions, batch x heads, and their log probabilities. Exploring draws from torch's generator."""
     log_probs = log_probabilities(logits, heads)

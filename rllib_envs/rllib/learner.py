@@ -81,6 +81,7 @@ class ArrayLearner(PPOTorchLearner):
             )
         )
 
+    @categorical.flushing_denormals()
     def _descend(
         self, batches: _Batches, env_steps: int, epochs: int, minibatch_size: int | None, shuffle: bool
     ) -> None:
