@@ -12,7 +12,7 @@ from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 
 from rllib_envs.compiled import Array
 from rllib_envs.experiments.experiment import Source
-from rllib_envs.experiments.runs import MODULES_IN_CHECKPOINT, best_checkpoint
+from rllib_envs.experiments.runs import MODULES_IN_CHECKPOINT, best_checkpoint, trial_name
 from rllib_envs.negotiation.baselines import time_based_side
 from rllib_envs.negotiation.games import Duel, TaskArguments
 from rllib_envs.replay.columns import denormalised
@@ -73,7 +73,7 @@ def load_policy(
 def _find_checkpoint(run: Path, checkpoint: Source | None, seed: int | None) -> Path:
     if checkpoint is None:
         return run if (run / MODULES_IN_CHECKPOINT).is_dir() else best_checkpoint(run, seed)
-    trials = sorted(run.glob("*/" if seed is None else f"seed-{seed}/"))
+    trials = sorted(run.glob("*/" if seed is None else f"{trial_name(seed)}/"))
     places = {(folder / checkpoint).resolve() for folder in (Path(), run, *trials)}
     found = [place for place in places if (place / MODULES_IN_CHECKPOINT).is_dir()]
     if len(found) != 1:

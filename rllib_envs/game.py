@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rllib_envs.compiled import Array
-from rllib_envs.outcomes import OutcomeSchema
+from rllib_envs.outcomes import OutcomeSchema, schema_of
 from rllib_envs.streams import stream_starts
 from rllib_envs.validation import InputError
 
@@ -55,9 +55,7 @@ class Game(ABC):
 
     @property
     def outcome_schema(self) -> OutcomeSchema:
-        names = self.outcomes.dtype.names or ()
-        kinds = {name: bool if self.outcomes.dtype[name] == np.bool_ else float for name in names}
-        return {**kinds, **self.label_values}
+        return {**schema_of(self.outcomes.dtype), **self.label_values}
 
     def clusters(self) -> Array:
         """Per slot, a number shared by episodes that are not independent of each other."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 # An outcome's names, each with `bool`, `float` or the strings that a label can be.
 OutcomeSchema: TypeAlias = Mapping[str, type | Sequence[str]]
@@ -19,6 +19,11 @@ _Group: TypeAlias = tuple[str, str]
 _Totals: TypeAlias = tuple[float, float, float, float]  # count, sum, least, greatest
 _ALL: _Group = ("", "")
 _NO_VALUES: _Totals = (0, 0.0, math.inf, -math.inf)
+
+
+def schema_of(fields: DTypeLike) -> dict[str, type]:
+    record = np.dtype(fields)
+    return {name: bool if record[name] == np.bool_ else float for name in record.names or ()}
 
 
 def as_columns(outcomes: Sequence[Mapping[str, Any]]) -> dict[str, NDArray[Any]]:

@@ -10,6 +10,7 @@ from rllib_envs.compression.code_rules import Attempt, Contest, baselines_of
 from rllib_envs.compression.corpus import Corpus, Document, built_in_essays, load_corpus
 from rllib_envs.compression.sandbox.client import Sandbox, shared_sandbox
 from rllib_envs.compression.submissions import MAX_SOURCE_BYTES
+from rllib_envs.outcomes import schema_of
 from rllib_envs.text.env import OptionalInt, TextEnv, View, prompt
 from rllib_envs.validation import InputError, Location, Settings, Split, refuse_unknown, unknown
 
@@ -78,7 +79,7 @@ class CompressionCodeEnv(TextEnv):
                 )
         self._max_attempts = arguments.max_attempts or (DEFAULT_ATTEMPTS if holdout else None)
         fields = scoring.OUTCOME_FIELDS + [("regret", "f8")] * holdout
-        self.outcome_schema = {name: bool if kind == "?" else float for name, kind in fields}
+        self.outcome_schema = schema_of(fields)
         self._contest: Contest | None = None
         self._episode_id = ""
 

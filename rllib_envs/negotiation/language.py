@@ -14,7 +14,7 @@ import numpy as np
 
 from rllib_envs.negotiation import contracts
 from rllib_envs.negotiation.scenario import Scenario
-from rllib_envs.text.replies import InvalidReply, brief, checked_text, json_action, lower_fields
+from rllib_envs.text.replies import InvalidReply, brief, checked_text, json_action, lower_fields, snake_case
 from rllib_envs.validation import read_toml
 
 MOVES = ("make_offer", "accept", "reject", "bundle")
@@ -64,7 +64,7 @@ def issues_of(scenario: Scenario) -> list[str]:
 def read_move(reply: object, scenario: Scenario, highest_price: float) -> Move:
     action = json_action(reply, "move_type")
     named = action["move_type"]
-    name = re.sub(r"[\s-]+", "_", named.strip().lower()) if isinstance(named, str) else None
+    name = snake_case(named) if isinstance(named, str) else None
     if name not in (*MOVES, "offer"):
         raise InvalidReply(f"move_type must be one of {', '.join(MOVES)}, not {brief(named)}")
     kind = contracts.MAKE_OFFER if name == "offer" else MOVES.index(str(name))

@@ -67,10 +67,14 @@ def fenced_blocks(text: str) -> list[str]:
     return text.split("```")[1::2]
 
 
+def snake_case(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
+
+
 def lower_fields(pairs: Any) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in pairs.items() if isinstance(pairs, Mapping) else pairs:
-        name = re.sub(r"[\s-]+", "_", key.strip().lower()) if isinstance(key, str) else brief(key)
+        name = snake_case(key) if isinstance(key, str) else brief(key)
         if name in fields and fields[name] != value:
             raise InvalidReply(f"{brief(name)} is given twice, with different values")
         fields[name] = value

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from rllib_envs.outcomes import schema_of
 from rllib_envs.text.env import TextEnv, prompt
 from rllib_envs.text.replies import InvalidReply, checked_text, tagged_action
 from rllib_envs.validation import refuse_unknown
@@ -47,8 +48,7 @@ class WebShopTextEnv(TextEnv):
     def __init__(self, arguments: TextArguments) -> None:
         super().__init__()
         self._arguments, self.goals = arguments, arguments.load_goals()
-        kinds = {name: bool if kind == "?" else float for name, kind in OUTCOME_FIELDS}
-        self.outcome_schema = {**kinds, "catalogue": (catalogue_label(self.goals),)}
+        self.outcome_schema = {**schema_of(OUTCOME_FIELDS), "catalogue": (catalogue_label(self.goals),)}
 
     @property
     def state(self) -> dict[str, Any]:
