@@ -1,9 +1,21 @@
-"""RLlib callbacks that report each task's outcomes exactly."""
+"""RLlib callbacks: exact figures for each task's outcomes, transcripts, a curriculum and a league."""
 
 from rllib_envs.callbacks.compression import CompressionMetrics
+from rllib_envs.callbacks.curriculum import Curriculum
+from rllib_envs.callbacks.league import League
 from rllib_envs.callbacks.negotiation import NegotiationMetrics
 from rllib_envs.callbacks.outcome import OutcomeMetrics
 from rllib_envs.callbacks.replay import ReplayMetrics
+from rllib_envs.callbacks.transcripts import Transcripts
 from rllib_envs.callbacks.webshop import WebShopMetrics
 
-__all__ = ["CompressionMetrics", "NegotiationMetrics", "OutcomeMetrics", "ReplayMetrics", "WebShopMetrics"]
+__all__ = [
+    "CompressionMetrics",
+    "Curriculum",
+    "League",
+    "NegotiationMetrics",
+    "OutcomeMetrics",
+    "ReplayMetrics",
+    "Transcripts",
+    "WebShopMetrics",
+]

@@ -13,8 +13,11 @@ from typing import Any, TypeVar
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+from ray.rllib.utils import force_list
 
+from rllib_envs.negotiation.duel_rules import AGENTS
 from rllib_envs.outcomes import Columns, OutcomeSchema, Tally, as_columns
+from rllib_envs.rllib.matchmaking import Matchmaker, opponent_among
 from rllib_envs.rllib.seeding import separate_streams
 
 _Hook = TypeVar("_Hook", bound=Callable[..., None])
@@ -29,15 +32,16 @@ def _served_by_on_outcomes(hook: _Hook) -> _Hook:
 class OutcomeMetrics(RLlibCallback):
     """Reports a boolean `x` as `x_rate`, and a number as `x_mean`, `x_min` and `x_max`, under `group`.
 
-    Subclasses may set `group`, `headline` and `worst_score`.
+    Subclasses may set `group`, `headline` and `worst_score`. A headline is a figure or an outcome.
     """
 
     group = "outcome"
     headline: str | None = None  # the figure that `result["score"]` follows; by default the mean return
     worst_score = -1e30  # the score until an episode has ended
 
-    def __init__(self) -> None:
+    def __init__(self, headline: str | None = None) -> None:
         super().__init__()
+        self.headline = headline or self.headline
         self._ended: list[Mapping[str, Any]] = []
         self._sampled = Tally()
         self._reported = Tally()
@@ -53,11 +57,13 @@ class OutcomeMetrics(RLlibCallback):
         separate_streams(env_runner=env_runner)
 
     @_served_by_on_outcomes
-    def on_episode_end(self, *, episode: Any, **_: Any) -> None:
+    def on_episode_end(self, *, episode: Any, env_runner: Any, **_: Any) -> None:
         infos = episode.get_infos(-1)
         for info in infos.values() if isinstance(episode, MultiAgentEpisode) else [infos]:
             if info and isinstance(info.get("outcome"), Mapping):
                 self._ended.append(dict(info["outcome"]))
+                if isinstance(env_runner.config.policy_mapping_fn, Matchmaker):
+                    self._ended[-1]["opponent"] = opponent_among(map(episode.module_for, AGENTS))
                 break
 
     def on_outcomes(self, *, outcomes: Columns, episodes: int, **_: Any) -> None:
@@ -77,6 +83,8 @@ class OutcomeMetrics(RLlibCallback):
         for group in groups:
             for schema in group.foreach_env_runner(_declared_schema):
                 self._reported.merge(Tally(schema).dumps())
+        for callback in force_list(algorithm.callbacks):  # such as a league, which adds a label
+            self._reported.merge(Tally(getattr(callback, "outcome_schema", None)).dumps())
         config = algorithm.evaluation_config
         stock_batch = config.num_envs_per_env_runner > 1 and config.env_runner_cls is None
         if algorithm.eval_env_runner_group and stock_batch and config.evaluation_duration_unit == "episodes":
@@ -102,6 +110,7 @@ class OutcomeMetrics(RLlibCallback):
             results = result.setdefault("evaluation", {}).setdefault("env_runners", {})
             results.pop(self._channel, None)
             results[self.group] = copy.deepcopy(latest[self.group])
+            results.setdefault("episode_return_mean", latest.get("episode_return_mean", math.nan))
             scored = latest if config.evaluation_interval else scored
         self._report_score(scored, result)
 
@@ -125,9 +134,9 @@ class OutcomeMetrics(RLlibCallback):
         return self.headline
 
     def _report_score(self, results: Mapping[str, Any], result: dict[str, Any]) -> None:
-        headline = self._headline_of(results[self.group])
-        if headline is not None and headline not in results[self.group]:
-            headline = None  # the env is another task's
+        wanted = self._headline_of(results[self.group])
+        names = (wanted, f"{wanted}_mean", f"{wanted}_rate") if wanted else ()
+        headline = next((name for name in names if name in results[self.group]), None)  # none in another task
         score = results[self.group][headline] if headline else results.get("episode_return_mean", math.nan)
         if math.isfinite(score):
             self._score = float(score)

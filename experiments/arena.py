@@ -1,7 +1,8 @@
-"""Playing policies on the same fresh episodes, without Ray."""
+"""Playing numeric policies on the same fresh episodes, without Ray."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +10,22 @@ import numpy as np
 
 from rllib_envs import registry
 from rllib_envs.compiled import Array
-from rllib_envs.experiments.experiment import Experiment, Overrides, Source
-from rllib_envs.experiments.summaries import Played
-from rllib_envs.experiments.text_play import function_player, play_texts
+from rllib_envs.experiments.experiment import Experiment, Overrides
+from rllib_envs.experiments.summaries import Played, as_played
 from rllib_envs.faces import spaces_of
+from rllib_envs.foreign import ForeignEnv
 from rllib_envs.game import Game, Player, play_once
 from rllib_envs.streams import derive_seed
+from rllib_envs.transcripts import Agent, Episode, Transcript, narrator_of
 from rllib_envs.validation import InputError, unknown
 
-TEXT_EPISODES = 100
 MAX_EPISODES = 10_000_000
-_BATCH = 4000
 FIRST_SEED = derive_seed("final evaluation")
+_BATCH = 4000
+_PICTURED_EPISODES = 2000
 
 
-def require_spaces(policy: Any, game: Game) -> None:
-    seen, acted = spaces_of(game)
+def require_spaces(policy: Any, seen: Any, acted: Any) -> None:
     if (policy.observation_space.shape, policy.action_space) != (seen.shape, acted):
         raise InputError(
             f"the policy was trained on other spaces than this env's ({policy.action_space}, not {acted}); "
@@ -32,14 +33,14 @@ def require_spaces(policy: Any, game: Game) -> None:
         )
 
 
-def trained_player(checkpoint: Path, game: Game) -> Player:
+def _load(checkpoint: Path, agent: str | None = None) -> Any:
     from rllib_envs.experiments.policies import load_policy  # baselines need neither Ray nor torch
 
-    policies = [
-        load_policy(checkpoint, agent=agent if len(game.agents) > 1 else None) for agent in game.agents
-    ]
-    for policy in policies:
-        require_spaces(policy, game)
+    return load_policy(checkpoint, agent=agent)
+
+
+def side_by_side(policies: Sequence[Callable[[Array], Array]]) -> Player:
+    """A player from each agent's function of its observations."""
 
     def play(played: Game) -> Array:
         actions = np.zeros((played.size, len(played.choices)), np.int64)
@@ -52,7 +53,22 @@ def trained_player(checkpoint: Path, game: Game) -> Player:
     return play
 
 
-class Arena:
+def trained_player(checkpoint: Path, game: Game) -> Player:
+    policies = [_load(checkpoint, agent if len(game.agents) > 1 else None) for agent in game.agents]
+    for policy in policies:
+        require_spaces(policy, *spaces_of(game))
+    return side_by_side(policies)
+
+
+def extremes(scores: Sequence[Any] | Array) -> dict[str, int]:
+    """The positions of the best, median and worst."""
+    order = np.argsort(np.nan_to_num(np.array(scores, np.float64), nan=-np.inf), kind="stable")
+    return {"best": int(order[-1]), "median": int(order[len(order) // 2]), "worst": int(order[0])}
+
+
+class Arena(ABC):
+    """An experiment's env as its last word is measured: on the test split, unless an override says not."""
+
     def __init__(self, experiment: Experiment, episodes: int | None, overrides: Overrides | None) -> None:
         wanted = experiment.overridden(overrides)
         self.entry = wanted.entry
@@ -60,18 +76,35 @@ class Arena:
             raise InputError(
                 f"{self.entry.id} has no baselines; train replay-bc or replay-marwil, and evaluate that run"
             )
-        # A run's own split is the training one, so only an override keeps evaluation off the test split.
-        kept = wanted.env_config.keys() - {"split"}
+        kept = wanted.env_config.keys() - {"split"}  # a run's own split is the training one
         final = {
             f"env_config.{key}": value for key, value in self.entry.final_arguments.items() if key not in kept
         }
         self.experiment = wanted.overridden(final | dict(overrides or {}))
-        default = TEXT_EPISODES if self.entry.is_text else self.entry.final_episodes
+        default = wanted.evaluation.final_episodes or self.entry.final_episodes
         self.episodes = default if episodes is None else episodes
         if not 1 <= self.episodes <= MAX_EPISODES:
             raise InputError(f"episodes must be between 1 and {MAX_EPISODES:,}, not {episodes}")
         self.baselines: Mapping[str, Callable[[Any], Player]] = self.entry.load(self.entry.baselines)
 
+    def make_env(self) -> Any:
+        return registry.make(self.entry.id, **self.experiment.env_config)
+
+    def require_fit(self, policy: Any) -> None:
+        with contextlib.closing(self.make_env()) as env:
+            spaces = (env.observation_space, env.action_space)
+        require_spaces(policy, *(space["buyer"] if self.entry.multi_agent else space for space in spaces))
+
+    def baseline(self, name: str) -> Callable[[Any], Player]:
+        if name.lower() not in self.baselines:
+            raise unknown("policy", name, self.baselines)
+        return self.baselines[name.lower()]
+
+    @abstractmethod
+    def play_baseline(self, name: str) -> Played: ...
+
+
+class GameArena(Arena):
     def game(self, size: int) -> Game:
         return self.entry.make_game(self.experiment.env_config, size)
 
@@ -83,23 +116,70 @@ class Arena:
         return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
     def play_baseline(self, name: str) -> Played:
-        return self.play(self._baseline(name)(self.game(1)))
+        return self.play(self.baseline(name)(self.game(1)))
 
-    def play_text(self, policy: str, transcripts: Source | None) -> Played:
-        env_id, env_config = self.entry.id, self.experiment.env_config
-        env = registry.make(env_id, **env_config)
-        script = None if ":" in policy else self._baseline(policy)(env)
-        player = (
-            function_player(policy) if script is None else lambda envs, _: [script(each) for each in envs]
-        )
-        try:
-            file = None if transcripts is None else Path(transcripts).open("x", encoding="utf-8")  # noqa: SIM115
-        except OSError as error:
-            raise InputError(f"cannot create {transcripts}: {error.strerror}") from None
-        with file or contextlib.nullcontext():
-            return play_texts(env_id, env_config, player, self.episodes, FIRST_SEED, file)
+    def play_checkpoint(self, checkpoint: Path) -> Played:
+        return self.play(trained_player(checkpoint, self.game(1)))
 
-    def _baseline(self, name: str) -> Callable[[Any], Player]:
-        if name.lower() not in self.baselines:
-            raise unknown("policy", name, self.baselines)
-        return self.baselines[name.lower()]
+    def details(self, checkpoint: Path) -> dict[str, Any]:
+        """What the report shows of a policy, beyond its figures."""
+        entry, game = self.entry, self.game(min(self.episodes, _PICTURED_EPISODES))
+        player, env = trained_player(checkpoint, game), self.make_env()
+        played = play_once(game, player, FIRST_SEED)
+
+        def retold(number: int) -> Transcript:
+            episode = Episode(env, number, FIRST_SEED + number, narrator_of(entry))
+            shape = spaces_of(game)[1].shape
+            return episode.finished_by(lambda *_: player(env.game).reshape(shape)[()]).transcript()
+
+        return {
+            "count": game.size,
+            "episodes": {rank: retold(number) for rank, number in extremes(played[entry.headline]).items()},
+            "deal_prices": played["deal_price"][played["deal"]].tolist() if "deal" in played else [],
+        } | (entry.load(entry.pictures)(game, player, FIRST_SEED) if entry.pictures else {})
+
+
+class ForeignArena(Arena):
+    """One env, an episode at a time. Episodes are the same for every policy if the env honours seeds."""
+
+    def make_env(self) -> Any:
+        return ForeignEnv(self.experiment.foreign_config())
+
+    def play_baseline(self, name: str) -> Played:
+        with contextlib.closing(self.make_env()) as env:
+            script = self.baseline(name)(env)
+        return self._played(self._episodes(lambda *_: script(None), self.episodes))
+
+    def play_checkpoint(self, checkpoint: Path) -> Played:
+        return self._played(self._episodes(self._agent(checkpoint), self.episodes))
+
+    def details(self, checkpoint: Path) -> dict[str, Any]:
+        episodes = self._episodes(self._agent(checkpoint), min(self.episodes, 30), keep_steps=True)
+        ranked = extremes(self._played(episodes)[self.entry.headline])
+        return {"count": len(episodes), "episodes": {r: episodes[n].transcript() for r, n in ranked.items()}}
+
+    def _agent(self, checkpoint: Path) -> Agent:
+        self.require_fit(policy := _load(checkpoint))
+        return lambda _, observation: policy.for_env(observation)
+
+    def _episodes(self, agent: Agent, count: int, keep_steps: bool = False) -> list[Episode]:
+        episodes = []
+        with contextlib.closing(self.make_env()) as env:
+            for number in range(count):
+                episodes.append(Episode(env, number, FIRST_SEED % 2**30 + number).finished_by(agent))
+                if not keep_steps:
+                    episodes[-1].steps.clear()
+        return episodes
+
+    def _played(self, episodes: list[Episode]) -> Played:
+        played = as_played([{"episode_return": each.total, **(each.outcome or {})} for each in episodes])
+        names = [name for name, column in played.items() if str not in set(map(type, column))]
+        if self.entry.headline not in names:
+            raise unknown("headline", self.entry.headline, set(names) - {"cluster"})
+        return played
+
+
+def arena_for(
+    experiment: Experiment, episodes: int | None = None, overrides: Overrides | None = None
+) -> GameArena | ForeignArena:
+    return (ForeignArena if experiment.is_foreign else GameArena)(experiment, episodes, overrides)

@@ -3,15 +3,21 @@
 import contextlib
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.table import Table
 
 from rllib_envs import registry
-from rllib_envs.experiments.experiment import PRESETS, parse_assignments
-from rllib_envs.experiments.runs import TrainingFailed, to_json
-from rllib_envs.experiments.tables import plain_console, print_evaluation
+from rllib_envs.experiments.loading import PRESETS, parse_assignments
+from rllib_envs.experiments.runs import EvaluationFailed, TrainingFailed, as_paths
+from rllib_envs.experiments.tables import (
+    plain_console,
+    print_cross_play,
+    print_evaluation,
+    print_exploitability,
+)
+from rllib_envs.files import to_json
 from rllib_envs.terminal import printable
 from rllib_envs.validation import InputError, read_toml, unknown
 
@@ -27,6 +33,8 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting: env_config.task=adversarial."),
 ]
+Address = Annotated[str | None, typer.Option(help="An existing Ray cluster: HOST:PORT of its head, or auto.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 @app.command()
@@ -34,7 +42,7 @@ def demo(out: Out = None) -> None:
     """Train a buyer, then a compressor, in about two minutes."""
     from rllib_envs.experiments.demo import demo
 
-    print(f"\nFor the curves: tensorboard --logdir {printable(demo(out))}")
+    print(f"\nOpen {printable(demo(out))} to see both.")
 
 
 @app.command("list")
@@ -60,20 +68,33 @@ def list_(
 
 @app.command()
 def train(
-    experiment: Annotated[str, typer.Argument(help="A preset or a TOML file.")],
+    experiment: Annotated[str, typer.Argument(help="A preset, a TOML file or an env.")],
     out: Out = None,
-    seed: Annotated[int | None, typer.Option(help="Train this seed; by default 0.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Train this seed; by default the file's, or 0.")] = None,
     seeds: Annotated[int | None, typer.Option(help="Train this many seeds, from 0.")] = None,
-    steps: Annotated[int | None, typer.Option(help="Env steps per seed; schedules stretch to fit.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Env steps per trial; schedules stretch to fit.")] = None,
     assignments: Assignments = None,
+    address: Address = None,
 ) -> None:
-    """Train through Tune, and compare it with the baselines."""
+    """Train through Tune, compare with the baselines, and write a report."""
     if seed is not None and seeds is not None:
         raise InputError("give --seed or --seeds, not both")
     from rllib_envs.experiments.training import train
 
-    chosen = [seed or 0] if seeds is None else seeds
-    train(experiment, out, seeds=chosen, steps=steps, overrides=parse_assignments(assignments or []))
+    chosen, overrides = seeds if seed is None else [seed], parse_assignments(assignments or [])
+    train(experiment, out, seeds=chosen, steps=steps, overrides=overrides, address=address)
+
+
+@app.command()
+def resume(run: Annotated[Path, typer.Argument(help="A run folder.")], address: Address = None) -> None:
+    """Carry on a run that was stopped or killed, or whose trials failed."""
+    from rllib_envs.experiments.training import resume
+
+    resume(run, address=address)
+
+
+def _model_option(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Language models")
 
 
 @app.command("eval")
@@ -81,40 +102,105 @@ def eval_(
     source: Annotated[
         str, typer.Argument(help="A run folder; with --policy, also a preset, env id or TOML file.")
     ],
-    policy: Annotated[str | None, typer.Option(help="A baseline, or for a text env module:function.")] = None,
+    policy: Annotated[
+        str | None,
+        typer.Option(help="A baseline, or for a text env module:function, hf:MODEL or openai:MODEL@URL."),
+    ] = None,
+    supplier: Annotated[str | None, typer.Option(help="In the text duel, the other side's policy.")] = None,
     episodes: Annotated[
         int | None, typer.Option(help="Fresh episodes; by default 20,000; WebShop 4,000; text 100.")
     ] = None,
     transcripts: Annotated[
-        Path | None, typer.Option(help="Save text episodes to this new JSON lines file.")
+        Path | None, typer.Option(help="Save text episodes to this JSON lines file, or go on from it.")
     ] = None,
     assignments: Assignments = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: Json = False,
+    batch: Annotated[int | None, _model_option("Calls in progress at once; by default 16.")] = None,
+    max_tokens: Annotated[int | None, _model_option("The longest reply; by default 512.")] = None,
+    temperature: Annotated[float | None, _model_option("By default 0, which is greedy.")] = None,
+    timeout: Annotated[float | None, _model_option("Seconds for each try; by default 120.")] = None,
+    retries: Annotated[int | None, _model_option("Further tries of a failed call; by default 4.")] = None,
 ) -> None:
-    """Evaluate a run's best checkpoints, or a baseline. This starts no Ray."""
-    from rllib_envs.experiments.evaluation import baseline, evaluate
+    """Evaluate a run's best checkpoints, a baseline or a language model. This starts no Ray."""
+    from rllib_envs.experiments.baselines import baseline
+    from rllib_envs.experiments.evaluation import evaluate
 
-    overrides = parse_assignments(assignments or [])
-    if (
-        policy is None
-        and not Path(source).is_dir()
-        and (source in {*PRESETS, *registry.ENV_IDS} or Path(source).is_file())
-    ):
+    shared: dict[str, Any] = {"episodes": episodes, "overrides": parse_assignments(assignments or [])}
+    options = {"supplier": supplier, "transcripts": transcripts, "batch": batch, "max_tokens": max_tokens}
+    options |= {"temperature": temperature, "timeout": timeout, "retries": retries}
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    is_experiment = not Path(source).is_dir() and (
+        source in {*PRESETS, *registry.ENV_IDS} or Path(source).is_file()
+    )
+    if policy is None and is_experiment:
         raise InputError(f"{source} is an experiment, not a run; add --policy NAME, or train it first")
-    if transcripts and policy is None:
-        raise InputError("--transcripts needs a text env and --policy")
-    # A policy's own prints must not spoil the JSON.
-    with plain_console(stderr=True).status("Evaluating"), contextlib.redirect_stdout(sys.stderr):
+    if policy is None and given:
+        raise InputError(f"--{next(iter(given)).replace('_', '-')} needs a text env and --policy")
+    with contextlib.redirect_stdout(sys.stderr):  # a policy's own prints must not spoil the JSON
         if policy is None:
-            summary = evaluate(source, episodes=episodes, overrides=overrides)
+            with plain_console(stderr=True).status("Evaluating"):
+                summary = evaluate(source, **shared)
         else:
-            summary = baseline(
-                source, policy, episodes=episodes, overrides=overrides, transcripts=transcripts
+            summary = baseline(source, policy, quiet=False, **shared, **given)
+    print(to_json(summary)) if as_json else print_evaluation(plain_console(), summary)
+    if unscored := summary.get("unscored_episodes"):
+        causes = "; ".join(
+            f"{n} x {cause}" for cause, n in summary["trials"][0]["usage"]["failed_calls"].items()
+        )
+        mend = (
+            "Run this again to play them." if transcripts else "With --transcripts, a rerun plays only those."
+        )
+        raise EvaluationFailed(f"{unscored} episodes are left out, because calls failed: {causes}. {mend}")
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(help="Runs, Tune experiments or files of transcripts.")],
+    out: Annotated[Path | None, typer.Option(help="The HTML file; by default report.html.")] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Serve it on loopback, and follow training.")
+    ] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="For --watch; by default a free one.")] = 0,
+) -> None:
+    """Write a dashboard: one HTML file that works offline."""
+    from rllib_envs.experiments.dashboard import report
+    from rllib_envs.experiments.dashboard.watch import Watcher
+
+    if out or not watch:
+        print(f"Report: {printable(report(runs, out))}")
+    if watch:
+        with Watcher(as_paths(runs), port) as server, contextlib.suppress(KeyboardInterrupt):
+            print(f"Watching at http://127.0.0.1:{server.server_port}/ until Ctrl-C", flush=True)
+            server.serve_forever()
+
+
+@app.command("cross-play")
+def cross_play(
+    runs: Annotated[list[Path], typer.Argument(help="Runs on the duel, all on one scenario.")],
+    episodes: Annotated[int, typer.Option(help="In each cell.")] = 5000,
+    exploit: Annotated[
+        int | None, typer.Option(metavar="STEPS", help="Also train best responses, for this many steps each.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Play every buyer against every supplier, and bound how far each pair can be exploited."""
+    from rllib_envs.experiments import duels
+
+    console = plain_console(stderr=True)
+    with console.status("Playing every pair"):
+        record = duels.cross_play(runs, episodes=episodes)
+    if exploit is not None:
+        record["exploitability"] = {
+            str(run): duels.exploitability(
+                run, steps=exploit, on_progress=lambda line: console.print(printable(line))
             )
+            for run in runs
+        }
     if as_json:
-        print(to_json(summary))
-    else:
-        print_evaluation(plain_console(), summary)
+        return print(to_json(record))
+    print_cross_play(plain_console(), record)
+    for bounds in record.get("exploitability", {}).values():
+        print_exploitability(plain_console(), bounds)
 
 
 @app.command()
@@ -225,6 +311,6 @@ def bench_webshop(
 def main() -> None:
     try:
         app()
-    except (InputError, TrainingFailed) as error:
+    except (InputError, TrainingFailed, EvaluationFailed) as error:
         print(f"error: {printable(error)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,19 +1,17 @@
 """Learning from a dataset with RLlib's BC or MARWIL, and evaluating the result."""
 
 from pathlib import Path
-from typing import Any
 
-import gymnasium as gym
-import numpy as np
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.bc import BCConfig
 from ray.rllib.algorithms.marwil import MARWILConfig
 
 from rllib_envs import registry
-from rllib_envs.compiled import Array
+from rllib_envs.experiments.arena import arena_for
 from rllib_envs.experiments.configs import add_metrics, apply_settings
 from rllib_envs.experiments.experiment import Experiment
 from rllib_envs.experiments.policies import load_policy
+from rllib_envs.experiments.summaries import Played, as_played
 from rllib_envs.replay import agreement
 from rllib_envs.replay.arguments import ReplayArguments
 from rllib_envs.replay.dataset import Dataset
@@ -48,7 +46,7 @@ def with_live_env(experiment: Experiment) -> Experiment:
             update={"live_env": dataset.recorded_in["env"], "live_env_config": config}
         )
     if experiment.live_env is not None:
-        env = _live_env(experiment)
+        env = arena_for(experiment.live()).make_env()
         if (env.observation_space.shape, env.action_space) != (
             dataset.observation_space.shape,
             dataset.action_space,
@@ -58,15 +56,6 @@ def with_live_env(experiment: Experiment) -> Experiment:
                 f"dataset {dataset.observation_space.shape} and {dataset.action_space}"
             )
     return experiment
-
-
-def _live_env(experiment: Experiment) -> gym.Env[Any, Any]:
-    try:
-        return gym.wrappers.FlattenObservation(
-            gym.make(str(experiment.live_env), **experiment.live_env_config)
-        )
-    except (gym.error.Error, ImportError, TypeError) as error:
-        raise InputError(f"cannot make the live env {experiment.live_env}: {error}") from None
 
 
 def cloning_config(experiment: Experiment) -> AlgorithmConfig:
@@ -88,29 +77,9 @@ def cloning_config(experiment: Experiment) -> AlgorithmConfig:
     return add_metrics(config)
 
 
-def _as_columns(outcomes: list[dict[str, Any]]) -> dict[str, Array]:
-    columns = {name: np.array([outcome.get(name, np.nan) for outcome in outcomes]) for name in outcomes[0]}
-    return columns | {"cluster": np.arange(len(outcomes))}
-
-
-def on_held_out(experiment: Experiment, checkpoint: Path, split: str) -> dict[str, Array]:
+def on_held_out(experiment: Experiment, checkpoint: Path, split: str) -> Played:
     dataset, policy = dataset_of(experiment), load_policy(checkpoint)
     tracks = (track for (track,) in dataset.read(split_of(dataset, split).tolist()))
-    return _as_columns(
+    return as_played(
         [agreement.outcome(dataset.action_space, [t], [list(policy(t.observations[:-1]))]) for t in tracks]
     )
-
-
-def in_gymnasium(
-    experiment: Experiment, checkpoint: Path, episodes: int, first_seed: int
-) -> dict[str, Array]:
-    """Returns, and any outcomes, in a live env that is not one of ours."""
-    env, policy, outcomes = _live_env(experiment), load_policy(checkpoint), []
-    for number in range(episodes):
-        (observation, info), total, over = env.reset(seed=first_seed % 2**31 + number), 0.0, False
-        while not over:
-            observation, reward, terminated, truncated, info = env.step(policy(observation)[()])
-            total, over = total + float(reward), terminated or truncated
-        outcomes.append({"episode_return": total, **info.get("outcome", {})})
-    env.close()  # type: ignore[no-untyped-call]
-    return _as_columns(outcomes)

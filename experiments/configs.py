@@ -7,6 +7,8 @@ from typing import Any
 
 import gymnasium as gym
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.appo import APPOConfig
+from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -16,26 +18,37 @@ from ray.rllib.utils import force_list
 from rllib_envs import registry
 from rllib_envs.callbacks import (
     CompressionMetrics,
+    Curriculum,
+    League,
     NegotiationMetrics,
     OutcomeMetrics,
     ReplayMetrics,
+    Transcripts,
     WebShopMetrics,
 )
-from rllib_envs.experiments.experiment import Evaluating, Experiment, nearest_preset
-from rllib_envs.experiments.runs import MODULES_IN_CHECKPOINT, best_checkpoint
+from rllib_envs.experiments.experiment import Experiment
+from rllib_envs.experiments.loading import with_tuned_settings
+from rllib_envs.experiments.sections import Evaluating
+from rllib_envs.experiments.trials import MODULES_IN_CHECKPOINT, best_checkpoint
+from rllib_envs.foreign import ForeignEnv
+from rllib_envs.negotiation.duel_rules import AGENTS
+from rllib_envs.negotiation.regimes import LeagueSettings
 from rllib_envs.rllib.learner import ArrayLearner
+from rllib_envs.rllib.matchmaking import Matchmaker
 from rllib_envs.rllib.modules import MaskedModule, OrdinalModule
 from rllib_envs.rllib.private import changed_hook
 from rllib_envs.rllib.restoring import read_weights, start_from_weights, sync_after_restores
 from rllib_envs.rllib.rollout import agent_to_own_module
 from rllib_envs.rllib.runner import ArrayEnvRunner, MultiAgentArrayEnvRunner, say_once
 from rllib_envs.rllib.seeding import separate_streams
+from rllib_envs.rllib.targets import WITH_TARGET
 from rllib_envs.validation import InputError, unknown
 
 _CALLBACKS = {
     callback.group: callback
-    for callback in (NegotiationMetrics, CompressionMetrics, ReplayMetrics, WebShopMetrics)
+    for callback in (NegotiationMetrics, CompressionMetrics, ReplayMetrics, WebShopMetrics, OutcomeMetrics)
 }
+_ONLINE = {"PPO": PPOConfig, "APPO": APPOConfig, "IMPALA": IMPALAConfig}
 _STOCK_EVALUATION_EPISODES = 100  # it evaluates with one env, at a few hundred steps a second
 _ARRAY_RUNNERS = (ArrayEnvRunner, MultiAgentArrayEnvRunner)
 
@@ -43,9 +56,12 @@ _ARRAY_RUNNERS = (ArrayEnvRunner, MultiAgentArrayEnvRunner)
 def add_metrics(config: AlgorithmConfig) -> AlgorithmConfig:
     """Put the env's metrics callback ahead of the config's own, and make evaluation greedy and unbiased."""
     entry = registry.find_entry(config.env)
-    wanted = _CALLBACKS[entry.group] if entry else OutcomeMetrics
+    wanted = _CALLBACKS[entry.group if entry else registry.FOREIGN]
     classes = [cls for cls in force_list(config.callbacks_class) if cls is not RLlibCallback]
-    present = [cls for cls in classes if isinstance(cls, type) and issubclass(cls, wanted)]
+    kinds = [getattr(cls, "func", cls) for cls in classes]  # a partial gives a class its arguments
+    present = [
+        cls for cls, kind in zip(classes, kinds, strict=True) if wanted in getattr(kind, "__mro__", ())
+    ]
     config.callbacks((present or [wanted]) + [cls for cls in classes if cls not in present])
 
     defaults: dict[str, Any] = {"explore": False}
@@ -59,8 +75,25 @@ def add_metrics(config: AlgorithmConfig) -> AlgorithmConfig:
 
 def add_duel_policies(config: AlgorithmConfig) -> AlgorithmConfig:
     """Give `buyer` and `supplier` a module each, named after them."""
-    config.multi_agent(policies={"buyer", "supplier"}, policy_mapping_fn=agent_to_own_module)
+    config.multi_agent(policies=set(AGENTS), policy_mapping_fn=agent_to_own_module)
     _add_hook(config, "on_environment_created", separate_streams)
+    return config
+
+
+def add_league(config: AlgorithmConfig, **settings: Any) -> AlgorithmConfig:
+    """Have a duel's learners also meet frozen past copies of each other. Evaluation stays between the two.
+
+    The settings are `opponents`, `interval` and `self_play`.
+    """
+    chosen = LeagueSettings.parse(settings, "league")
+    matchmaker = Matchmaker(chosen.opponents, chosen.self_play)
+    config.multi_agent(
+        policies={*AGENTS, *matchmaker.frozen_modules()},
+        policy_mapping_fn=matchmaker,
+        policies_to_train=list(AGENTS),
+    )
+    config.evaluation(evaluation_config={"policy_mapping_fn": agent_to_own_module})
+    _add_callback(config, functools.partial(League, **dict(chosen)))
     return config
 
 
@@ -93,17 +126,22 @@ def ppo_config(
 
     The learning rate and the entropy weight fall over `steps`, by default the preset's, and then stay low.
     """
-    changes = {"env_config": dict(env_config or {}), "fast": fast} | (
-        {} if steps is None else {"steps": steps}
+    experiment = Experiment.parse({"env": env_id, "env_config": env_config or {}, "fast": fast}, "ppo_config")
+    own: dict[str, Any] = {} if experiment.is_foreign else {"evaluation": dict(Evaluating())}
+    return experiment_config(
+        with_tuned_settings(experiment, own | ({} if steps is None else {"steps": steps}))
     )
-    preset = nearest_preset(env_id, env_config or {})
-    experiment = Experiment.parse(dict(preset) | changes | {"evaluation": Evaluating()}, "ppo_config")
-    return experiment_config(experiment)
 
 
-def experiment_config(experiment: Experiment) -> PPOConfig:
-    config = _task_config(experiment.env, experiment.env_config, experiment.fast)
+def experiment_config(experiment: Experiment) -> Any:
+    config = _task_config(experiment)
     apply_settings(config, experiment)
+    if experiment.transcripts:
+        _add_callback(config, Transcripts)
+    if experiment.curriculum:
+        _add_callback(config, functools.partial(Curriculum, **dict(experiment.curriculum)))
+    if experiment.league:
+        add_league(config, **dict(experiment.league))
     return config
 
 
@@ -137,9 +175,11 @@ def _set_module(config: AlgorithmConfig, experiment: Experiment) -> None:
     _check_settings("model", model, [*vars(defaults), "ordinal_scales"], defaults)
     if model.get("use_lstm"):
         raise InputError("model.use_lstm: experiments evaluate feed-forward policies only; use ppo_config")
-    entry, arguments = experiment.live().entry, experiment.live().env_config
-    masked = entry.game and entry.make_game(arguments, 1).mask_size
+    live = experiment.live()
+    entry = live.entry
+    masked = entry.game and entry.make_game(live.env_config, 1).mask_size
     module = entry.load(entry.module) if entry.module else MaskedModule if masked else OrdinalModule
+    module = WITH_TARGET[module] if experiment.algorithm == "APPO" else module
     # In the spec, the scales outlive a later `rl_module(model_config=...)`.
     scales = {"ordinal_scales": model.pop("ordinal_scales", [])}
     spec = RLModuleSpec(module_class=module, model_config=scales)
@@ -163,20 +203,29 @@ def _check_settings(
             raise InputError(f"{section}.{key} must be {wanted}, not {value!r}")
 
 
-def _task_config(env_id: str, env_config: Mapping[str, Any], fast: bool) -> PPOConfig:
-    """A PPOConfig with the task's policies and callbacks, and RLlib's default hyperparameters."""
-    entry = registry.entry_of(env_id)
-    frozen = entry.frozen(env_config)
+def _task_config(experiment: Experiment) -> AlgorithmConfig:
+    """A config with the task's env, policies and metrics, and RLlib's default hyperparameters."""
+    entry, config = experiment.entry, _ONLINE[experiment.algorithm]()
     registry.register()
-    config = PPOConfig().environment(registry.importing_id(env_id), env_config=frozen)
+    if experiment.is_foreign:
+        config.environment(ForeignEnv, env_config=experiment.foreign_config())
+        config.callbacks(functools.partial(OutcomeMetrics, headline=experiment.headline))
+    else:
+        entry.require_game()
+        frozen = entry.frozen(experiment.env_config)
+        config.environment(registry.importing_id(entry.id), env_config=frozen)
+        if "split" in entry.final_arguments:
+            entry.parse(frozen | {"split": "validation"})  # refuses an empty one before Ray starts
+            config.evaluation(evaluation_config={"env_config": {"split": "validation"}})
     if entry.multi_agent:
         add_duel_policies(config)
-    if "split" in entry.load(entry.arguments).model_fields:
-        entry.parse(frozen | {"split": "validation"})  # refuses an empty one before Ray starts
-        config.evaluation(evaluation_config={"env_config": {"split": "validation"}})
     _add_hook(config, "on_environment_created", separate_streams)
     _add_hook(config, "on_algorithm_init", sync_after_restores)
-    return add_metrics(fast_path(config) if fast else config)
+    return add_metrics(fast_path(config) if experiment.fast and experiment.algorithm == "PPO" else config)
+
+
+def _add_callback(config: AlgorithmConfig, callback: Callable[[], RLlibCallback]) -> None:
+    config.callbacks([*force_list(config.callbacks_class), callback])
 
 
 def _add_hook(config: AlgorithmConfig, name: str, hook: Callable[..., None]) -> None:

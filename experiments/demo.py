@@ -4,6 +4,7 @@ import threading
 from pathlib import Path
 
 from rllib_envs import registry
+from rllib_envs.experiments.dashboard import report
 from rllib_envs.experiments.experiment import Source
 from rllib_envs.experiments.runs import unused_folder
 from rllib_envs.experiments.training import train
@@ -23,4 +24,4 @@ def demo(out: Source | None) -> Path:
         measuring.join()
     print()
     train("compression", path / "compression", steps=200_000)
-    return path
+    return report([path, path / "compression"], path / "report.html")

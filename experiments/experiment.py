@@ -1,61 +1,123 @@
-"""Experiments: an env, its arguments and PPO's settings, from a preset or a TOML file."""
+"""An experiment: everything that decides what is trained, checked and free of Ray."""
 
 import copy
+import dataclasses
 import os
-import tomllib
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from rllib_envs import registry
-from rllib_envs.validation import InputError, Location, Settings, lower_keys, read_toml, unknown
+from rllib_envs.experiments.sections import MAX_TRIALS, Evaluating, Search, Stopping
+from rllib_envs.negotiation.regimes import CurriculumSettings, LeagueSettings
+from rllib_envs.validation import InputError, Location, Settings, lower_keys
 
-PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
+MAX_SEEDS = 1000
+# The env arguments that name files or folders.
+DATA_ARGUMENTS = ("corpus", "holdout_dir", "data", "attributes", "dataset_path")
 
 Source: TypeAlias = str | os.PathLike[str]
 Overrides: TypeAlias = Mapping[str, Any]  # dotted keys, such as "env_config.task"
 Section: TypeAlias = Annotated[dict[str, Any], AfterValidator(lower_keys)]
 
 
-class Evaluating(Settings):
-    interval: PositiveInt = Field(10, description="iterations between evaluations on the validation split")
-    episodes: PositiveInt = Field(1000, description="episodes in each")
+def _env_name(name: str) -> str:
+    return name if registry.is_foreign(name) else registry.entry_of(name).id
+
+
+def _seed_list(seeds: Any) -> list[int]:
+    chosen = list(range(min(seeds, MAX_SEEDS + 1))) if type(seeds) is int else seeds
+    valid = isinstance(chosen, list) and all(type(seed) is int and 0 <= seed < 2**31 for seed in chosen)
+    if not valid or not 1 <= len(chosen) <= MAX_SEEDS:
+        raise ValueError(f"give between 1 and {MAX_SEEDS:,} seeds, each from 0 to {2**31 - 1:,}")
+    return list(dict.fromkeys(chosen))
 
 
 class Experiment(Settings):
     version: Literal[1] = Field(1, description="format version")
-    description: str = Field("", description="shown by `list`")
-    env: Annotated[str, AfterValidator(lambda env: registry.entry_of(env).id)] = Field(
-        description="an env id"
+    description: str = Field("", description="shown by `list` and in the report")
+    env: Annotated[str, AfterValidator(_env_name)] = Field(
+        description="one of our ids, a Gymnasium id, or `module:Class`"
     )
-    steps: PositiveInt = Field(1_000_000, description="env steps to train for")
-    algorithm: Annotated[Literal["PPO", "BC", "MARWIL"], BeforeValidator(lambda name: str(name).upper())] = (
-        Field("PPO", description="`PPO`, or on `Replay-v0`, `BC` or `MARWIL`")
+    env_config: dict[str, Any] = Field({}, description="the env's arguments")
+    algorithm: Annotated[
+        Literal["PPO", "APPO", "IMPALA", "BC", "MARWIL"], BeforeValidator(lambda name: str(name).upper())
+    ] = Field("PPO", description="`PPO`, `APPO` or `IMPALA`; on `Replay-v0`, `BC` or `MARWIL`")
+    fast: bool = Field(True, description="`false` trains PPO with RLlib's stock runner and learner")
+    seeds: Annotated[list[int], BeforeValidator(_seed_list)] = Field(
+        [0], description="how many, counting from 0, or a list of them"
     )
-    fast: bool = Field(True, description="`false` trains with RLlib's stock runner and learner")
-    env_config: Section = Field({}, description="the env's arguments; paths are relative to the file")
-    live_env: str | None = Field(None, description="for BC and MARWIL, a Gymnasium id to evaluate in as well")
-    live_env_config: Section = Field({}, description="its arguments")
-    start_from: Location | None = Field(
-        None, description="a run whose best weights, and `model`, to start from"
-    )
+    steps: PositiveInt = Field(1_000_000, description="env steps to train each trial for")
+    stop: Stopping = Field(Stopping(), description="other reasons to end a trial")
+    evaluation: Evaluating = Field(Evaluating(), description="when to evaluate, and on how many episodes")
+    checkpoint_interval: PositiveInt = Field(5, description="iterations, rounded down to whole evaluations")
+    search: Search = Field(Search(), description="settings to vary")
     training: Section = Field({}, description="arguments of the config's `training`")
     env_runners: Section = Field({}, description="arguments of the config's `env_runners`")
     learners: Section = Field({}, description="arguments of the config's `learners`")
-    model: Section = Field({}, description="fields of RLlib's `DefaultModelConfig`")
-    evaluation: Evaluating = Field(Evaluating(), description="`interval` in iterations, and `episodes`")
+    model: Section = Field({}, description="fields of RLlib's `DefaultModelConfig`, and `ordinal_scales`")
+    start_from: Location | None = Field(
+        None, description="a run whose best weights, and `model`, to start from"
+    )
+    transcripts: bool = Field(False, description="keep sample and best episodes while training")
+    curriculum: CurriculumSettings | None = Field(None, description="move through negotiation tasks")
+    league: LeagueSettings | None = Field(None, description="in the duel, also meet frozen past selves")
+    headline: str | None = Field(
+        None, description="for your own env or `OpenEnv-v0`, the outcome to score by; by default the return"
+    )
+    module_folder: Location | None = Field(
+        None, description="where to look for your own env's module; by default beside the file"
+    )
+    live_env: Annotated[str, AfterValidator(_env_name)] | None = Field(
+        None, description="for BC and MARWIL, an env to evaluate in as well"
+    )
+    live_env_config: dict[str, Any] = Field({}, description="its arguments")
+    mlflow: str | None = Field(None, description="an MLflow tracking URI, or the path of an SQLite store")
+    wandb: str | None = Field(None, description="a Weights & Biases project")
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.curriculum and self.env != "Negotiation-v0":
+            raise ValueError("a curriculum is for Negotiation-v0")
+        if self.league and (self.env != "NegotiationDuel-v0" or self.algorithm != "PPO"):
+            raise ValueError("a league is for PPO on NegotiationDuel-v0")
+        if self.headline and not self.is_foreign:
+            raise ValueError(f"{self.env} has its own headline, {self.entry.headline}")
+        if self.clones and self.transcripts:
+            raise ValueError(f"{self.algorithm} plays no episodes to keep transcripts of")
+        if self.search.variants * len(self.seeds) > MAX_TRIALS:
+            raise ValueError(f"the search and seeds make more than the limit of {MAX_TRIALS:,} trials")
+        return self
 
     @property
     def entry(self) -> registry.Entry:
-        return registry.entry_of(self.env)
+        entry = registry.find_entry(self.env) or registry.foreign_entry(self.env)
+        if self.headline is None or entry.group != registry.FOREIGN:
+            return entry
+        shown = tuple(dict.fromkeys([self.headline, *entry.shown]))
+        return dataclasses.replace(entry, headline=self.headline, shown=shown)
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the env's rules are someone else's."""
+        return self.entry.group == registry.FOREIGN
+
+    @property
+    def clones(self) -> bool:
+        return self.algorithm in ("BC", "MARWIL")
+
+    def foreign_config(self) -> dict[str, Any]:
+        """What `ForeignEnv` takes."""
+        name = registry.importing_id(self.env) if registry.find_entry(self.env) else self.env
+        return {"name": name, "folder": self.module_folder, "arguments": self.env_config}
 
     def live(self) -> "Experiment":
         """The experiment whose env a trained policy acts in."""
-        if self.live_env is None or not registry.find_entry(self.live_env):
+        if self.live_env is None:
             return self
-        return Experiment(env=self.live_env, env_config=self.live_env_config)
+        kept = {"module_folder": self.module_folder, "evaluation": self.evaluation}
+        return self.parse({"env": self.live_env, "env_config": self.live_env_config, **kept}, "live_env")
 
     def schedule(self, setting: Any) -> Any:
         """RLlib's form of `{start = a, end = b}`, a straight line over the run. Other values pass through."""
@@ -68,74 +130,31 @@ class Experiment(Settings):
     def overridden(self, overrides: Overrides | None) -> Self:
         fields = copy.deepcopy(self.model_dump())
         for dotted, value in (overrides or {}).items():
-            *parents, key = dotted.lower().split(".")
+            *parents, key = dotted.split(".")
             table = fields
             for parent in parents:
-                table = table.setdefault(parent, {})
-                if not isinstance(table, dict):
+                if table.get(parent := _spelt_as_in(table, parent)) is None:
+                    table[parent] = {}
+                if not isinstance(table := table[parent], dict):
                     raise InputError(f"cannot set {dotted}: {parent} is not a table")
-            table[key] = value
+            table[_spelt_as_in(table, key)] = value
         return self.parse(fields, "experiment").resolved()
 
     def resolved(self) -> Self:
         """With the env's arguments checked, scenarios written out and paths absolute."""
-        arguments = self.entry.parse(self.env_config)
-        return self.model_copy(update={"env_config": arguments.model_dump(mode="json", exclude_unset=True)})
-
-
-def load_experiment(source: Source, overrides: Overrides | None = None) -> Experiment:
-    if entry := registry.find_entry(source):
-        presets = [name for name, path in PRESETS.items() if read_toml(path)["env"] == entry.id]
-        if not presets:
-            return Experiment(env=entry.id).overridden(overrides)
-        source = presets[-1]
-    path = PRESETS.get(str(source).lower(), Path(source).expanduser())
-    if path.suffix.lower() != ".toml" and not path.is_file():
-        raise unknown("preset", str(source), [*PRESETS, *registry.ENV_IDS])
-    fields = lower_keys(read_toml(path))
-    if isinstance(start := fields.get("start_from"), str):
-        fields["start_from"] = path.parent / os.path.expanduser(start)
-    experiment = Experiment.parse(fields, str(path))
-    beside_file = {
-        key: str(path.parent / os.path.expanduser(value))
-        for key, value in experiment.env_config.items()
-        if isinstance(value, str)
-        and (
-            key in ("corpus", "holdout_dir", "data", "attributes", "dataset_path")
-            or value.lower().endswith(".toml")
+        if not registry.find_entry(self.env):
+            return self
+        arguments = self.entry.parse(self.env_config).model_dump(mode="json", exclude_unset=True)
+        if not self.curriculum:
+            return self.model_copy(update={"env_config": arguments})
+        tasks = tuple(scenario.model_dump(mode="json") for scenario in self.curriculum.scenarios())
+        return self.model_copy(
+            update={
+                "env_config": {"task": tasks[-1]} | arguments | {"shared_spaces": True},
+                "curriculum": self.curriculum.model_copy(update={"tasks": tasks}),
+            }
         )
-    }
-    return experiment.model_copy(update={"env_config": experiment.env_config | beside_file}).overridden(
-        overrides
-    )
 
 
-def nearest_preset(env_id: str, env_config: Mapping[str, Any]) -> Experiment:
-    """The preset for this env whose action has the most similar number of parts."""
-    entry = registry.entry_of(env_id)
-    parts = len(entry.make_game(env_config, 1).choices)
-    presets = [
-        p
-        for p in (Experiment.parse(read_toml(path), name) for name, path in PRESETS.items())
-        if p.env == entry.id
-    ]
-    if len(presets) == 1:
-        return presets[0]
-    return min(presets, key=lambda preset: abs(len(entry.make_game(preset.env_config, 1).choices) - parts))
-
-
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """From `key=value` pairs. A value is TOML, or else a string."""
-    overrides = {}
-    for assignment in assignments:
-        key, equals, text = map(str.strip, assignment.partition("="))
-        if not equals or not key:
-            raise InputError(
-                f"--set takes KEY=VALUE, such as env_config.task=adversarial, not {assignment!r}"
-            )
-        try:
-            value = tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")
-            overrides[key] = value["value"]
-        except tomllib.TOMLDecodeError:
-            overrides[key] = text
-    return overrides
+def _spelt_as_in(table: Mapping[str, Any], key: str) -> str:
+    return key if key in table else next((known for known in table if known.lower() == key.lower()), key)

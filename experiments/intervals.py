@@ -3,11 +3,16 @@
 import math
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from rllib_envs.compiled import Array
 
 Interval = tuple[float, float]
+
+
+def t_multiplier(count: int) -> float:
+    """The standard errors on each side of a mean of this many values."""
+    return float(stdtrit(count - 1, 0.975))
 
 
 def mean_interval(values: Array, clusters: Array | None = None) -> Interval:
@@ -22,13 +27,15 @@ def mean_interval(values: Array, clusters: Array | None = None) -> Interval:
         return math.nan, math.nan
     mean = float(values.mean())
     error = math.sqrt(np.square(np.bincount(groups, values - mean)).sum() * count / (count - 1)) / len(values)
-    margin = float(stats.t.ppf(0.975, count - 1)) * error
+    margin = t_multiplier(count) * error
     return mean - margin, mean + margin
 
 
 def rate_interval(flags: Array, clusters: Array) -> Interval:
     """Wilson's interval, which holds at 0 and 1, widened to the clustered one where that is wider."""
-    wilson = stats.binomtest(int(flags.sum()), len(flags)).proportion_ci(method="wilson")
+    from scipy.stats import binomtest  # a second to import, and reports need none of it
+
+    wilson = binomtest(int(flags.sum()), len(flags)).proportion_ci(method="wilson")
     if len(np.unique(clusters)) == len(flags):
         return float(wilson.low), float(wilson.high)
     low, high = mean_interval(flags, clusters)

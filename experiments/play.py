@@ -8,7 +8,8 @@ from typing import Any
 
 from rllib_envs import registry
 from rllib_envs.experiments.arena import require_spaces
-from rllib_envs.experiments.runs import RUN_FILE, open_run
+from rllib_envs.experiments.runs import is_run, open_run
+from rllib_envs.faces import spaces_of
 from rllib_envs.negotiation import language, views
 from rllib_envs.negotiation.baselines import time_based_side
 from rllib_envs.negotiation.duel_rules import AGENTS, BUYER
@@ -46,7 +47,7 @@ def negotiate(
     if role.lower() not in AGENTS:
         raise unknown("role", role, AGENTS)
     person = AGENTS.index(role.lower())
-    if against and (against / RUN_FILE).is_file():
+    if against and is_run(against):
         trained_on = open_run(against).experiment.live().env_config
         env_config = {key: trained_on[key] for key in trained_on.keys() & {"task"}} | dict(env_config)
     duel = registry.entry_of(env_id).multi_agent or person != BUYER or against is not None
@@ -94,7 +95,7 @@ def _opponent(table: Table, agent: int, against: Path | None) -> Callable[[Any],
     from rllib_envs.experiments.policies import load_policy
 
     policy = load_policy(against, agent=AGENTS[agent])
-    require_spaces(policy, table.game)
+    require_spaces(policy, *spaces_of(table.game))
     return policy
 
 

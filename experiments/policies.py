@@ -1,43 +1,22 @@
 """Policies from checkpoints and scripts."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 
 from rllib_envs.compiled import Array
 from rllib_envs.experiments.experiment import Source
-from rllib_envs.experiments.runs import MODULES_IN_CHECKPOINT, best_checkpoint, trial_name
+from rllib_envs.experiments.trials import MODULES_IN_CHECKPOINT, best_checkpoint, trials_in
 from rllib_envs.negotiation.baselines import time_based_side
 from rllib_envs.negotiation.games import Duel, TaskArguments
-from rllib_envs.replay.columns import denormalised
-from rllib_envs.rllib.acting import Actor
+from rllib_envs.rllib.acting import Policy
 from rllib_envs.rllib.modules import ScriptedModule
 from rllib_envs.rllib.noise import ray_output_to
 from rllib_envs.validation import InputError, unknown
-
-
-class Policy:
-    """A function from an observation, or a batch of them, to actions."""
-
-    def __init__(self, module: RLModule, explore: bool) -> None:
-        self.observation_space, self.action_space = module.observation_space, module.action_space
-        self._actor, self._explore = Actor(module), explore
-
-    def __call__(self, observation: Any) -> Array:
-        observations, shape = np.array(observation, np.float32), self.observation_space.shape
-        if observations.shape == shape:
-            return np.asarray(self(observations[None])[0])
-        if observations.shape[1:] != shape:
-            raise InputError(f"this policy takes observations of shape {shape}, not {observations.shape}")
-        return np.asarray(
-            denormalised(self.action_space, self._actor(observations, self._explore)[Columns.ACTIONS])
-        )
 
 
 def load_policy(
@@ -73,7 +52,7 @@ def load_policy(
 def _find_checkpoint(run: Path, checkpoint: Source | None, seed: int | None) -> Path:
     if checkpoint is None:
         return run if (run / MODULES_IN_CHECKPOINT).is_dir() else best_checkpoint(run, seed)
-    trials = sorted(run.glob("*/" if seed is None else f"{trial_name(seed)}/"))
+    trials = [trial.path for trial in trials_in(run) if seed in (None, trial.seed)]
     places = {(folder / checkpoint).resolve() for folder in (Path(), run, *trials)}
     found = [place for place in places if (place / MODULES_IN_CHECKPOINT).is_dir()]
     if len(found) != 1:
@@ -88,5 +67,8 @@ def scripted_opponent(agent: str, env_config: Mapping[str, Any] | None = None) -
     game = Duel(TaskArguments.parse(env_config or {}, "env_config"), 1)
     if agent not in game.agents:
         raise unknown("agent", agent, game.agents)
-    script = functools.partial(time_based_side, game, game.agents.index(agent))
+    return scripted_module(functools.partial(time_based_side, game, game.agents.index(agent)))
+
+
+def scripted_module(script: Callable[[Array], Array]) -> RLModuleSpec:
     return RLModuleSpec(module_class=ScriptedModule, model_config={"script": script})

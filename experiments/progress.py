@@ -12,6 +12,8 @@ from rich.text import Text
 
 from rllib_envs.experiments.runs import Run
 from rllib_envs.experiments.tables import figure, heading
+from rllib_envs.experiments.trials import STEPS
+from rllib_envs.terminal import printable
 
 _LINES_PER_TRIAL = 10
 
@@ -20,10 +22,8 @@ class TrainingProgress(tune.Callback):
     """Shows the greedy policy's figures on the validation episodes."""
 
     def __init__(self, run: Run, console: Console) -> None:
-        self._entry, self._steps = run.experiment.entry, run.experiment.steps
-        self._console = console
-        self._lines_printed = dict.fromkeys(run.seeds, -1)
-        self._figures = dict.fromkeys(run.seeds, "starting")
+        self._entry, self._console = run.experiment.entry, console
+        self._left = sum(not trial.is_finished() for trial in run.trials())
         self._bars = progress.Progress(
             progress.TextColumn("{task.description}"),
             progress.BarColumn(bar_width=30),
@@ -32,7 +32,7 @@ class TrainingProgress(tune.Callback):
             progress.TimeRemainingColumn(),
             console=console,
         )
-        self._tasks = {seed: self._bars.add_task(f"seed {seed}", total=self._steps) for seed in run.seeds}
+        self._running: dict[str, progress.Task] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Tune pickles its callbacks with the experiment. A restored run has no terminal to draw on.
@@ -43,32 +43,45 @@ class TrainingProgress(tune.Callback):
         if not self._console.is_terminal:
             yield
             return
-        with Live(
-            console=self._console, get_renderable=self._render, redirect_stdout=False, redirect_stderr=False
-        ):
+        options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "transient": True}
+        with Live(console=self._console, get_renderable=self._render, **options):
             yield
 
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any
     ) -> None:
-        seed, steps = trial.config["seed"], int(result["num_env_steps_sampled_lifetime"])
-        figures = result["evaluation"]["env_runners"][self._entry.group]
-        self._figures[seed] = "  ".join(
+        steps, total = int(result[STEPS]), trial.stopping_criterion[STEPS]
+        if str(trial) not in self._running:
+            self._bars.add_task(
+                str(trial).replace("-", " "), total=total, completed=steps, lines=-1, figures=""
+            )
+            self._running[str(trial)] = self._bars.tasks[-1]
+        task, runners = self._running[str(trial)], result["evaluation"]["env_runners"]
+        figures = runners | runners[self._entry.group]
+        shown = "  ".join(
             f"{heading(name)} {figure(figures, name)}"
             for name in self._entry.shown
             if figures.keys() & {f"{name}_mean", f"{name}_rate"}
         )
-        self._bars.update(self._tasks[seed], completed=steps)
-        line = min(_LINES_PER_TRIAL * steps // self._steps, _LINES_PER_TRIAL)
-        if not self._console.is_terminal and line > self._lines_printed[seed]:
-            self._lines_printed[seed] = line
-            self._console.print(f"seed {seed}  {steps:>10,} steps  {self._figures[seed]}")
+        lines = min(_LINES_PER_TRIAL * steps // total, _LINES_PER_TRIAL)
+        if result["done"] or (not self._console.is_terminal and lines > task.fields["lines"]):
+            early = "  (ended early)" if result["done"] and steps < total else ""
+            self._console.print(printable(f"{task.description}  {steps:>10,} steps  {shown}{early}"))
+        self._bars.update(task.id, completed=steps, lines=lines, figures=printable(shown))
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._running.pop(str(trial), None)
+        self._left -= 1
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self.on_trial_complete(iteration, trials, trial)
+        self._console.print(f"{str(trial).replace('-', ' ')} failed")
 
     def _render(self) -> Group:
         rows: list[Any] = []
-        for task, figures in zip(self._bars.tasks, self._figures.values(), strict=True):
-            rows += [
-                self._bars.make_tasks_table([task]),
-                Text(f"  {figures}", overflow="fold", no_wrap=False),
-            ]
+        running = list(self._running.values())
+        for task in running:
+            rows += [self._bars.make_tasks_table([task]), Text(f"  {task.fields['figures']}", no_wrap=False)]
+        if waiting := self._left - len(running):
+            rows.append(Text(f"{waiting} trial(s) starting or waiting", style="dim"))
         return Group(*rows)

@@ -10,9 +10,11 @@ import numpy as np
 from rich.progress import track as with_progress
 
 from rllib_envs.experiments.arena import trained_player
-from rllib_envs.experiments.experiment import PRESETS, Experiment, Overrides, Source, load_experiment
-from rllib_envs.experiments.runs import RUN_FILE, best_checkpoint, open_run, unused_folder
+from rllib_envs.experiments.experiment import Experiment, Overrides, Source
+from rllib_envs.experiments.loading import PRESETS, load_experiment
+from rllib_envs.experiments.runs import is_run, open_run, unused_folder
 from rllib_envs.experiments.tables import plain_console
+from rllib_envs.experiments.trials import best_checkpoint
 from rllib_envs.faces import spaces_of
 from rllib_envs.game import Game, Player
 from rllib_envs.registry import find_entry
@@ -48,19 +50,19 @@ def record(
     refuse_unknown("format", [format], ["rllib", "minari"])
     if episodes is not None and episodes < 1:
         raise InputError(f"episodes must be at least 1, not {episodes}")
-    folder, is_run = unused_folder(out, ""), Path(source, RUN_FILE).is_file()
+    folder, from_run = unused_folder(out, ""), is_run(source)
     if (
-        is_run
+        from_run
         or find_entry(source)
         or str(source) in PRESETS
         or Path(source).suffix.lower() == ".toml"
         or policy
     ):
-        experiment = open_run(source).experiment.live() if is_run else load_experiment(source)
+        experiment = open_run(source).experiment.live() if from_run else load_experiment(source)
         experiment = experiment.overridden(overrides)
         game, count = experiment.entry.make_game(experiment.env_config, 1), episodes or EPISODES
         refuse_unknown("agent", [agent] if agent else [], game.agents)
-        players = _players(experiment, game, policy, Path(source) if is_run else None)
+        players = _players(experiment, game, policy, Path(source) if from_run else None)
         side = game.agents.index(agent) if agent else 0
         played = [
             _played(experiment, p, derive_seed("record", seed, n), side, min(count, _BATCH))

@@ -1,21 +1,23 @@
 """Run folders: an ordinary Tune experiment, with a `run.json` that says what was run."""
 
+import contextlib
 import dataclasses
 import importlib.metadata
-import json
-import math
-import pickle
+import os
 import platform
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
-import pydantic_core
+import filelock
 
 from rllib_envs.experiments.experiment import Experiment, Source
+from rllib_envs.experiments.trials import Trial, trial_name
+from rllib_envs.files import read_record, replace_file, to_json, writing
 from rllib_envs.validation import InputError
 
 RUN_FILE = "run.json"
-RUN_FORMAT = 1
-MODULES_IN_CHECKPOINT = Path("learner_group", "learner", "rl_module")
+FORMAT = 1  # of every JSON file that we put in a run
 
 _LIBRARIES = ("rllib-envs", "ray", "torch", "gymnasium", "numpy", "numba", "pyppmd", "zstandard", "brotli")
 
@@ -24,37 +26,68 @@ class TrainingFailed(RuntimeError):
     """A trial ended with an error."""
 
 
+class EvaluationFailed(RuntimeError):
+    """Calls to a model failed, so some episodes have no score."""
+
+
+def stored(folder: Path, name: str) -> dict[str, Any] | None:
+    path = folder / f"{name}.json"
+    return read_record(path, FORMAT) if path.is_file() else None
+
+
+def store(folder: Path, name: str, record: dict[str, Any]) -> None:
+    replace_file(folder / f"{name}.json", to_json({"version": FORMAT} | record))
+
+
 @dataclasses.dataclass(frozen=True)
 class Run:
     path: Path
     experiment: Experiment
-    seeds: list[int]
     fingerprint: str | None
 
     def create(self) -> None:
         record = {
-            "version": RUN_FORMAT,
-            "experiment": self.experiment.model_dump(mode="json"),
-            "seeds": self.seeds,
+            "experiment": self.experiment.model_dump(mode="json", exclude={"seeds"}),
+            "seeds": self.experiment.seeds,
             "fingerprint": self.fingerprint,
             "libraries": {"python": platform.python_version()}
-            | {n: importlib.metadata.version(n) for n in _LIBRARIES},
+            | {name: importlib.metadata.version(name) for name in _LIBRARIES},
         }
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            with (self.path / RUN_FILE).open("x") as file:  # of two runs racing for a folder, one stops here
-                json.dump(record, file, indent=2)
         except OSError as error:
             raise InputError(f"cannot create a run in {self.path}: {error.strerror}") from None
+        with self.locked():
+            if (self.path / RUN_FILE).exists():  # another process got here first
+                raise InputError(f"{self.path} already holds a run")
+            store(self.path, "run", record)
 
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        with writing(self.path):
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise InputError(f"{self.path} is being trained by another process") from None
+        try:
+            yield
+        finally:
+            lock.release()
 
-def to_json(value: object) -> str:
-    """Strict JSON, with null for NaN."""
-    return pydantic_core.to_json(value, indent=2, inf_nan_mode="null").decode()
+    def variants(self) -> list[dict[str, Any]]:
+        """The settings that the search has chosen so far. Without a search there is one, which is empty."""
+        if not self.experiment.search.space:
+            return [{}]
+        return list((stored(self.path, "variants") or {"variants": []})["variants"])
 
+    def trials_of(self, variant: int) -> list[Trial]:
+        number = variant if self.experiment.search.space else None
+        return [Trial(self.path / trial_name(seed, number)) for seed in self.experiment.seeds]
 
-def trial_name(seed: int) -> str:
-    return f"seed-{seed}"
+    def trials(self) -> list[Trial]:
+        """Every one that the run is to have, started or not."""
+        return [t for variant in range(self.experiment.search.variants) for t in self.trials_of(variant)]
 
 
 def unused_folder(out: Source | None, name: str) -> Path:
@@ -66,55 +99,32 @@ def unused_folder(out: Source | None, name: str) -> Path:
             path = Path("runs", f"{name}-{number}")
         return path.resolve()
     path = Path(out).expanduser().resolve()
+    if (path / RUN_FILE).is_file():
+        raise InputError(
+            f"{path} holds a run, and a run never overwrites; resume it, or choose another --out"
+        )
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} already exists, and a run never overwrites anything; choose another --out")
     return path
 
 
+def as_paths(sources: Source | Iterable[Source]) -> list[Path]:
+    listed = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    if not listed:
+        raise InputError("name at least one run")
+    return list(dict.fromkeys(Path(source).expanduser().resolve() for source in listed))
+
+
+def is_run(source: Source) -> bool:
+    return Path(source, RUN_FILE).expanduser().is_file()
+
+
 def open_run(source: Source) -> Run:
     path = Path(source).expanduser().resolve()
+    if (record := stored(path, "run")) is None:
+        raise InputError(f"{path} is not a run folder: it has no {RUN_FILE}")
     try:
-        record = json.loads((path / RUN_FILE).read_bytes())
-        if record["version"] > RUN_FORMAT:
-            raise InputError(
-                f"{path} was written by a newer rllib-envs (format {record['version']}); upgrade"
-            )
-        return Run(
-            path, Experiment.parse(record["experiment"], RUN_FILE), record["seeds"], record["fingerprint"]
-        )
-    except OSError as error:
-        raise InputError(
-            f"{path} is not a run folder: cannot read its {RUN_FILE} ({error.strerror})"
-        ) from None
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
+        experiment = Experiment.parse(record["experiment"] | {"seeds": record["seeds"]}, RUN_FILE)
+        return Run(path, experiment, record["fingerprint"])
+    except (KeyError, TypeError) as error:
         raise InputError(f"{path / RUN_FILE} is damaged: {error!r}") from None
-
-
-def best_checkpoint(run: Source, seed: int | None = None) -> Path:
-    """The checkpoint with the highest `score`, and of equals the latest, in a Tune experiment or trial."""
-    folder = Path(run).expanduser().resolve()
-    trials = [folder, *sorted(folder.glob("*/"))] if seed is None else [folder / trial_name(seed)]
-    ranked = []
-    for trial in trials:
-        scores = _scores(trial / "result.json")
-        for state_file in trial.glob("checkpoint_*/algorithm_state.pkl"):
-            try:
-                iteration = pickle.loads(state_file.read_bytes())["training_iteration"]
-            except (EOFError, pickle.UnpicklingError):  # the run was killed while it was being written
-                continue
-            ranked.append((scores.get(iteration, -math.inf), iteration, state_file.parent))
-    if not ranked:
-        raise InputError(f"{folder} has no checkpoint" + ("" if seed is None else f" for seed {seed}"))
-    return max(ranked)[2]
-
-
-def _scores(results: Path) -> dict[int, float]:
-    """By iteration, leaving out those that are not finite."""
-    scores = {}
-    for line in results.read_text().splitlines(keepends=True) if results.is_file() else []:
-        if line.endswith("\n"):  # else the run was killed in the middle of it
-            row = json.loads(line)
-            score = row.get("score", row.get("env_runners", {}).get("episode_return_mean"))
-            if score is not None and math.isfinite(score):
-                scores[row["training_iteration"]] = score
-    return scores

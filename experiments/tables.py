@@ -1,24 +1,26 @@
 """Figures as terminal text."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from rllib_envs.terminal import printable
+
 _HEADINGS = {
     "deal": "deals",
-    "compression_ratio": "compression ratio",
+    "episode_return": "return",
     "beat_any_baseline": "beats any baseline",
     "beat_best_baseline": "beats best baseline",
 }
 
 
-def plain_console(*, stderr: bool = False) -> Console:
+def plain_console(*, stderr: bool = False, quiet: bool = False) -> Console:
     """Prints text as it is: no markup, and no wrapping that would break a path."""
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console = Console(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
     console.file = console.file  # stays on this stream when Ray's output is redirected
     if not console.is_terminal:
         console.width = 140
@@ -26,7 +28,7 @@ def plain_console(*, stderr: bool = False) -> Console:
 
 
 def heading(name: str) -> str:
-    return _HEADINGS.get(name, name.replace("_", " "))
+    return _HEADINGS.get(name, printable(name.replace("_", " ")))
 
 
 def number(value: float) -> str:
@@ -34,52 +36,109 @@ def number(value: float) -> str:
 
 
 def figure(figures: Mapping[str, Any], name: str) -> str:
-    value = figures.get(f"{name}_rate", figures.get(f"{name}_mean", math.nan))
-    if math.isnan(value):
+    value = figures.get(f"{name}_rate", figures.get(f"{name}_mean"))
+    if value is None or math.isnan(value):
         return "-"
     if f"{name}_rate" in figures:
         return f"{value:.1%}"
     return f"${value:,.{0 if value >= 100 else 2}f}" if name == "deal_price" else number(value)
 
 
-def _margin(interval: tuple[float, float]) -> str:
-    return "" if math.isnan(interval[0]) else f" ± {number((interval[1] - interval[0]) / 2)}"
+def margin(interval: Sequence[float | None], is_rate: bool = False) -> str:
+    low, high = interval
+    if low is None or high is None or math.isnan(low):
+        return ""
+    return f" ± {(high - low) / 2:.1%}" if is_rate else f" ± {number((high - low) / 2)}"
+
+
+def with_margin(estimate: Mapping[str, Any], signed: bool = False) -> str:
+    if estimate["mean"] is None or math.isnan(estimate["mean"]):
+        return "-"
+    return "+" * (signed and estimate["mean"] >= 0) + number(estimate["mean"]) + margin(estimate["interval"])
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(first, box=box.SIMPLE_HEAD, pad_edge=False)
+    table.columns[0].overflow, table.columns[0].min_width = "fold", 14
+    for position, name in enumerate(others):
+        table.add_column(name, justify="right", no_wrap=not position, overflow="fold")
+    return table
+
+
+def _settings(variant: Mapping[str, Any]) -> str:
+    values = {key: f"{v:.3g}" if isinstance(v, float) else v for key, v in variant["settings"].items()}
+    return f"variant {variant['variant']}: " + ", ".join(f"{key}={value}" for key, value in values.items())
 
 
 def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
     shown, headline, trials = summary["shown"], summary["headline"], summary["trials"]
-    algorithm = summary.get("algorithm", "PPO")
-    table = Table("policy", box=box.SIMPLE_HEAD, pad_edge=False)
-    table.columns[0].no_wrap = True
-    for name in shown:
-        table.add_column(heading(name), justify="right", no_wrap=name == shown[0])
+    algorithm, variants, overall = summary.get("algorithm"), summary.get("variants"), summary["over_seeds"]
+    table = _table("policy", *map(heading, shown), *["minus best"] * bool(variants))
 
-    def add(label: str, row: Mapping[str, Any], style: str = "") -> None:
-        cells = [figure(row["metrics"], name) for name in shown]
-        table.add_row(label, cells[0] + _margin(row["intervals"][headline]), *cells[1:], style=style)
+    def add(label: str, row: Mapping[str, Any], *more: str, style: str = "") -> None:
+        first, *cells = (figure(row["metrics"], name) for name in shown)
+        spread = margin(row["intervals"].get(headline, (None, None)), headline.endswith("_rate"))
+        table.add_row(printable(label), first + spread, *cells, *more, style=style)
 
-    for trial in trials:
-        add(trial.get("policy") or f"{algorithm}, seed {trial['seed']}", trial, "bold")
-    if len(trials) > 1:
-        add(f"{algorithm}, {len(trials)} seeds", summary["over_seeds"], "bold")
+    for variant in sorted(variants or (), key=lambda variant: -variant["validation_score"]):
+        is_best = variant["variant"] == summary["best_variant"]
+        gap = "" if is_best else with_margin(variant["minus_best"], signed=True)
+        add(_settings(variant), variant, gap, style="bold" if is_best else "")
+    for trial in () if variants else trials:
+        label = trial.get("policy") or f"{algorithm}, seed {trial['seed']}"
+        add(label + " (unfinished)" * (trial.get("finished") is False), trial, style="bold")
+    if len(trials) > 1 and not variants:
+        add(f"{algorithm}, {len(trials)} seeds", overall, style="bold")
     for name, row in summary["baselines"].items():
         add(name, row)
     if summary["bound"] is not None:
         table.add_row("bound", number(summary["bound"]))
     console.print(table, soft_wrap=False)
 
-    rivals = {
-        name: row["metrics"][headline] for name, row in summary["baselines"].items() if name != "oracle"
-    }
-    if rivals:
-        best = max(rivals, key=rivals.__getitem__)
-        for trial in trials:
-            gap = trial["differences"][best]
-            size = ("+" if gap["mean"] >= 0 else "") + number(gap["mean"]) + _margin(gap["interval"])
-            console.print(f"Seed {trial['seed']} minus {best}, paired: {size}")
+    several = overall["seeds"] > 1
+    own = next((t for t in trials if t["metrics"][headline] == overall["metrics"][headline]), trials[0])
+    if gaps := (overall if several else own).get("differences"):
+        paired = ", ".join(f"{name} {with_margin(gap, signed=True)}" for name, gap in gaps.items())
+        console.print(f"{'The best variant, paired' if variants else 'Paired'} against each: {paired}")
+    if usage := trials[0].get("usage"):
+        tokens = usage["prompt_tokens"], usage["completion_tokens"]
+        spent = f"; {tokens[0]:,} tokens in and {tokens[1]:,} out" if any(tokens) else ""
+        console.print(
+            f"{usage['invalid_reply_rate']:.1%} of {usage['replies']:,} replies were invalid{spent}."
+        )
     split, held_out = summary["env_config"].get("split"), trials[0].get("held_out_episodes")
     samples = [
         f"{summary['episodes']:,} fresh episodes" + (f" of the {split} split" if split else "")
     ] * bool(summary["episodes"])
     samples += [f"{held_out:,} held-out recorded episodes"] if held_out else []
-    console.print(f"{' and '.join(samples)}; ± is a 95% interval.")
+    over = f", over {overall['seeds']} seeds where there are several" if several else ""
+    console.print(f"{' and '.join(samples)}; ± is a 95% interval{over}.")
+
+
+def print_cross_play(console: Console, record: Mapping[str, Any]) -> None:
+    suppliers = list(next(iter(record["cells"].values())))
+    table = _table("buyer \\ supplier", *(str(position + 1) for position in range(len(suppliers))))
+    for position, (buyer, row) in enumerate(record["cells"].items()):
+        table.add_row(
+            printable(f"{position + 1} {buyer}"), *(number(row[s]["grade"]["mean"]) for s in suppliers)
+        )
+    console.print(table, soft_wrap=False)
+    scripts = ", ".join(f"{place + 1} {name}" for place, name in enumerate(suppliers) if "/" not in name)
+    console.print(f"The buyer's grade over {record['episodes']:,} episodes. Scripted suppliers: {scripts}.")
+    for position, (run, grade) in enumerate(record["strangers"].items()):
+        gap = f"; minus the first run, paired: {with_margin(grade['minus_first'], True)}" if position else ""
+        console.print(
+            printable(f"{run} against strangers: {with_margin(grade)} over {grade['count']} seed(s){gap}")
+        )
+
+
+def print_exploitability(console: Console, record: Mapping[str, Any]) -> None:
+    table = _table("trial", "a buyer gains", "a supplier gains", "at least")
+    for name, trial in record["trials"].items():
+        gains = (with_margin(trial[agent], signed=True) for agent in ("buyer", "supplier"))
+        table.add_row(printable(name), *gains, number(trial["lower_bound"]))
+    console.print(table, soft_wrap=False)
+    console.print(
+        f"Exploitability is at least {with_margin(record['lower_bound'])}, "
+        f"from best responses of {record['steps']:,} steps each."
+    )

@@ -1,112 +1,166 @@
-"""Playing text episodes for evaluation: a fixed seed each, several at once, with transcripts."""
+"""Evaluating text policies: a fixed seed for each episode, several at once, with transcripts to go on from."""
 
+import collections
+import contextlib
+import dataclasses
 import json
-import os
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from pkgutil import resolve_name
-from typing import Any, TextIO, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
 
-import numpy as np
-
-from rllib_envs import registry
-from rllib_envs.compiled import Array
-from rllib_envs.experiments.runs import to_json
-from rllib_envs.text.turns import Turn
+from rllib_envs.experiments.arena import FIRST_SEED, Arena
+from rllib_envs.experiments.summaries import Played, as_played
+from rllib_envs.files import to_json, whole_lines, writing
+from rllib_envs.text.turns import FailedCall, Turn
+from rllib_envs.transcripts import Episode, Transcript, read_transcripts
 from rllib_envs.validation import InputError
 
 ENVS_AT_ONCE = 16
+_FAILURES_IN_A_ROW = 32  # then the rest are not tried
 
 # From envs and their turns to replies. Only baselines look at the envs.
 TextPlayer: TypeAlias = Callable[[list[Any], list[Turn]], list[Any]]
 
 
-def function_player(name: str) -> TextPlayer:
-    """The player for `module:function`, with the module looked for in the working directory too."""
-    from ray.rllib.core.columns import Columns
+@dataclasses.dataclass
+class Account:
+    """What an evaluation has come to so far."""
 
-    from rllib_envs.rllib.noise import ray_output_to
-    from rllib_envs.rllib.text import TURNS, TextModule
+    outcomes: dict[int, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    clusters: dict[int, object] = dataclasses.field(default_factory=dict)
+    failures: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    replies: int = 0
+    invalid_replies: float = 0
+    tokens: tuple[int, int] = (0, 0)
 
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        policy = resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot load the policy {name!r}: {error}") from None
-    if not callable(policy):
-        raise InputError(f"the policy {name!r} is not a function")
-    with ray_output_to(None):
-        module = TextModule(model_config={"policy": policy})
-    return lambda _, turns: list(module.forward_inference({TURNS: turns})[Columns.ACTIONS])
+    def add(self, transcript: Transcript) -> None:
+        number, outcome = transcript["episode"], transcript["outcome"]
+        is_ours = transcript.get("evaluation", {}).get("headline") != "episode_return"
+        self.outcomes[number] = outcome if is_ours else {"episode_return": transcript["return"]} | outcome
+        self.clusters[number] = transcript.get("cluster", number)
+        self.replies += len(transcript["steps"])
+        self.invalid_replies += outcome.get("invalid_actions", outcome.get("invalid_attempts", 0))
 
+    def spend(self, tokens: Iterable[int]) -> None:
+        read, written = tokens
+        self.tokens = (self.tokens[0] + read, self.tokens[1] + written)
 
-class _Episode:
-    def __init__(self, env: Any, number: int, seed: int) -> None:
-        self.env, self.number = env, number
-        self._multi_agent = hasattr(env, "possible_agents")
-        self._observations, self._infos = map(self._per_agent, env.reset(seed=seed))
-        self.steps: list[dict[str, Any]] = []
-        self.outcome: dict[str, Any] | None = None
+    def played(self) -> Played:
+        numbers = sorted(self.outcomes)
+        return as_played([self.outcomes[n] for n in numbers], [self.clusters[n] for n in numbers])
 
-    def turn(self) -> Turn:
-        ((agent, observation),) = self._observations.items()
-        history = tuple((step["observation"], step["reply"]) for step in self.steps if step["agent"] == agent)
-        return Turn(f"episode-{self.number}", agent, observation, history, self._infos[agent])
-
-    def play(self, turn: Turn, reply: Any) -> None:
-        observations, reward, *_, infos = self.env.step({turn.agent: reply} if self._multi_agent else reply)
-        self._observations, self._infos = self._per_agent(observations), self._per_agent(infos)
-        self.steps.append(
-            {"agent": turn.agent, "observation": turn.observation, "reply": reply, "reward": reward}
-        )
-        self.outcome = next(iter(self._infos.values())).get("outcome")
-
-    def transcript(self) -> str:
-        outcome = json.loads(to_json(self.outcome))
-        final = self._observations if self._multi_agent else self._observations[None]
-        record = {"version": 1, "episode": self.number, "steps": self.steps, "final_observation": final}
-        return json.dumps(record | {"outcome": outcome}, default=repr)
-
-    def _per_agent(self, value: Any) -> dict[Any, Any]:
-        return dict(value) if self._multi_agent else {None: value}
+    def usage(self) -> dict[str, Any]:
+        return {
+            "replies": self.replies,
+            "invalid_reply_rate": self.invalid_replies / max(self.replies, 1),
+            "prompt_tokens": self.tokens[0],
+            "completion_tokens": self.tokens[1],
+            "failed_calls": dict(self.failures),
+        }
 
 
-def _finished_episodes(
-    envs: list[Any], player: TextPlayer, episodes: int, first_seed: int
-) -> Iterator[_Episode]:
-    numbers, running = iter(range(episodes)), list[_Episode]()
-    while True:
-        while envs and (number := next(numbers, None)) is not None:
-            running.append(_Episode(envs.pop(), number, first_seed + number))
-        if not running:
-            return
-        turns = [episode.turn() for episode in running]
-        for episode, turn, reply in zip(
-            running[:], turns, player([e.env for e in running], turns), strict=True
-        ):
-            episode.play(turn, reply)
-            if episode.outcome is not None:
-                yield episode
-                running.remove(episode)
-                envs.append(episode.env)
+class TextArena(Arena):
+    def script(self, name: str) -> TextPlayer:
+        with contextlib.closing(self.make_env()) as env:
+            script = self.baseline(name)(env)
+        return lambda envs, _: [script(env) for env in envs]
+
+    def play_baseline(self, name: str, numbers: Iterable[int] | None = None) -> Played:
+        account = Account()
+        for transcript in self._transcripts(self.script(name), numbers or range(self.episodes), account):
+            account.add(transcript)
+        return account.played()
+
+    def play(
+        self,
+        player: TextPlayer,
+        about: dict[str, Any],
+        log: Path | None,
+        at_once: int,
+        show: Callable[[Account], None],
+    ) -> Account:
+        """`about` tells this evaluation from others. Episodes that `log` already has are not played again."""
+        account = Account()
+        env = {
+            "env": self.entry.id,
+            "env_config": self.experiment.env_config,
+            "headline": self.entry.headline,
+        }
+        about = json.loads(to_json(env | about))
+        for transcript in _earlier(log, about) if log else ():
+            if transcript["episode"] < self.episodes:
+                account.add(transcript)
+                account.spend(transcript["tokens"])
+        show(account)
+        numbers = [number for number in range(self.episodes) if number not in account.outcomes]
+        for transcript in self._transcripts(player, numbers, account, at_once, show):
+            account.add(transcript := transcript | {"evaluation": about})
+            if log:
+                with writing(log), log.open("a", encoding="utf-8") as file:
+                    print(json.dumps(transcript), file=file)
+        show(account)
+        return account
+
+    def _transcripts(
+        self,
+        player: TextPlayer,
+        numbers: Iterable[int],
+        account: Account,
+        at_once: int = ENVS_AT_ONCE,
+        show: Callable[[Account], None] = lambda _: None,
+    ) -> Iterator[Transcript]:
+        waiting, running, free = collections.deque(numbers), list[Episode](), list[Any]()
+        first_seed = FIRST_SEED % 2**30 if self.experiment.is_foreign else FIRST_SEED
+        failures_in_a_row = 0
+        with contextlib.ExitStack() as envs:
+            while failures_in_a_row < _FAILURES_IN_A_ROW and (waiting or running):
+                while waiting and len(running) < at_once:
+                    env = free.pop() if free else envs.enter_context(contextlib.closing(self.make_env()))
+                    number = waiting.popleft()
+                    running.append(Episode(env, number, first_seed + number))
+                replies = player([episode.env for episode in running], list(map(_turn, running)))
+                for episode, reply in zip(running[:], replies, strict=True):
+                    if failed := isinstance(reply, FailedCall):
+                        account.failures[reply.reason] += 1
+                    else:
+                        account.spend(getattr(reply, "tokens", (0, 0)))
+                        episode.play(reply)
+                    failures_in_a_row = failures_in_a_row + 1 if failed else 0
+                    if episode.outcome is not None:
+                        yield _transcript(episode) | {"evaluation": {"headline": self.entry.headline}}
+                    if failed or episode.outcome is not None:
+                        running.remove(episode)
+                        free.append(episode.env)
+                show(account)
 
 
-def play_texts(
-    env_id: str,
-    env_config: Mapping[str, Any],
-    player: TextPlayer,
-    episodes: int,
-    first_seed: int,
-    transcripts: TextIO | None,
-) -> dict[str, Array]:
-    envs = [registry.make(env_id, **env_config) for _ in range(min(ENVS_AT_ONCE, episodes))]
-    outcomes, clusters = {}, dict[object, int]()
-    for episode in _finished_episodes(envs, player, episodes, first_seed):
-        cluster = episode.number if episode.env.cluster is None else episode.env.cluster
-        outcomes[episode.number] = dict(
-            episode.outcome or {}, cluster=clusters.setdefault(cluster, len(clusters))
-        )
-        if transcripts:
-            print(episode.transcript(), file=transcripts, flush=True)
-    return {name: np.array([outcomes[number][name] for number in range(episodes)]) for name in outcomes[0]}
+def _turn(episode: Episode) -> Turn:
+    agent, observation, info = episode.due()
+    history = tuple((step["observation"], step["reply"]) for step in episode.steps if step["agent"] == agent)
+    return Turn(f"episode-{episode.number}", agent, observation, history, info)
+
+
+def _transcript(episode: Episode) -> Transcript:
+    counts = [getattr(step["reply"], "tokens", (0, 0)) for step in episode.steps]
+    cluster = getattr(episode.env, "cluster", None)
+    return episode.transcript() | {
+        "cluster": episode.number
+        if cluster is None
+        else cluster.hex()
+        if isinstance(cluster, bytes)
+        else cluster,
+        "tokens": [sum(side) for side in zip(*counts, strict=True)],
+    }
+
+
+def _earlier(log: Path, about: dict[str, Any]) -> list[Transcript]:
+    with writing(log):
+        transcripts = list(read_transcripts(log))
+        size = sum(map(len, whole_lines(log)))
+        with log.open("a+b") as file:
+            file.seek(size)
+            rest = file.read(12)  # of a line that a kill cut short
+            if not b'{"version": '.startswith(rest) or any(t.get("evaluation") != about for t in transcripts):
+                raise InputError(f"{log} holds something other than this evaluation; choose another file")
+            file.truncate(size)
+    return transcripts

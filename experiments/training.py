@@ -1,101 +1,172 @@
-"""Training an experiment through Tune."""
+"""Starting and resuming a run, from the checks before it to the report after it."""
 
 import contextlib
+import itertools
+import re
+import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
-import ray
-from ray import tune
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from rich.console import Console
 from rich.progress import track
 
-from rllib_envs import registry
-from rllib_envs.experiments import cloning
-from rllib_envs.experiments.arena import require_spaces
-from rllib_envs.experiments.configs import experiment_config
-from rllib_envs.experiments.evaluation import evaluate
-from rllib_envs.experiments.experiment import Experiment, Overrides, Source, load_experiment
+from rllib_envs.experiments import cloning, tuning
+from rllib_envs.experiments.arena import arena_for
+from rllib_envs.experiments.dashboard import report
+from rllib_envs.experiments.duels import cross_play
+from rllib_envs.experiments.evaluation import conclude, fingerprint_of, reference
+from rllib_envs.experiments.experiment import Experiment, Overrides, Source
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.nodes import check_nodes
 from rllib_envs.experiments.policies import load_policy
 from rllib_envs.experiments.progress import TrainingProgress
 from rllib_envs.experiments.recording import record
-from rllib_envs.experiments.runs import Run, TrainingFailed, open_run, to_json, trial_name, unused_folder
+from rllib_envs.experiments.runs import Run, TrainingFailed, open_run, store, stored, unused_folder
+from rllib_envs.experiments.search import drawn_variants
 from rllib_envs.experiments.tables import plain_console, print_evaluation
-from rllib_envs.game import Game
-from rllib_envs.rllib.cluster import available_resources, local_ray
+from rllib_envs.experiments.trackers import trackers
+from rllib_envs.extras import require
+from rllib_envs.files import writing
+from rllib_envs.rllib.cluster import any_ray
 from rllib_envs.rllib.fallback import config_obstacle
 from rllib_envs.rllib.noise import ray_output_to
 from rllib_envs.terminal import printable
 from rllib_envs.validation import InputError
 
 LOG_FILE = "ray.log"
-_ITERATIONS = 50  # Tune's bookkeeping costs as much as a small batch, so an iteration holds several
-_ITERATIONS_PER_CHECKPOINT = 5
-_MAX_SEEDS = 1000
+_CHECKED_VARIANTS = 50  # a later one that is refused fails alone
+_CROSS_PLAYED_TRIALS = 10
 
 
 def train(
     experiment: Source,
     out: Source | None = None,
     *,
-    seeds: int | Iterable[int] = 1,
+    seeds: int | Iterable[int] | None = None,
     steps: int | None = None,
     overrides: Overrides | None = None,
+    address: str | None = None,
     quiet: bool = False,
 ) -> Path:
     """Train a preset or TOML file, evaluate it beside the baselines, and return the run's folder.
 
-    `seeds` is how many, counting from 0, or the seeds themselves. A Ray that is already running is used.
+    `seeds` is how many, counting from 0, or the seeds themselves. `address` is a Ray cluster's; without it,
+    a Ray that is already running is used, or else a private one.
     """
-    loaded = load_experiment(experiment, dict(overrides or {}) | ({} if steps is None else {"steps": steps}))
-    chosen_seeds = _checked_seeds(seeds)
-    path = unused_folder(out, Path(experiment).stem)
-    loaded = _with_starting_model(loaded)
-    game = loaded.entry.make_game(loaded.env_config, 1) if loaded.algorithm == "PPO" else None
-    console = plain_console()
-    console.quiet = quiet
-    if game is None:
+    given = {"seeds": list(seeds) if isinstance(seeds, Iterable) else seeds, "steps": steps}
+    changes = dict(overrides or {}) | {key: value for key, value in given.items() if value is not None}
+    loaded = _with_starting_model(load_experiment(experiment, changes))
+    path = unused_folder(out, re.sub(r"[:\\]", "-", Path(experiment).stem))
+    console = plain_console(quiet=quiet)
+    if loaded.clones:
         loaded = cloning.with_live_env(_with_dataset(loaded, path, console))
-    config = _checked_config(loaded)
-    run = Run(path, loaded, chosen_seeds, game.fingerprint() if game else cloning.fingerprint_of(loaded))
-    run.create()
+    with _joined(address):
+        run = Run(path, loaded, fingerprint_of(loaded))
+        _check(run, console)
+        callbacks = trackers(run)
+        run.create()
+        console.print(f"Training {printable(loaded.env)} for {loaded.steps:,} steps into {printable(path)}")
+        return _complete(run, callbacks, console)
 
-    console.print(f"Training {loaded.env} for {loaded.steps:,} steps into {printable(path)}")
-    if game and config.env_runner_cls and (obstacle := config_obstacle(config)):
+
+def resume(run: Source, *, address: str | None = None, quiet: bool = False) -> Path:
+    """Carry each stopped, killed or failed trial on from its last checkpoint, and start those not begun."""
+    opened, console = open_run(run), plain_console(quiet=quiet)
+    if fingerprint_of(opened.experiment) != opened.fingerprint:
+        raise InputError(f"the data has changed since {opened.path} began; put it back, or start a new run")
+    with _joined(address):
+        _check(opened, console)
+        trials = opened.trials()
+        left = sum(not trial.is_finished() for trial in trials)
+        console.print(f"Resuming {left} of {len(trials)} trials in {printable(opened.path)}")
+        return _complete(opened, trackers(opened), console)
+
+
+@contextlib.contextmanager
+def _joined(address: str | None) -> Iterator[None]:
+    """A named cluster is joined early, since the checks depend on it."""
+    with contextlib.ExitStack() as stack:
+        if address:
+            with ray_output_to(None):
+                stack.enter_context(any_ray(address))
+        yield
+
+
+def _check(run: Run, console: Console) -> None:
+    experiment, variants = run.experiment, []
+    is_grid = all("grid" in dimension for dimension in experiment.search.space.values())
+    refusals = []
+    for settings in itertools.islice(drawn_variants(experiment.search), _CHECKED_VARIANTS):
+        try:
+            variants.append(variant := experiment.overridden(settings))
+            config = tuning.trial_config(variant)
+        except InputError as error:
+            refusals.append(InputError(f"with {settings}: {error}") if settings else error)
+    if refusals and (is_grid or len(refusals) == min(experiment.search.variants, _CHECKED_VARIANTS)):
+        raise refusals[0]
+    if experiment.search.searcher == "optuna":
+        require("optuna", "optuna")
+    if experiment.is_foreign:
+        arena_for(experiment, 1).play_baseline("random")
+    if not experiment.clones and config.env_runner_cls and (obstacle := config_obstacle(config)):
         console.print(f"Using stock RLlib, because {obstacle}.")
-    if game:
-        _prepare(game, console)
+    check_nodes(variants, run.path)
+
+
+def _complete(run: Run, callbacks: list[object], console: Console) -> Path:
+    with run.locked():
+        try:
+            _train_trials(run, callbacks, console)
+            trials = run.trials()
+            left = [trial for trial in trials if not trial.is_finished()]
+            if any(not trial.failure() for trial in left):
+                raise KeyboardInterrupt  # Tune catches Ctrl-C, saves its state and returns
+            if len(left) < len(trials):
+                _evaluate(run, console)
+        except KeyboardInterrupt:
+            console.print(f"Stopped. To go on: rllib-envs resume {printable(shlex.quote(str(run.path)))}")
+            report(run.path)
+            raise
+        console.print(f"Report: {printable(report(run.path))}")
+    if left:
+        raise TrainingFailed(
+            f"{len(left)} of {len(trials)} trials failed. {left[0].path.name}: {left[0].failure()}\n"
+            f"See {run.path / LOG_FILE}; `rllib-envs resume` tries them again."
+        )
+    return run.path
+
+
+def _train_trials(run: Run, callbacks: list[object], console: Console) -> None:
+    if all(trial.is_finished() for trial in run.trials()):
+        return
+    if not run.experiment.clones and not stored(run.path, "reference"):
+        _prepare(run.experiment, console)
+        with console.status("Measuring the baselines"):
+            store(run.path, "reference", reference(run.experiment))
     progress = TrainingProgress(run, console)
-    with (
-        progress.showing(),
-        _output_to(path / LOG_FILE),
-        contextlib.nullcontext() if ray.is_initialized() else local_ray(),
-    ):
-        results = _fit(run, config, progress)
-    _require_finished(run, results)
+    with progress.showing(), _output_to(run.path / LOG_FILE), any_ray():
+        tuning.fit(run, [progress, *callbacks])
 
+
+def _evaluate(run: Run, console: Console) -> None:
     with console.status("Evaluating beside the baselines"):
-        summary = evaluate(path)
-    (path / "evaluation.json").write_text(to_json(summary))
+        summary = conclude(run)
+        experiment = run.experiment
+        if (
+            experiment.entry.multi_agent
+            and len(run.trials()) <= _CROSS_PLAYED_TRIALS
+            and not experiment.search.space
+        ):
+            cross_play(run.path, episodes=min(summary["episodes"], 2000))
     print_evaluation(console, summary)
-    return path
-
-
-def _checked_seeds(seeds: int | Iterable[int]) -> list[int]:
-    chosen = list(range(min(seeds, _MAX_SEEDS + 1)) if isinstance(seeds, int) else dict.fromkeys(seeds))
-    if not 1 <= len(chosen) <= _MAX_SEEDS or not all(0 <= seed < 2**31 for seed in chosen):
-        raise InputError(f"give between 1 and {_MAX_SEEDS:,} seeds, each from 0 to {2**31 - 1:,}")
-    return chosen
 
 
 def _with_starting_model(experiment: Experiment) -> Experiment:
     if experiment.start_from is None:
         return experiment
     source = open_run(experiment.start_from).experiment
-    if experiment.algorithm == "PPO":  # refuses other spaces now, and not in the trial
-        game = experiment.entry.make_game(experiment.env_config, 1)
-        require_spaces(load_policy(experiment.start_from, agent="buyer"), game)
+    if not experiment.clones:  # refuses other spaces now, and not in the trial
+        arena_for(experiment).require_fit(load_policy(experiment.start_from, agent="buyer"))
     return experiment.model_copy(update={"model": source.model})
 
 
@@ -110,29 +181,10 @@ def _with_dataset(experiment: Experiment, path: Path, console: Console) -> Exper
     return experiment.overridden({"env_config.dataset_path": path / "dataset"})
 
 
-def _checked_config(experiment: Experiment) -> AlgorithmConfig:
-    per_iteration = experiment.steps // _ITERATIONS
-    if experiment.algorithm == "PPO":
-        config = experiment_config(experiment).reporting(min_sample_timesteps_per_iteration=per_iteration)
-    else:
-        config = cloning.cloning_config(experiment).reporting(min_train_timesteps_per_iteration=per_iteration)
-    try:
-        with ray_output_to(None):  # validation announces which API stack it is on
-            needed = config.algo_class.default_resource_request(config.to_dict()).required_resources
-    except (ValueError, TypeError, AssertionError, ZeroDivisionError) as error:
-        raise InputError(f"RLlib refuses these settings: {error}") from None
-    available = available_resources()
-    for resource, amount in needed.items():
-        if amount > available.get(resource, 0):
-            raise InputError(
-                f"each trial needs {amount:g} {resource}(s) and Ray has {available.get(resource, 0):g}, "
-                "so Tune would wait forever; lower env_runners.num_env_runners or the [learners] settings"
-            )
-    return config
-
-
-def _prepare(game: Game, console: Console) -> None:
-    count, steps = game.preparation()
+def _prepare(experiment: Experiment, console: Console) -> None:
+    if experiment.is_foreign:
+        return
+    count, steps = experiment.entry.make_game(experiment.env_config, 1).preparation()
     if count and not console.is_terminal:
         console.print("Measuring the corpus (kept for later runs)")
     hidden = not (count and console.is_terminal)
@@ -144,46 +196,5 @@ def _prepare(game: Game, console: Console) -> None:
 
 @contextlib.contextmanager
 def _output_to(log: Path) -> Iterator[None]:
-    with log.open("a", buffering=1) as file, ray_output_to(file):
+    with writing(log.parent), log.open("a", buffering=1) as file, ray_output_to(file):
         yield
-
-
-def _fit(run: Run, config: AlgorithmConfig, progress: TrainingProgress) -> Any:
-    registry.register()
-    interval = run.experiment.evaluation.interval
-    return tune.Tuner(
-        run.experiment.algorithm,
-        param_space=config.debugging(seed=tune.grid_search(run.seeds)),
-        tune_config=tune.TuneConfig(metric="score", mode="max", trial_dirname_creator=_trial_folder),
-        run_config=tune.RunConfig(
-            name=run.path.name,
-            storage_path=str(run.path.parent),
-            stop={"num_env_steps_sampled_lifetime": run.experiment.steps},
-            # On an evaluation, so that each checkpoint is ranked by its own score.
-            checkpoint_config=tune.CheckpointConfig(
-                checkpoint_frequency=interval * max(_ITERATIONS_PER_CHECKPOINT // interval, 1),
-                checkpoint_at_end=True,
-            ),
-            callbacks=[progress],
-            verbose=0,
-        ),
-    ).fit()
-
-
-def _trial_folder(trial: Any) -> str:
-    return trial_name(trial.config["seed"])
-
-
-def _require_finished(run: Run, results: Any) -> None:
-    if results.errors:
-        cause = str(results.errors[0]).strip().splitlines()[-1]
-        raise TrainingFailed(
-            f"{len(results.errors)} of {len(results)} trials failed: {cause}\nSee {run.path / LOG_FILE}"
-        )
-    done = [
-        r
-        for r in results
-        if (r.metrics or {}).get("num_env_steps_sampled_lifetime", 0) >= run.experiment.steps
-    ]
-    if len(done) < len(run.seeds):
-        raise KeyboardInterrupt  # Tune catches Ctrl-C, saves its state and returns

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rllib_envs.game import Game
 
 _PREFIX = "rllib_envs:"
+FOREIGN = "outcome"  # the group of envs whose rules are not ours
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,8 @@ class Entry:
     is_text: bool = False
     module: str = ""  # an RLModule, if it needs one of its own
     baselines: str = ""
+    narrator: str = ""  # puts a numeric env's episodes in words
+    pictures: str = ""  # draws on what outcomes do not hold
 
     def frozen(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Checked, with paths absolute and scenarios frozen, so that RLlib cannot merge one into another."""
@@ -46,15 +49,30 @@ class Entry:
         parsed: Settings = self.load(self.arguments).parse(arguments, self.id)
         return parsed
 
-    def make_game(self, arguments: Mapping[str, Any], size: int) -> "Game":
+    def require_game(self) -> None:
         if self.group == "replay":
             raise InputError(
                 "PPO learns nothing on a replay env, since actions have no effect; use replay-bc or replay-marwil"
             )
         if not self.game:
             raise InputError(f"{self.id} is not a numeric env, so PPO cannot train on it; use eval --policy")
+
+    def make_game(self, arguments: Mapping[str, Any], size: int) -> "Game":
+        self.require_game()
         game: Game = self.load(self.game)(self.parse(arguments), size)
         return game
+
+
+def foreign_entry(name: str, **fields: str) -> Entry:
+    return Entry(
+        id=name,
+        group=FOREIGN,
+        headline="episode_return",
+        shown=("episode_return",),
+        final_episodes=200,
+        baselines="foreign:BASELINES",
+        **{"summary": "", "arguments": ""} | fields,  # type: ignore[arg-type]
+    )
 
 
 ENTRIES = {
@@ -69,6 +87,8 @@ ENTRIES = {
             arguments="negotiation.games:NegotiationArguments",
             game="negotiation.games:Negotiation",
             baselines="negotiation.baselines:BASELINES",
+            narrator="negotiation.story:narrate",
+            pictures="negotiation.story:pictures",
         ),
         Entry(
             id="NegotiationDuel-v0",
@@ -81,6 +101,8 @@ ENTRIES = {
             arguments="negotiation.games:TaskArguments",
             game="negotiation.games:Duel",
             baselines="negotiation.baselines:DUEL_BASELINES",
+            narrator="negotiation.story:narrate",
+            pictures="negotiation.story:pictures",
         ),
         Entry(
             id="Compression-v0",
@@ -92,6 +114,7 @@ ENTRIES = {
             arguments="compression.game:CompressionArguments",
             game="compression.game:Compression",
             baselines="compression.baselines:BASELINES",
+            narrator="compression.story:narrate",
         ),
         Entry(
             id="WebShop-v0",
@@ -106,6 +129,7 @@ ENTRIES = {
             arguments="webshop.session:ShopArguments",
             game="webshop.game:WebShop",
             baselines="webshop.baselines:BASELINES",
+            narrator="webshop.story:narrate",
         ),
         Entry(
             id="WebShopText-v0",
@@ -122,6 +146,7 @@ ENTRIES = {
             },
             arguments="webshop.text_env:TextArguments",
             is_text=True,
+            final_episodes=100,
             env_class="webshop.text_env:WebShopTextEnv",
             baselines="webshop.baselines:TEXT_BASELINES",
         ),
@@ -133,6 +158,7 @@ ENTRIES = {
             shown=("grade", "deal", "deal_price", "regret", "invalid_actions"),
             arguments="negotiation.table:TextArguments",
             is_text=True,
+            final_episodes=100,
             env_class="negotiation.text_env:NegotiationTextEnv",
             baselines="negotiation.baselines:TEXT_BASELINES",
         ),
@@ -146,6 +172,7 @@ ENTRIES = {
             multi_agent=True,
             arguments="negotiation.table:TextArguments",
             is_text=True,
+            final_episodes=100,
             env_class="negotiation.duel_text_env:NegotiationDuelTextEnv",
             baselines="negotiation.baselines:DUEL_TEXT_BASELINES",
         ),
@@ -164,6 +191,7 @@ ENTRIES = {
             final_arguments={"split": "test", "max_attempts": 5},
             arguments="compression.code_env:CodeArguments",
             is_text=True,
+            final_episodes=100,
             env_class="compression.code_env:CompressionCodeEnv",
             baselines="compression.submissions:BASELINES",
         ),
@@ -191,6 +219,11 @@ ENV_IDS = tuple(ENTRIES)
 def find_entry(env: object) -> Entry | None:
     """The entry for an id, with or without the `rllib_envs:` that makes Gymnasium import this package."""
     return ENTRIES.get(env.removeprefix(_PREFIX)) if isinstance(env, str) else None
+
+
+def is_foreign(name: str) -> bool:
+    """Whether this could be a user's env: a Gymnasium id that is not ours, or `module:name`."""
+    return (":" in name or name in gym.registry) and not name.startswith(_PREFIX) and name not in ENTRIES
 
 
 def entry_of(env_id: str) -> Entry:

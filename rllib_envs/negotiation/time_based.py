@@ -68,11 +68,11 @@ def _buy(
     return actions
 
 
-def time_based_supplier(game: Bargaining, observations: Array) -> Array:
-    """Asks a margin that falls from 0.4 to nothing over the rounds, and takes any offer that meets it."""
+def time_based_supplier(game: Bargaining, observations: Array, opening_margin: float = 0.4) -> Array:
+    """Asks a margin that falls to nothing over the rounds, and takes any offer that meets it."""
     terms = game.terms[0]
     seen = observations[:, game.round_slots :]
-    wanted = 0.4 * (1 - observations[:, : game.round_slots].argmax(axis=1) / (terms["rounds"] - 1))
+    wanted = opening_margin * (1 - observations[:, : game.round_slots].argmax(axis=1) / (terms["rounds"] - 1))
     satisfied = (seen[:, encoding.ANY_OFFER] > 0) & (seen[:, encoding.OFFER_MARGIN] / 4 >= wanted)
     actions = np.zeros((len(observations), 5), np.int64)
     actions[:, 0] = np.where(satisfied, ACCEPT, MAKE_OFFER)

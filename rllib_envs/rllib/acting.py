@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 import torch
+import tree
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.numpy import convert_to_numpy
+from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unsquash_action
 
 from rllib_envs.compiled import Array
 from rllib_envs.rllib import categorical
 from rllib_envs.rllib.mlp import PlainNetwork
+from rllib_envs.validation import InputError
 
 
 class Actor:
@@ -32,7 +35,7 @@ class Actor:
                 output = self._choose(logits.detach().cpu().T, explore) | output
             else:
                 output = self._draw(logits, explore) | output
-        return {name: np.asarray(convert_to_numpy(column)) for name, column in output.items()}
+        return dict(convert_to_numpy(output))
 
     def _choose(self, logits: torch.Tensor, explore: bool) -> dict[str, Array]:
         actions, log_probs = categorical.choose(logits, self._heads or [], explore)
@@ -49,3 +52,24 @@ class Actor:
         distribution = self.module.get_exploration_action_dist_cls().from_logits(logits)
         actions = distribution.sample()
         return {Columns.ACTIONS: actions, Columns.ACTION_LOGP: distribution.logp(actions)}
+
+
+class Policy:
+    """A function from an observation, or a batch of them, to actions."""
+
+    def __init__(self, module: Any, explore: bool) -> None:
+        self.observation_space, self.action_space = module.observation_space, module.action_space
+        self._actor, self._explore = Actor(module), explore
+
+    def __call__(self, observation: Any) -> Any:
+        observations, shape = np.array(observation, np.float32), self.observation_space.shape
+        if observations.shape == shape:
+            return tree.map_structure(lambda part: np.asarray(part[0]), self(observations[None]))
+        if observations.shape[1:] != shape:
+            raise InputError(f"this policy takes observations of shape {shape}, not {observations.shape}")
+        actions = self._actor(observations, self._explore)[Columns.ACTIONS]
+        return unsquash_action(actions, get_base_struct_from_space(self.action_space))
+
+    def for_env(self, observation: Any) -> Any:
+        """One action, with a `Discrete` choice as a number that can index and be hashed."""
+        return tree.map_structure(lambda part: part[()], self(observation))

@@ -1,10 +1,12 @@
-"""A private Ray on this machine."""
+"""The Ray to run on: a private one on this machine, or a cluster that the user names."""
 
 import contextlib
 import os
 import secrets
 import site
+import socket
 import tempfile
+import urllib.parse
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -42,19 +44,45 @@ def local_ray(**init_arguments: Any) -> Iterator[None]:
     runtime_env["env_vars"] = {"HOME": str(Path.home()), **runtime_env.get("env_vars", {})}
     with contextlib.ExitStack() as stack:
         stack.callback(_reread_settings, ray_constants.ENABLE_RAY_CLUSTER)
-        stack.enter_context(_environment(protections))
+        stack.enter_context(environment(protections))
         _reread_settings(allow_other_hosts=False)
         # Unless its home has this file, Ray asks cloud metadata addresses which provider it runs on.
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="rllib-envs-"))
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         stack.callback(ray.shutdown)
-        with _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+        with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
             ray.init(address="local", include_dashboard=False, runtime_env=runtime_env, **init_arguments)
         _running = True
         try:
             yield
         finally:
             _running = False
+
+
+@contextlib.contextmanager
+def any_ray(address: str | None = None) -> Iterator[None]:
+    """The cluster at `address`, or else the Ray that is running, or else a private one."""
+    if address is None:
+        with contextlib.nullcontext() if ray.is_initialized() else local_ray():
+            yield
+        return
+    if ray.is_initialized():
+        raise InputError("Ray is already running in this process; leave out the address, or shut it down")
+    if "://" in address:
+        raise InputError(
+            f"give the head's HOST:PORT and not {address}, and run this on a node of the cluster"
+        )
+    try:
+        if address != "auto":  # Ray itself would go on trying for minutes
+            parts = urllib.parse.urlsplit(f"//{address}")
+            socket.create_connection((parts.hostname, parts.port or 6379), timeout=10).close()
+        ray.init(address=address)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
 
 
 def available_resources() -> dict[str, float]:
@@ -74,7 +102,7 @@ def _reread_settings(allow_other_hosts: bool) -> None:
 
 
 @contextlib.contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

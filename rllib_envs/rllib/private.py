@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
@@ -27,6 +29,15 @@ def changed_hook() -> str | None:
             if method is None or _parameters(method) != expected.split():
                 return f"{owner.__name__}.{name}"
     return None
+
+
+def trial_folder(algorithm: Any) -> Path:
+    """Where an algorithm's results are kept. Under Tune, its `logdir` is scratch space."""
+    storage = algorithm._storage
+    is_local = storage is not None and storage.storage_filesystem.type_name == "local"
+    folder = Path(storage.trial_fs_path if is_local else algorithm.logdir or ".")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def _parameters(method: Callable[..., object]) -> list[str]:

@@ -1,9 +1,10 @@
-"""Making restored weights reach every runner.
+"""Making a restore whole: weights that reach every runner, and callbacks' state.
 
-RLlib sends them without waiting, drops the message if another is in flight, and has runners ignore
+RLlib sends weights without waiting, drops the message if another is in flight, and has runners ignore
 weights older than their own.
 """
 
+import copy
 import functools
 import pickle
 from collections.abc import Callable
@@ -65,4 +66,27 @@ def start_from_weights(*, algorithm: Any, weights: dict[str, Any], **_: Any) -> 
         own[name].keys() != current[name].keys() for name in own
     ):  # RLlib would skip the misfits
         raise InputError("start_from names a run whose policies or layers differ from this one's")
-    _then_sync(algorithm, algorithm.learner_group.set_weights)(own)
+    set_weights(algorithm, own)
+
+
+def set_weights(algorithm: Any, weights: dict[str, Any]) -> None:
+    """On the learners and every runner, even for modules that are not trained."""
+    _then_sync(algorithm, algorithm.learner_group.set_weights)(weights)
+
+
+def keep_in_checkpoints(
+    algorithm: Any, name: str, state: dict[str, Any], on_restore: Callable[[], None] = lambda: None
+) -> None:
+    """Saves a callback's `state` with the algorithm's, which RLlib does not, and restores it in place."""
+    get_state, set_state, key = algorithm.get_state, algorithm.set_state, f"rllib_envs.{name}"
+
+    def get_with_ours(*arguments: Any, **keywords: Any) -> Any:
+        return get_state(*arguments, **keywords) | {key: {"version": 1, "state": copy.deepcopy(state)}}
+
+    def set_with_ours(saved: dict[str, Any]) -> None:
+        set_state(saved)
+        if key in saved:
+            state.update(copy.deepcopy(saved[key]["state"]))
+            on_restore()
+
+    algorithm.get_state, algorithm.set_state = get_with_ours, set_with_ours

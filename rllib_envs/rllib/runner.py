@@ -12,8 +12,10 @@ from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
+from rllib_envs.compiled import Array
 from rllib_envs.registry import entry_of, make_vector
 from rllib_envs.rllib.fallback import built_obstacle, config_obstacle
+from rllib_envs.rllib.matchmaking import Matchmaker, opponent_among
 from rllib_envs.rllib.rollout import Rollout, Sample
 from rllib_envs.rllib.seeding import separate_streams
 from rllib_envs.validation import InputError
@@ -90,6 +92,8 @@ class _ArraySampling:
         self._log_steps(sample)
         if len(sample.returns):
             self._log_episodes(sample)
+        if isinstance(self.config.policy_mapping_fn, Matchmaker):
+            sample.outcomes["opponent"] = _opponents(sample)
         for callback in self._callbacks:
             if sample.outcome_count and hasattr(callback, "on_outcomes"):
                 callback.on_outcomes(outcomes=sample.outcomes, episodes=sample.outcome_count, env_runner=self)
@@ -131,6 +135,12 @@ class _ArraySampling:
             played = sample.modules == number
             if episodes := np.count_nonzero(played.any(axis=1)):
                 log((module_key, module_id), float(sample.returns[played].sum() / episodes))
+
+
+def _opponents(sample: Sample) -> Array:
+    names = np.array(list(sample.module_steps), object)
+    pairings, rows = np.unique(sample.modules, axis=0, return_inverse=True)
+    return np.array([opponent_among(names[pairing]) for pairing in pairings], object)[rows.ravel()]
 
 
 class ArrayEnvRunner(_ArraySampling, SingleAgentEnvRunner):

@@ -10,8 +10,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
 from rllib_envs.text.space import as_objects
-from rllib_envs.text.turns import Turn
-from rllib_envs.validation import InputError
+from rllib_envs.text.turns import Turn, replies_of
 
 TURNS = "turns"
 _HISTORY, _ADDRESSES = "text_history", "text_addresses"
@@ -21,11 +20,7 @@ class TextModule(TorchRLModule):
     """Wraps `model_config["policy"]`, a function from a list of turns to as many replies."""
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        turns = batch[TURNS]
-        replies = self.model_config["policy"](turns) if turns else []
-        if isinstance(replies, str | dict) or not hasattr(replies, "__len__") or len(replies) != len(turns):
-            raise InputError(f"a text policy must return a list with one reply per turn ({len(turns)} here)")
-        return {Columns.ACTIONS: as_objects(replies)}
+        return {Columns.ACTIONS: as_objects(replies_of(self.model_config["policy"], batch[TURNS]))}
 
 
 class EpisodesToTurns(ConnectorV2):

@@ -2,7 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
+
+from rllib_envs.validation import InputError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,4 +16,29 @@ class Turn:
     info: Mapping[str, Any]  # the env's public info; `info["observation"]` has the structured fields
 
 
+@dataclasses.dataclass(frozen=True)
+class FailedCall:
+    """In place of a reply that could not be had. `eval` sets the episode aside, and does not score it."""
+
+    reason: str
+
+
+class CountedReply(str):
+    """A reply, with the tokens that went into and came out of the model for it."""
+
+    tokens: tuple[int, int]
+
+    def __new__(cls, text: str, tokens: tuple[int, int] = (0, 0)) -> Self:
+        reply = super().__new__(cls, text)
+        reply.tokens = tokens
+        return reply
+
+
 TextPolicy: TypeAlias = Callable[[list[Turn]], Sequence[Any]]
+
+
+def replies_of(policy: TextPolicy, turns: list[Turn]) -> list[Any]:
+    replies = policy(turns) if turns else []
+    if isinstance(replies, str | dict) or not hasattr(replies, "__len__") or len(replies) != len(turns):
+        raise InputError(f"a text policy must return a list with one reply per turn ({len(turns)} here)")
+    return list(replies)

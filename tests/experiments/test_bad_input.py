@@ -4,8 +4,9 @@ import pytest
 from ray.rllib.algorithms.ppo import PPOConfig
 from support import SCENARIO
 
-from rllib_envs.experiments import cli, ppo_config, training
-from rllib_envs.experiments.experiment import PRESETS, load_experiment
+from rllib_envs.experiments import cli, ppo_config
+from rllib_envs.experiments.loading import PRESETS, load_experiment
+from rllib_envs.rllib import cluster
 
 NO_DEAL = (
     "env_config.task={"
@@ -52,7 +53,7 @@ def test_a_mistake_names_its_cause_before_ray_starts(arguments, cause, tmp_path,
     os.mkdir("empty"), os.mkdir("photos")
     (tmp_path / "photos/cat.txt").write_bytes(b"\xff\xd8\xff")
     monkeypatch.setattr("sys.argv", ["rllib-envs", *arguments])
-    monkeypatch.setattr(training, "local_ray", lambda: pytest.fail("Ray was started"))
+    monkeypatch.setattr(cluster, "local_ray", lambda: pytest.fail("Ray was started"))
     with pytest.raises(SystemExit) as stopped:
         cli.main()
     assert stopped.value.code == 2

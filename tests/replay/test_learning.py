@@ -15,7 +15,7 @@ from rllib_envs import InputError, make
 from rllib_envs.callbacks import ReplayMetrics
 from rllib_envs.experiments import cloning, load_policy, record, train
 from rllib_envs.experiments.configs import experiment_config
-from rllib_envs.experiments.experiment import load_experiment
+from rllib_envs.experiments.loading import load_experiment
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 

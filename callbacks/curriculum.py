@@ -1,0 +1,55 @@
+import functools
+from typing import Any
+
+from ray.rllib.callbacks.callbacks import RLlibCallback
+
+from rllib_envs.negotiation.regimes import CurriculumSettings
+from rllib_envs.registry import find_entry
+from rllib_envs.rllib.restoring import keep_in_checkpoints
+from rllib_envs.validation import InputError
+
+
+class Curriculum(RLlibCallback):
+    """Moves training to the next negotiation task whenever an iteration's grade reaches this one's mark.
+
+    Evaluation stays on the config's own task, so that `score` means the same throughout.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__()
+        chosen = CurriculumSettings.parse(settings, "curriculum")
+        self._scenarios, self._grades = chosen.scenarios(), chosen.grades
+        self.outcome_schema = {"task": tuple(scenario.name for scenario in self._scenarios)}
+        self.state = {"stage": 0}
+
+    def on_algorithm_init(self, *, algorithm: Any, **_: Any) -> None:
+        entry = find_entry(algorithm.config.env)
+        if not (entry and entry.id == "Negotiation-v0" and algorithm.config.env_config.get("shared_spaces")):
+            raise InputError("Curriculum needs Negotiation-v0 with shared_spaces=True")
+        keep_in_checkpoints(algorithm, "curriculum", self.state, lambda: self._apply(algorithm))
+        self._apply(algorithm)
+
+    def on_env_runners_recreated(self, *, algorithm: Any, **_: Any) -> None:
+        self._apply(algorithm)
+
+    def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **_: Any) -> None:
+        if "negotiation" not in result["env_runners"]:
+            raise InputError("Curriculum reads NegotiationMetrics' figures; call add_metrics(config) last")
+        stage = self.state["stage"]
+        result["curriculum"] = {"stage": stage}
+        if (
+            stage < len(self._grades)
+            and result["env_runners"]["negotiation"]["grade_mean"] >= self._grades[stage]
+        ):
+            self.state["stage"] += 1
+            self._apply(algorithm)
+
+    def _apply(self, algorithm: Any) -> None:
+        scenario = self._scenarios[self.state["stage"]]
+        algorithm.env_runner_group.foreach_env_runner(functools.partial(_change_task, scenario=scenario))
+
+
+def _change_task(runner: Any, scenario: Any) -> None:
+    if runner.env is not None and runner.config.env_config.get("task") != scenario:
+        runner.config.env_config = dict(runner.config.env_config) | {"task": scenario}
+        runner.make_env()

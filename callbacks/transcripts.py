@@ -1,0 +1,71 @@
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.env.env_context import EnvContext
+
+from rllib_envs.files import replace_file
+from rllib_envs.registry import find_entry, make
+from rllib_envs.rllib.acting import Policy
+from rllib_envs.rllib.private import trial_folder
+from rllib_envs.rllib.restoring import keep_in_checkpoints
+from rllib_envs.streams import derive_seed
+from rllib_envs.transcripts import Episode, narrator_of
+
+_MAX_SAMPLES = 100
+
+
+class Transcripts(RLlibCallback):
+    """Every `interval` iterations, plays `episodes` with the greedy policy, on an env of its own.
+
+    It keeps one as a sample, always from the same seed so that progress shows, and the `best` few so far by
+    return. They go to `path`, by default `transcripts.jsonl` in the trial's folder.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None = None, interval: int = 5, episodes: int = 20, best: int = 3
+    ) -> None:
+        super().__init__()
+        self._path, self._interval, self._episodes, self._best = path, interval, episodes, best
+        self.state: dict[str, list[dict[str, Any]]] = {"sample": [], "best": []}
+
+    def on_algorithm_init(self, *, algorithm: Any, **_: Any) -> None:
+        keep_in_checkpoints(algorithm, "transcripts", self.state)
+
+    def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **_: Any) -> None:
+        iteration, kept = result["training_iteration"], self.state
+        if iteration % self._interval and iteration > 1:
+            return
+        played = [episode | {"iteration": iteration} for episode in self._play(algorithm, iteration)]
+        samples = [*kept["sample"], played[0]]
+        kept["sample"] = samples[::2] if len(samples) > _MAX_SAMPLES else samples
+        kept["best"] = sorted(kept["best"] + played, key=lambda episode: -episode["return"])[: self._best]
+        lines = (json.dumps(episode | {"kept_as": kind}) + "\n" for kind in kept for episode in kept[kind])
+        replace_file(Path(self._path or trial_folder(algorithm) / "transcripts.jsonl"), "".join(lines))
+
+    def _play(self, algorithm: Any, iteration: int) -> list[dict[str, Any]]:
+        config = algorithm.config
+        entry = find_entry(config.env)
+        env = (
+            make(entry.id, **config.env_config)
+            if entry
+            else algorithm.env_creator(EnvContext(config.env_config, 0))
+        )
+        modules = {agent: agent for agent in getattr(env, "possible_agents", ())} or {None: DEFAULT_MODULE_ID}
+        policies = {
+            agent: Policy(algorithm.get_module(name), explore=False) for agent, name in modules.items()
+        }
+        seeds = [
+            derive_seed("transcripts", number and (iteration, number)) for number in range(self._episodes)
+        ]
+        with contextlib.closing(env):
+            return [
+                Episode(env, number, seed % 2**31, narrator_of(entry))
+                .finished_by(lambda agent, observation: policies[agent].for_env(observation))
+                .transcript()
+                for number, seed in enumerate(seeds)
+            ]

@@ -1,0 +1,248 @@
+"""What the page shows, read from run folders, other Tune experiments and transcripts."""
+
+import itertools
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rllib_envs import registry
+from rllib_envs.experiments.arena import extremes
+from rllib_envs.experiments.curves import figures_in
+from rllib_envs.experiments.intervals import t_multiplier
+from rllib_envs.experiments.runs import Run, is_run, open_run, stored
+from rllib_envs.experiments.summaries import figure_name, figures_of, over_seeds, seed_difference
+from rllib_envs.experiments.text_play import Account
+from rllib_envs.experiments.trials import ITERATION, STEPS, Trial, score_of, trials_in
+from rllib_envs.files import whole_lines
+from rllib_envs.transcripts import Transcript, read_transcripts
+from rllib_envs.validation import InputError
+
+# A value takes some 19 bytes, and the plotting library nearly half of the 10 MB that a page keeps to.
+_SCORE_POINTS = 60_000
+_OTHER_VALUES = 130_000
+_KEPT_TRANSCRIPTS = 12
+_STEPS_SHOWN, _CHARACTERS_SHOWN = 60, 4000
+
+Record = dict[str, Any]
+
+
+def page_data(sources: list[Path]) -> Record:
+    trials = {source: _trials_of(source) for source in sources if not source.is_file()}
+    strides = _strides([trial for each in trials.values() for trial in each])
+    names = [source.name for source in sources]
+    runs = [
+        {"name": source.name if names.count(source.name) == 1 else str(source)}
+        | (_folder(source, trials[source], strides) if source in trials else _transcripts_file(source))
+        for source in sources
+    ]
+    _compare(runs)
+    most_seeds = max((len(group["trials"]) for run in runs for group in run["groups"]), default=0)
+    return {"runs": runs, "strides": strides, "t": [0, 0, *map(t_multiplier, range(2, most_seeds + 1))]}
+
+
+def _trials_of(folder: Path) -> list[Trial]:
+    trials = trials_in(folder) if folder.is_dir() else []
+    if not trials and not is_run(folder):
+        problem = "holds no Tune results" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {problem}; give a run folder or a file of transcripts")
+    return trials
+
+
+def _strides(trials: list[Trial]) -> dict[str, int]:
+    """Every how many iterations to keep the score, and the other figures."""
+    points = values = 0.0
+    for trial in trials:
+        if first := next(trial.results(), None):
+            log = trial.path / "result.json"
+            rows = log.stat().st_size / len(next(whole_lines(log)))
+            points, values = points + rows, values + rows * len(figures_in(first))
+    return {
+        "score": max(math.ceil(points / _SCORE_POINTS), 1),
+        "others": max(math.ceil(values / _OTHER_VALUES), 1),
+    }
+
+
+def _curves(trial: Trial, strides: dict[str, int]) -> Record:
+    rows: dict[str, list[Record]] = {"score": [], "others": []}
+    best, last, count = -math.inf, {}, 0
+    for count, (result, following) in enumerate(
+        itertools.pairwise(itertools.chain(trial.results(), [None])), 1
+    ):
+        assert result is not None
+        score, last = score_of(result), result
+        best, at = max(best, score), {"steps": result.get(STEPS, result.get(ITERATION))}
+        if (count - 1) % strides["score"] == 0 or following is None:
+            rows["score"].append(at | {"score": score})
+        if (count - 1) % strides["others"] == 0 or following is None:
+            rows["others"].append(at | figures_in(result) | {"score": None})
+    curves = {}
+    for kind, kept in rows.items():
+        names = dict.fromkeys(name for row in kept for name, value in row.items() if value is not None)
+        curves[kind] = {name: [row.get(name) for row in kept] for name in names}
+    state = "failed" if trial.failure() else "finished" if last.get("done") else "unfinished"
+    return {"name": trial.path.name, "seed": trial.seed, "state": state, "failure": trial.failure()} | {
+        "iterations": count,
+        "steps": last.get(STEPS),
+        "seconds": last.get("time_total_s"),
+        "best_score": best,
+        "curves": curves,
+    }
+
+
+def _folder(folder: Path, trials: list[Trial], strides: dict[str, int]) -> Record:
+    if not is_run(folder):
+        settings = [
+            _flat(json.loads(p.read_bytes())) if (p := t.path / "params.json").is_file() else {}
+            for t in trials
+        ]
+        groups = [
+            {"label": trial.path.name, "settings": own, "trials": [_curves(trial, strides)]}
+            for trial, own in zip(trials, settings, strict=True)
+        ]
+        return {"env": settings[0].get("env", ""), "groups": groups, "kept": _kept(trials)}
+    run, evaluation = open_run(folder), stored(folder, "evaluation")
+    experiment, entry = run.experiment, run.experiment.entry
+    varies_env = any(key.lower().startswith("env_config") for key in experiment.search.space)
+    episodes = stored(folder, "episodes")
+    return {
+        "env": experiment.env,
+        "description": experiment.description,
+        "algorithm": experiment.algorithm,
+        "headline": entry.headline,
+        "shown": entry.shown,
+        "groups": _groups(run, trials, strides, evaluation),
+        "reference": None if varies_env else stored(folder, "reference"),
+        "evaluation": evaluation
+        and {key: evaluation[key] for key in evaluation.keys() - {"trials", "variants"}},
+        "details": episodes
+        and episodes | {"episodes": {k: _short(t) for k, t in episodes["episodes"].items()}},
+        "kept": _kept(trials),
+        "cross_play": stored(folder, "cross_play"),
+        "exploitability": stored(folder, "exploitability"),
+    }
+
+
+def _groups(
+    run: Run, trials: list[Trial], strides: dict[str, int], evaluation: Record | None
+) -> list[Record]:
+    """A group is a variant's trials, which differ only in their seeds."""
+    rows = {row.get("trial", f"seed-{row['seed']}"): row for row in (evaluation or {}).get("trials", ())}
+    base = _flat(
+        run.experiment.model_dump(mode="json", exclude={"search", "seeds", "description", "version"})
+    )
+    variants, groups = dict(enumerate(run.variants())), []
+    for number, members in itertools.groupby(trials, lambda trial: trial.variant):
+        chosen, curves = variants.get(number or 0, {}), [_curves(trial, strides) for trial in members]
+        replaced = tuple(f"{key}." for key in chosen)
+        evaluated = [rows[each["name"]] for each in curves if each["name"] in rows]
+        for each in curves:
+            if row := rows.get(each["name"]):
+                each["final"] = _estimate(row, (evaluation or {})["headline"])
+        groups.append(
+            {
+                "label": "" if number is None else f"variant {number}",
+                "chosen": chosen,
+                "settings": {key: value for key, value in base.items() if not key.startswith(replaced)}
+                | chosen,
+                "trials": curves,
+                "rows": evaluated,
+                "final": evaluated
+                and (over_seeds(evaluated) if evaluated[1:] else evaluated[0] | {"seeds": 1}),
+            }
+        )
+    return groups
+
+
+def _estimate(row: Record, figure: str) -> Record:
+    return {"mean": row["metrics"].get(figure), "interval": row["intervals"].get(figure)}
+
+
+def _compare(runs: list[Record]) -> None:
+    """Gives each evaluated group its difference from the first that played the same episodes."""
+    firsts: dict[str, tuple[str, list[Record]]] = {}
+    for run in runs:
+        for group in run["groups"]:
+            if rows := group.pop("rows", None):
+                evaluation, name = run["evaluation"], f"{run['name']} {group['label']}".strip()
+                searched = {
+                    key: v for key, v in group["chosen"].items() if key.lower().startswith("env_config")
+                }
+                key = json.dumps(
+                    [searched, *map(evaluation.get, ("env", "env_config", "episodes"))], sort_keys=True
+                )
+                first, others = firsts.setdefault(key, (name, rows))
+                if others is not rows:
+                    group["against"] = seed_difference(rows, others, evaluation["headline"]) | {"name": first}
+
+
+def _transcripts_file(path: Path) -> Record:
+    transcripts, account = list(read_transcripts(path)), Account()
+    try:
+        for transcript in transcripts:
+            account.add(transcript)
+            account.spend(transcript.get("tokens", (0, 0)))
+        played, about = account.played(), transcripts[0].get("evaluation", {})
+        entry = registry.find_entry(about.get("env"))
+        headline = entry.headline if entry else next(iter(played))
+        final = figures_of(played) | {"seeds": 1}
+        ranked = extremes([each["outcome"].get(headline, each.get("return")) for each in transcripts])
+    except (KeyError, IndexError, TypeError):
+        raise InputError(f"{path} holds no transcripts") from None
+    shown = entry.shown if entry else [headline]
+    evaluation = {
+        "headline": figure_name(final["metrics"], headline),
+        "shown": shown,
+        "episodes": len(transcripts),
+    }
+    prices = [price for each in transcripts if (price := each["outcome"].get("deal_price")) is not None]
+    return {
+        "env": about.get("env", ""),
+        "usage": account.usage(),
+        "groups": [{"label": about.get("policy", ""), "settings": {}, "trials": [], "final": final}],
+        "evaluation": evaluation
+        | {"baselines": {}, "env_config": about.get("env_config", {}), "over_seeds": final},
+        "details": {
+            "count": len(transcripts),
+            "deal_prices": prices[:5000],
+            "episodes": {rank: _short(transcripts[place]) for rank, place in ranked.items()},
+        },
+    }
+
+
+def _kept(trials: list[Trial]) -> list[Transcript]:
+    """The first trial's, from the `Transcripts` callback: the best, and samples across the run."""
+    kept = list(read_transcripts(trials[0].path / "transcripts.jsonl")) if trials else []
+    samples = [each for each in kept if each["kept_as"] == "sample"]
+    chosen = samples[:: max(math.ceil(len(samples) / _KEPT_TRANSCRIPTS), 1)]
+    return [_short(each) for each in chosen + [each for each in kept if each["kept_as"] == "best"][:3]]
+
+
+def _short(transcript: Transcript) -> Transcript:
+    def cut(value: Any) -> Any:
+        text = value if isinstance(value, str | None) else json.dumps(value)
+        if text is None or len(text) <= _CHARACTERS_SHOWN:
+            return text
+        half = _CHARACTERS_SHOWN // 2
+        return f"{text[:half]}\n[… {len(text) - _CHARACTERS_SHOWN:,} characters left out …]\n{text[-half:]}"
+
+    steps = [
+        s | {key: cut(s[key]) for key in ("observation", "reply")} for s in transcript["steps"][:_STEPS_SHOWN]
+    ]
+    final = transcript["final_observation"]
+    final = next(iter(final.values())) if isinstance(final, dict) else final
+    more = len(transcript["steps"]) > _STEPS_SHOWN
+    return transcript | {"steps": steps, "more": more, "final_observation": cut(final), "evaluation": None}
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> Record:
+    flat: Record = {}
+    for key, value in table.items():
+        if key == "task" and isinstance(value, Mapping):
+            flat[prefix + key] = value.get("name")
+        if isinstance(value, Mapping):
+            flat |= _flat(value, f"{prefix}{key}.")
+        elif value is not None and " at 0x" not in str(value):  # an address differs in every process
+            flat[prefix + key] = value
+    return flat

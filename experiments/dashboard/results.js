@@ -1,0 +1,46 @@
+// The tables: final figures beside the baselines, and every trial with its settings.
+
+function resultsTable(runs) {
+  const { headline, shown, episodes, bound, baselines, env_config: { split } } = runs[0].evaluation;
+  const groups = runs.flatMap((run) => run.groups).filter((group) => group.final?.metrics);
+  const figures = shown.map((name) => figureName(groups[0]?.final.metrics ?? {}, name));
+  const figureCells = ({ metrics, intervals }) => figures.map((name) =>
+    name === headline ? estimateCell(metrics[name], intervals[name], name) : cell(metrics[name], name));
+  const gap = (estimate) => estimate && estimateCell(estimate.mean, estimate.interval, "_mean", true);
+  const rivals = Object.keys(baselines);
+  const first = groups.find((group) => group.against)?.against.name;
+  const rows = groups.map(({ name, colour, final, against }) => ({
+    colour,
+    cells: [cell(name), ...figureCells(final), cell(final.seeds), ...(first ? [against?.name === first ? gap(against) : null] : []),
+      ...rivals.map((rival) => gap(final.differences?.[rival]))],
+  }));
+  rows.push(...rivals.map((name) => ({ cells: [cell(name), ...figureCells(baselines[name])] })));
+  if (isNumber(bound)) rows.push({ cells: [cell("bound"), cell(bound, "_mean")] });
+  const headings = ["policy", ...figures.map(words), "seeds", ...(first ? [`minus ${brief(first)}`] : []), ...rivals.map((name) => `minus ${name}`)];
+  const usage = runs.filter((run) => run.usage).map(({ name, usage: used }) =>
+    `${name}: ${format(used.invalid_reply_rate, "_rate")} of ${format(used.replies)} replies were invalid; ${format(used.prompt_tokens + used.completion_tokens)} tokens.`);
+  const sample = episodes ? `${format(episodes)} fresh episodes${split ? ` of the ${split} split` : ""}, the same for every policy` : "Held-out recorded episodes";
+  return table(`Results on ${runs[0].evaluation.env ?? runs[0].env}`, headings, rows,
+    `${sample}. ± is a 95% interval, over seeds where there are several. Differences are paired.`, ...usage);
+}
+
+function trialsTable(runs) {
+  const groups = runs.flatMap((run) => run.groups).filter((group) => group.trials.length);
+  if (!groups.length) return null;
+  const keys = [...new Set(groups.flatMap((group) => Object.keys(group.settings)))];
+  const differs = (key) => new Set(groups.map((group) => JSON.stringify(group.settings[key]))).size > 1;
+  const varied = keys.filter((key) => differs(key) && !(key.startsWith("env_config.task.") && differs("env_config.task")));
+  const rows = groups.flatMap((group) => group.trials.map((trial) => ({
+    colour: group.colour,
+    cells: [cell(runs.length > 1 ? `${group.run} / ${trial.name}` : trial.name), cell(trial.best_score, "_mean"),
+      trial.final && estimateCell(trial.final.mean, trial.final.interval), cell(trial.state), cell(trial.seed), cell(trial.steps),
+      cell(isNumber(trial.seconds) ? Math.round(trial.seconds) : null), ...varied.map((key) => cell(group.settings[key]))],
+  })));
+  const failures = groups.flatMap((group) => group.trials).filter((trial) => trial.failure).slice(0, 10);
+  const shared = keys.filter((key) => !differs(key)).map((key) => `${key} = ${JSON.stringify(groups[0].settings[key])}`);
+  return [
+    table("Trials", ["trial", "best validation", "final", "state", "seed", "steps", "seconds", ...varied], rows,
+      ...failures.map((trial) => `${trial.name} failed: ${trial.failure}`)),
+    folded("settings", groups.length > 1 ? "Settings that all share" : "Settings", false, element("pre", {}, shared.join("\n"))),
+  ];
+}

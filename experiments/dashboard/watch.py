@@ -1,0 +1,64 @@
+"""Serving the page on loopback, with data that follows runs as they train."""
+
+import hashlib
+import http.server
+from pathlib import Path
+from typing import Any
+
+from rllib_envs.experiments.dashboard.data import page_data
+from rllib_envs.experiments.dashboard.page import html
+from rllib_envs.files import to_json
+from rllib_envs.validation import InputError
+
+
+class Watcher(http.server.ThreadingHTTPServer):
+    def __init__(self, sources: list[Path], port: int) -> None:
+        self._sources, self._data = sources, {"stamp": ""}
+        self.data()
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except OSError as error:
+            raise InputError(
+                f"cannot listen on port {port}: {error.strerror}; choose another --port"
+            ) from None
+
+    def data(self) -> dict[str, Any]:
+        """Read again only when a file has changed."""
+        patterns = ("*.json", "*/result.json", "*/failure.txt")
+        files = [
+            f
+            for s in self._sources
+            for f in ([s] if s.is_file() else (f for p in patterns for f in s.glob(p)))
+        ]
+        ours = [file for file in files if not file.name.startswith("experiment_state")]
+        stamp = hashlib.sha256(repr([(file, file.stat().st_mtime_ns) for file in ours]).encode()).hexdigest()
+        if stamp != self._data["stamp"]:
+            self._data = page_data(self._sources) | {"stamp": stamp}
+        return self._data
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    server: Watcher
+
+    def do_GET(self) -> None:
+        path, _, known_stamp = self.path.partition("?")
+        # A page elsewhere could otherwise point its own name at this address and read the runs.
+        if self.headers.get("Host", "").partition(":")[0] not in ("127.0.0.1", "localhost"):
+            return self.send_error(403)
+        if path not in ("/", "/data.json"):
+            return self.send_error(404)
+        try:
+            data = self.server.data()
+        except (InputError, OSError) as error:
+            return self.send_error(503, explain=str(error))
+        is_page, unchanged = path == "/", known_stamp == data["stamp"]
+        body = (html(data) if is_page else "null" if unchanged else to_json(data, None)).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html; charset=utf-8" if is_page else "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "no-store")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass

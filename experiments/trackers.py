@@ -1,0 +1,91 @@
+"""Tune's MLflow and Weights & Biases loggers, given the figures that matter and the experiment's settings."""
+
+import os
+import re
+from typing import Any
+
+from ray import tune
+from ray.tune.utils import flatten_dict
+
+from rllib_envs.experiments.curves import figures_in
+from rllib_envs.experiments.runs import Run
+from rllib_envs.experiments.trials import ITERATION, STEPS
+from rllib_envs.extras import require
+from rllib_envs.validation import InputError
+
+
+class _WithSettings:
+    """Tune's trial, with the experiment in place of RLlib's several hundred settings."""
+
+    def __init__(self, trial: Any, config: dict[str, Any]) -> None:
+        self._trial, self.config = trial, config
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._trial, name)
+
+    def __str__(self) -> str:
+        return str(self._trial)
+
+
+class _Tracker(tune.Callback):
+    def __init__(self, logger: Any, run: Run) -> None:
+        self._logger, self._experiment = logger, run.experiment
+        self._trials: dict[str, _WithSettings] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tune.Callback, ()  # keeps any key out of the run's folder
+
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        if str(trial) not in self._trials:
+            variant = self._experiment.overridden(trial.evaluated_params)
+            settings = variant.model_dump(
+                mode="json", exclude={"search", "seeds", "mlflow"}, exclude_none=True
+            )
+            config = flatten_dict(settings, delimiter=".") | {"seed": trial.config["seed"]}
+            self._trials[str(trial)] = _WithSettings(trial, config)
+            self._logger.log_trial_start(self._trials[str(trial)])
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any
+    ) -> None:
+        # MLflow refuses other characters in a name, and a label can hold any.
+        figures = {re.sub(r"[^\w/-]", "_", name): value for name, value in figures_in(result).items()}
+        counts = {ITERATION: result[ITERATION], "timesteps_total": int(result[STEPS])}
+        self._logger.log_trial_result(iteration, self._trials[str(trial)], figures | counts)
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._end(str(trial), failed=False)
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._end(str(trial), failed=True)
+
+    def on_experiment_end(self, trials: Any, **_: Any) -> None:
+        for name in list(self._trials):
+            self._end(name, failed=True)
+        self._logger.on_experiment_end(trials)
+
+    def _end(self, name: str, failed: bool) -> None:
+        if name in self._trials:
+            self._logger.log_trial_end(self._trials.pop(name), failed=failed)
+
+
+def trackers(run: Run) -> list[Any]:
+    """Each is set up here, so that a missing library, store or key is told before training starts."""
+    experiment, loggers = run.experiment, {}
+    if experiment.mlflow:
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        require("mlflow", "mlflow")
+        from ray.air.integrations.mlflow import MLflowLoggerCallback
+
+        loggers["mlflow"] = MLflowLoggerCallback(experiment.mlflow, experiment_name=run.path.name)
+    if experiment.wandb:
+        require("wandb", "wandb")
+        from ray.air.integrations.wandb import WandbLoggerCallback
+
+        loggers["wandb"] = WandbLoggerCallback(experiment.wandb, group=run.path.name, dir=str(run.path))
+    for name, logger in loggers.items():
+        try:
+            logger.setup()
+        except Exception as error:  # each library has its own kinds
+            raise InputError(f"cannot log to {name}: {error}") from None
+    return [_Tracker(logger, run) for logger in loggers.values()]

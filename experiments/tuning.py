@@ -1,0 +1,134 @@
+"""Running a run's unfinished trials through Tune."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.tune.schedulers import ASHAScheduler
+
+from rllib_envs import registry
+from rllib_envs.experiments.cloning import cloning_config
+from rllib_envs.experiments.configs import experiment_config
+from rllib_envs.experiments.experiment import Experiment
+from rllib_envs.experiments.logs import RunLogs
+from rllib_envs.experiments.runs import Run
+from rllib_envs.experiments.search import Variants
+from rllib_envs.experiments.trials import STEPS, Trial
+from rllib_envs.rllib.cluster import available_resources, environment
+from rllib_envs.rllib.noise import ray_output_to
+from rllib_envs.rllib.tune_trials import Plan, PlannedTrials
+from rllib_envs.validation import InputError
+
+_ITERATIONS = 50  # Tune's bookkeeping costs as much as a small batch, so an iteration holds several
+_RETRIES_ON_A_CLUSTER = 3
+
+
+def trial_config(experiment: Experiment) -> AlgorithmConfig:
+    """Checked, so that a trial neither fails on its settings nor waits for what Ray does not have."""
+    per_iteration = experiment.steps // _ITERATIONS
+    if experiment.clones:
+        config = cloning_config(experiment).reporting(min_train_timesteps_per_iteration=per_iteration)
+    else:
+        config = experiment_config(experiment)
+        config.reporting(min_sample_timesteps_per_iteration=per_iteration, min_time_s_per_iteration=0)
+    try:
+        with ray_output_to(None):  # validation announces which API stack it is on
+            needed = config.algo_class.default_resource_request(config.to_dict()).required_resources
+    except (ValueError, TypeError, AssertionError, ZeroDivisionError) as error:
+        raise InputError(f"RLlib refuses these settings: {error}") from None
+    available = available_resources()
+    for resource, amount in needed.items():
+        if amount > available.get(resource, 0):
+            raise InputError(
+                f"each trial needs {amount:g} {resource}(s) and Ray has {available.get(resource, 0):g}, "
+                "so Tune would wait forever; lower env_runners.num_env_runners or the [learners] settings"
+            )
+    return config
+
+
+class _Halving(ASHAScheduler):
+    """ASHA, told of the results from before a resume."""
+
+    def __init__(self, run: Path, steps: int) -> None:
+        super().__init__(STEPS, max_t=steps, grace_period=max(steps // 8, 1), reduction_factor=2)
+        self._run = run
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        super().on_trial_add(tune_controller, trial)
+        reached = trial.last_result.get(STEPS, 0)
+        for result in Trial(self._run / str(trial)).results():
+            if result[STEPS] <= reached:
+                self.on_trial_result(tune_controller, trial, result)
+
+
+def _plans(run: Run, variants: Variants) -> Iterator[Plan]:
+    for number, settings in variants:
+        try:
+            experiment = run.experiment.overridden(settings)
+            config = trial_config(experiment)
+        except InputError as error:  # a draw that does not fit the other settings
+            for trial in run.trials_of(number):
+                trial.fail(str(error))
+                variants.note_end_of(trial)
+            continue
+        minutes = experiment.stop.minutes
+        limits = {
+            STEPS: experiment.steps,
+            "score": experiment.stop.score,
+            "time_total_s": minutes and 60 * minutes,
+        }
+        stop = {key: limit for key, limit in limits.items() if limit is not None}
+        for trial in run.trials_of(number):
+            if finished := trial.is_finished():
+                variants.note_end_of(trial)
+            seeded = config.to_dict() | {"seed": trial.seed}
+            yield Plan(trial.path.name, seeded, stop, settings, trial.checkpoints(), finished)
+
+
+class _Ends(tune.Callback):
+    def __init__(self, run: Path, variants: Variants) -> None:
+        self._run, self._variants = run, variants
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tune.Callback, ()
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._variants.note_end_of(Trial(self._run / str(trial)))
+
+    on_trial_error = on_trial_complete
+
+
+def fit(run: Run, callbacks: list[Any]) -> None:
+    experiment, variants = run.experiment, Variants(run)
+    registry.register()
+    for stale in run.path.glob("experiment_state-*.json"):
+        stale.unlink()
+    interval, search = experiment.evaluation.interval, experiment.search
+    # Optuna is asked as late as possible, when it knows most.
+    waiting = 1 if search.searcher == "optuna" else max(int(available_resources().get("CPU", 1)), 1)
+    with environment({"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}):
+        tune.Tuner(
+            experiment.algorithm,
+            tune_config=tune.TuneConfig(
+                metric="score",
+                mode="max",
+                search_alg=PlannedTrials(_plans(run, variants)),
+                scheduler=_Halving(run.path, experiment.steps) if search.scheduler == "asha" else None,
+            ),
+            run_config=tune.RunConfig(
+                name=run.path.name,
+                storage_path=str(run.path.parent),
+                # On an evaluation, so that each checkpoint is ranked by its own score.
+                checkpoint_config=tune.CheckpointConfig(
+                    checkpoint_frequency=interval * max(experiment.checkpoint_interval // interval, 1),
+                    checkpoint_at_end=True,
+                ),
+                # On one machine a failure is the experiment's own, and would only happen again.
+                failure_config=tune.FailureConfig(_RETRIES_ON_A_CLUSTER if len(ray.nodes()) > 1 else 0),
+                callbacks=[RunLogs(run.path), _Ends(run.path, variants), *callbacks],
+                verbose=0,
+            ),
+        ).fit()

@@ -1,0 +1,66 @@
+"""A user's own Gymnasium env, named in an experiment, in the flat form that RLlib's modules take."""
+
+import copy
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from pkgutil import resolve_name
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rllib_envs.validation import InputError
+
+
+def import_named(name: str, folder: object = None) -> Any:
+    """The object called `module:name`, with the module looked for in `folder` too."""
+    if folder is not None and str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot load {name!r}: {error}") from None
+
+
+def _build(name: str, folder: object, arguments: Mapping[str, Any]) -> Any:
+    module, _, short_name = name.rpartition(":")
+    if not module or not short_name.isidentifier():
+        if module:
+            import_named(module, folder)  # which registers the id
+        return gym.make(short_name, **arguments)
+    creator = import_named(name, folder)
+    takes_config = list(inspect.signature(creator).parameters)[:1] in (["config"], ["env_config"])
+    return creator(dict(arguments)) if takes_config else creator(**arguments)
+
+
+class ForeignEnv(gym.ObservationWrapper[Any, Any, Any]):
+    """`config` has the env's `name`, the `folder` of its module, and its `arguments`."""
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        name = config["name"]
+        try:
+            env = _build(name, config["folder"], config["arguments"])
+        except (gym.error.Error, TypeError) as error:
+            raise InputError(f"cannot make {name}: {error}") from None
+        if not isinstance(env, gym.Env) or hasattr(env, "possible_agents"):
+            raise InputError(f"{name} is not a single-agent gymnasium.Env; train it from your own PPOConfig")
+        if not env.observation_space.is_np_flattenable:
+            raise InputError(
+                f"{name}'s observations, {env.observation_space}, are not a fixed set of numbers"
+            )
+        super().__init__(env)
+        size = gym.spaces.flatdim(env.observation_space)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,))
+
+    def observation(self, observation: Any) -> Any:
+        return np.asarray(gym.spaces.flatten(self.env.observation_space, observation), np.float32)
+
+
+def _random(env: Any) -> Callable[[Any], Any]:
+    space = copy.deepcopy(env.action_space)
+    space.seed(0)
+    return lambda _: space.sample()
+
+
+BASELINES = {"random": _random}

@@ -1,0 +1,60 @@
+"""Giving Tune trials that may already have a past.
+
+Tune's own snapshot of an experiment lags by seconds and is copied in place, so a kill can leave it stale or
+cut short. A run's folder is therefore the record, and each start tells Tune what that holds.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.train._internal.session import _TrainingResult
+from ray.tune.experiment import Trial
+from ray.tune.experiment.config_parser import _create_trial_from_spec, _make_parser
+from ray.tune.search import SearchAlgorithm
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    name: str
+    config: dict[str, Any]
+    stop: dict[str, float]
+    settings: dict[str, Any]  # what sets it apart from the other trials
+    checkpoints: Mapping[Path, dict[str, Any]]  # oldest first, each with its iteration's result
+    finished: bool
+
+
+class PlannedTrials(SearchAlgorithm):
+    def __init__(self, plans: Iterator[Plan]) -> None:
+        self._plans, self._parser = plans, _make_parser()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PlannedTrials, (iter(()),)  # `Tuner.restore` finds the trials in its own snapshot
+
+    def add_configurations(self, experiments: list[Any]) -> None:
+        self._spec = experiments[0].spec
+
+    def next_trial(self) -> Any:
+        plan = next(self._plans, None)
+        if plan is None:
+            self.set_finished()
+            return None
+        spec = self._spec | {"config": plan.config, "stop": plan.stop}
+        trial = _create_trial_from_spec(spec, self._parser, evaluated_params=plan.settings)
+        trial.custom_trial_name = trial.relative_logdir = trial.storage.trial_dir_name = plan.name
+        trial.init_local_path()
+        for path, result in plan.checkpoints.items():
+            trial.update_last_result(result)
+            trial.on_checkpoint(_TrainingResult(tune.Checkpoint(str(path)), result))
+            trial.storage.current_checkpoint_index = int(path.name.rpartition("_")[2])
+        if plan.finished:
+            trial.set_status(Trial.TERMINATED)
+        return trial
+
+
+def restored_iteration(trial: Any) -> int:
+    """The iteration that a trial which is about to start will go on from."""
+    checkpoint = trial.latest_checkpoint_result
+    return int(checkpoint.metrics["training_iteration"]) if checkpoint else 0
