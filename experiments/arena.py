@@ -13,7 +13,7 @@ from rllib_envs.compiled import Array
 from rllib_envs.experiments.experiment import Experiment, Overrides
 from rllib_envs.experiments.summaries import Played, as_played
 from rllib_envs.faces import spaces_of
-from rllib_envs.foreign import ForeignEnv
+from rllib_envs.foreign import ForeignEnv, add_to_path
 from rllib_envs.game import Game, Player, play_once
 from rllib_envs.streams import derive_seed
 from rllib_envs.transcripts import Agent, Episode, Transcript, narrator_of
@@ -88,6 +88,7 @@ class Arena(ABC):
         self.baselines: Mapping[str, Callable[[Any], Player]] = self.entry.load(self.entry.baselines)
 
     def make_env(self) -> Any:
+        add_to_path(self.experiment.module_folder)
         return registry.make(self.entry.id, **self.experiment.env_config)
 
     def require_fit(self, policy: Any) -> None:

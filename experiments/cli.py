@@ -248,16 +248,47 @@ def play(
     """Negotiate or shop at the terminal, and see your score."""
     from rllib_envs.experiments.play import negotiate, shop
 
-    env_config = {
-        key.removeprefix("env_config."): value for key, value in parse_assignments(assignments or []).items()
-    }
-    group = registry.entry_of(env).group
+    env_config, group = _env_config(assignments), registry.entry_of(env).group
     if group == "webshop":
         shop(seed, env_config)
     elif group == "negotiation":
         negotiate(env, role, against, seed, env_config)
     else:
         raise InputError(f"{env} cannot be played by hand; try NegotiationText-v0 or WebShopText-v0")
+
+
+@app.command()
+def serve(
+    env: Annotated[str, typer.Argument(metavar="ID", help="A single-agent text env.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    host: Annotated[str, typer.Option(help="Any address but loopback needs a token.")] = "127.0.0.1",
+    token: Annotated[
+        str | None, typer.Option(envvar="OPENENV_TOKEN", help="Clients send it as a bearer token.")
+    ] = None,
+    max_sessions: Annotated[int, typer.Option(min=1, help="Clients at once.")] = 128,
+    assignments: Assignments = None,
+) -> None:
+    """Serve a text env to OpenEnv clients."""
+    from rllib_envs.openenv import serve
+
+    def announce(url: str) -> None:
+        print(f"Serving {env} at {url} until Ctrl-C", flush=True)
+
+    with contextlib.suppress(KeyboardInterrupt):
+        serve(
+            env,
+            _env_config(assignments),
+            host=host,
+            port=port,
+            token=token,
+            max_sessions=max_sessions,
+            on_ready=announce,
+        )
+
+
+def _env_config(assignments: list[str] | None) -> dict[str, Any]:
+    given = parse_assignments(assignments or [])
+    return {key.removeprefix("env_config."): value for key, value in given.items()}
 
 
 bench = typer.Typer(help="Measure speed; by default, of training.")

@@ -102,7 +102,7 @@ def _with_absolute_paths(experiment: Experiment) -> Experiment:
         fields["curriculum"]["tasks"] = [placed(task) for task in experiment.curriculum.tasks]
     if experiment.mlflow and "://" not in experiment.mlflow and experiment.mlflow != "databricks":
         fields["mlflow"] = f"sqlite:///{placed(experiment.mlflow, True)}"
-    if experiment.live().is_foreign:
+    if experiment.live().is_foreign or experiment.clones:
         fields.setdefault("module_folder", Path.cwd())
     return Experiment.parse(fields, "experiment")
 

@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 
 from rllib_envs.compiled import Array
 from rllib_envs.game import OBSERVATION_LIMIT, Game
-from rllib_envs.validation import InputError
+from rllib_envs.validation import InputError, no_episode
 
 INVALID_CHOICE = -1
 
@@ -60,7 +60,7 @@ class OneSlot:
     def step(self, action: object) -> dict[str, Any] | None:
         """Returns the outcome if the action ends the episode."""
         if not self._running:
-            raise gym.error.ResetNeeded("no episode is running; call reset() first")
+            raise no_episode()
         game = self.game
         self._actions[0] = as_choices(action, self._shape)
         game.step(self._actions)
@@ -122,7 +122,7 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         game = self.game
         if not self._started:
-            raise gym.error.ResetNeeded("call reset() first")
+            raise no_episode()
         if len(actions) != game.size:
             raise InputError(f"got {len(actions)} actions for {game.size} envs")
         game.step(self._choices(actions))

@@ -13,10 +13,14 @@ import numpy as np
 from rllib_envs.validation import InputError
 
 
-def import_named(name: str, folder: object = None) -> Any:
-    """The object called `module:name`, with the module looked for in `folder` too."""
+def add_to_path(folder: object) -> None:
     if folder is not None and str(folder) not in sys.path:
         sys.path.append(str(folder))
+
+
+def import_named(name: str, folder: object = None) -> Any:
+    """The object called `module:name`, with the module looked for in `folder` too."""
+    add_to_path(folder)
     try:
         return resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

@@ -34,6 +34,7 @@ class Entry:
     is_text: bool = False
     module: str = ""  # an RLModule, if it needs one of its own
     baselines: str = ""
+    won: str = ""  # the outcome that a grouped rollout reports as a win
     narrator: str = ""  # puts a numeric env's episodes in words
     pictures: str = ""  # draws on what outcomes do not hold
 
@@ -63,15 +64,17 @@ class Entry:
         return game
 
 
-def foreign_entry(name: str, **fields: str) -> Entry:
+def foreign_entry(name: str, summary: str = "", arguments: str = "", env_class: str = "") -> Entry:
     return Entry(
         id=name,
+        summary=summary,
+        arguments=arguments,
+        env_class=env_class,
         group=FOREIGN,
         headline="episode_return",
         shown=("episode_return",),
         final_episodes=200,
         baselines="foreign:BASELINES",
-        **{"summary": "", "arguments": ""} | fields,  # type: ignore[arg-type]
     )
 
 
@@ -148,6 +151,7 @@ ENTRIES = {
             is_text=True,
             final_episodes=100,
             env_class="webshop.text_env:WebShopTextEnv",
+            won="won",
             baselines="webshop.baselines:TEXT_BASELINES",
         ),
         Entry(
@@ -160,6 +164,7 @@ ENTRIES = {
             is_text=True,
             final_episodes=100,
             env_class="negotiation.text_env:NegotiationTextEnv",
+            won="deal",
             baselines="negotiation.baselines:TEXT_BASELINES",
         ),
         Entry(
@@ -193,6 +198,7 @@ ENTRIES = {
             is_text=True,
             final_episodes=100,
             env_class="compression.code_env:CompressionCodeEnv",
+            won="beat_best_baseline",
             baselines="compression.submissions:BASELINES",
         ),
         *(
@@ -210,6 +216,12 @@ ENTRIES = {
                 ("", "env", "Recorded episodes, whatever the action"),
                 ("MultiAgent", "multi_agent_env", "The same, for several agents"),
             )
+        ),
+        foreign_entry(
+            "OpenEnv-v0",
+            "Any OpenEnv server or class",
+            "openenv.bridge:BridgeArguments",
+            "openenv.bridge:Bridge",
         ),
     )
 }
@@ -230,6 +242,14 @@ def entry_of(env_id: str) -> Entry:
     entry = find_entry(env_id)
     if entry is None:
         raise unknown("env", env_id, ENTRIES)
+    return entry
+
+
+def single_agent_text_entry(env_id: str) -> Entry:
+    entry = entry_of(env_id)
+    if not entry.is_text or entry.multi_agent:
+        choices = ", ".join(e.id for e in ENTRIES.values() if e.is_text and not e.multi_agent)
+        raise InputError(f"{entry.id} is not a single-agent text env; choose from {choices}")
     return entry
 
 

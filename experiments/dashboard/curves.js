@@ -1,6 +1,5 @@
 // Learning curves: each group's mean over its seeds, against the baselines and the bound.
 
-const DASHES = ["dot", "dashdot", "longdash", "longdashdot"];
 const curvesOf = (trial, figure) => trial.curves[figure === "score" ? "score" : "others"];
 
 // Seeds are matched by iteration. A seed that has ended drops out, and the band widens to match.
@@ -49,13 +48,23 @@ function referenceLines(runs, figure) {
   return levels.every((each) => JSON.stringify(each) === JSON.stringify(levels[0])) ? levels[0] : [];
 }
 
+// Lines too close to tell apart share a name.
+function levelNames(levels, span) {
+  const names = [];
+  for (const { name, y: [y] } of levels.toSorted((a, b) => b.y[0] - a.y[0])) {
+    if (names.length && names.at(-1).y - y < 0.06 * span) names.at(-1).text += `, ${label(name)}`;
+    else names.push({ text: label(name), y, x: 0.005, xref: "paper", xanchor: "left", yanchor: "bottom", showarrow: false, font: { size: 11, color: "#5b6676" } });
+  }
+  return names;
+}
+
 function curveChart(title, runs, figure, multipliers, options = {}) {
   const groups = runs.flatMap((run) => run.groups).toSorted((a, b) => (b.colour === GREY) - (a.colour === GREY));
   const traces = groups.flatMap((group) => groupTraces(group, figure, multipliers, options.tall ?? false));
   const end = traces.reduce((most, trace) => Math.max(most, trace.x.at(-1) ?? 0), 1);
-  const levels = referenceLines(runs, figure).map(([name, value], at) => {
-    const style = name === "bound" ? { color: "#1b2330", dash: "dash" } : { color: GREY, dash: DASHES[at % DASHES.length] };
-    return line(name, [0, end], [value, value], GREY, { line: { ...style, width: 1.3 }, showlegend: options.tall ?? false });
+  const levels = referenceLines(runs, figure).map(([name, value]) => {
+    const style = name === "bound" ? { color: "#1b2330", dash: "dash" } : { color: GREY, dash: "dot" };
+    return line(name, [0, end], [value, value], GREY, { line: { ...style, width: 1.2 }, showlegend: false });
   });
   // Early bands over few seeds are wide, and would flatten everything else.
   const drawn = [...traces, ...levels].filter((trace) => trace.hoverinfo !== "skip").flatMap((trace) => trace.y).filter(isNumber);
@@ -63,7 +72,7 @@ function curveChart(title, runs, figure, multipliers, options = {}) {
   const room = 0.08 * (most - least || Math.abs(most) || 1);
   const yaxis = { range: [least - room, most + room], tickformat: figure.endsWith("_rate") ? ".1~%" : "" };
   const y = figure === "score" ? words(runs[0].headline ?? "score") : words(figure.split("/").at(-1));
-  return chart(title, [...levels, ...traces], { x: "env steps", y, layout: { yaxis, showlegend: options.tall ?? false }, ...options });
+  return chart(title, [...levels, ...traces], { x: "env steps", y, layout: { yaxis, annotations: levelNames(levels, most - least), showlegend: options.tall ?? false }, ...options });
 }
 
 function learningCurves(runs, data, redraw) {

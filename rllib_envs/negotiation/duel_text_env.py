@@ -2,15 +2,13 @@
 
 from typing import Any
 
-import gymnasium as gym
-
 from rllib_envs.multi_agent import PerAgent, TakingTurns
 from rllib_envs.negotiation.duel_rules import AGENTS
 from rllib_envs.negotiation.games import Duel
 from rllib_envs.negotiation.table import Table, TextArguments
 from rllib_envs.negotiation.views import view
 from rllib_envs.text.env import text_spaces
-from rllib_envs.validation import refuse_unknown
+from rllib_envs.validation import no_episode, refuse_unknown
 
 
 class NegotiationDuelTextEnv(TakingTurns):
@@ -32,7 +30,7 @@ class NegotiationDuelTextEnv(TakingTurns):
 
     def _play(self, action: object) -> PerAgent | None:
         if not self._running:
-            raise gym.error.ResetNeeded("no episode is running; call reset() first")
+            raise no_episode()
         self.table.play(action)
         self._running = not self.table.done
         return self.table.outcome()

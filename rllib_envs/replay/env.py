@@ -11,7 +11,7 @@ from rllib_envs.replay.arguments import ReplayArguments
 from rllib_envs.replay.columns import copied_rows
 from rllib_envs.replay.dataset import Dataset, Track
 from rllib_envs.replay.shards import Shard
-from rllib_envs.validation import InputError, refuse_unknown
+from rllib_envs.validation import InputError, no_episode, refuse_unknown
 
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
@@ -67,7 +67,7 @@ class ReplayEnv(gym.Env[Any, Any]):
 
     def step(self, action: Any) -> Step:
         if not self._steps:
-            raise gym.error.ResetNeeded("no episode is running; call reset() first")
+            raise no_episode()
         self._actions.append(action if type(action) is int else kept(action))
         step = self._steps.pop()
         if not self._steps:

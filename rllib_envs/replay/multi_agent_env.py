@@ -12,7 +12,7 @@ from rllib_envs.replay import agreement
 from rllib_envs.replay.arguments import ReplayArguments
 from rllib_envs.replay.env import Step, kept, playback
 from rllib_envs.replay.shards import Shard
-from rllib_envs.validation import refuse_unknown
+from rllib_envs.validation import no_episode, refuse_unknown
 
 
 class ReplayMultiAgentEnv(MultiAgentEnv):
@@ -44,7 +44,7 @@ class ReplayMultiAgentEnv(MultiAgentEnv):
 
     def step(self, actions: PerAgent) -> tuple[PerAgent, ...]:
         if not self._steps:
-            raise gym.error.ResetNeeded("no episode is running; call reset() first")
+            raise no_episode()
         for agent, given in zip(self.agents, self._actions, strict=True):
             given.append(kept(actions.get(agent)) if isinstance(actions, Mapping) else None)
         observations, rewards, terminated, truncated, infos = self._by_agent(self._steps.pop())

@@ -12,6 +12,7 @@ import gymnasium as gym
 from rllib_envs.outcomes import OutcomeSchema
 from rllib_envs.text.replies import MAX_REPLY_CHARACTERS
 from rllib_envs.text.space import UnicodeText
+from rllib_envs.validation import no_episode
 
 MAX_OBSERVATION_CHARACTERS = 1 << 21
 
@@ -66,7 +67,7 @@ class TextEnv(gym.Env[str, Any], ABC):
 
     def step(self, action: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
         if not self._running:
-            raise gym.error.ResetNeeded("no episode is running; call reset() first")
+            raise no_episode()
         result = self._shown, _, terminated, truncated, _ = self._play(action)
         self._running = not (terminated or truncated)
         return result

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 MAX_REPLY_CHARACTERS = 200_000
@@ -58,7 +58,7 @@ def tagged_action(reply: object) -> str:
         return text
     actions = {part.strip() for part in answer_parts(text)}
     if len(actions) > 1:
-        raise InvalidReply(f"the reply is ambiguous: it holds {len(actions)} actions that differ; send one")
+        raise _ambiguous(len(actions))
     return actions.pop()
 
 
@@ -91,23 +91,37 @@ def json_action(reply: object, required_key: str) -> dict[str, Any]:
         if required_key not in action:
             raise InvalidReply(f'the action has no "{required_key}"')
         return action
-    prose, objects, problem = _without_objects(checked_text(reply))
+    return _one_object(checked_text(reply), required_key, lower_fields)
+
+
+def json_object(reply: object) -> dict[str, Any]:
+    """The same for another's env: any object, with its keys as they are."""
+    return dict(reply) if isinstance(reply, Mapping) else _one_object(checked_text(reply), None, dict)
+
+
+def _one_object(text: str, required_key: str | None, as_dict: Callable[[Any], Any]) -> dict[str, Any]:
+    prose, objects, problem = _without_objects(text, as_dict)
     answer = "\n".join(answer_parts(prose))
     for scope in ("\n".join(fenced_blocks(answer)), answer):
         found = [objects[int(number)] for number in _PLACEHOLDER.findall(scope)]
-        actions = [action for action in found if required_key in action]
+        actions = [action for action in found if required_key is None or required_key in action]
         if any(action != actions[0] for action in actions[1:]):
-            raise InvalidReply(
-                f"the reply is ambiguous: it holds {len(actions)} actions that differ; send one"
-            )
+            raise _ambiguous(len(actions))
         if actions:
             return actions[0]
-    raise InvalidReply(f'found no JSON object with "{required_key}"' + (f" ({problem})" if problem else ""))
+    wanted = f' with "{required_key}"' if required_key else ""
+    raise InvalidReply(f"found no JSON object{wanted}" + (f" ({problem})" if problem else ""))
 
 
-def _without_objects(text: str) -> tuple[str, list[dict[str, Any]], str | None]:
+def _ambiguous(actions: int) -> InvalidReply:
+    return InvalidReply(f"the reply is ambiguous: it holds {actions} actions that differ; send one")
+
+
+def _without_objects(
+    text: str, as_dict: Callable[[Any], Any]
+) -> tuple[str, list[dict[str, Any]], str | None]:
     """Swaps JSON objects for placeholders, so that tags and fences within their strings are just text."""
-    decoder = json.JSONDecoder(object_pairs_hook=lower_fields, strict=False)
+    decoder = json.JSONDecoder(object_pairs_hook=as_dict, strict=False)
     prose, objects, problems = list[str](), list[dict[str, Any]](), list[str]()
     copied = position = 0
     while len(problems) < _MAX_BROKEN_OBJECTS and (start := _OBJECT_START.search(text, position)):

@@ -1,0 +1,200 @@
+"""`OpenEnv-v0`: any OpenEnv environment as a Gymnasium env."""
+
+import collections
+import functools
+import json
+import logging
+import math
+import os
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+import gymnasium as gym
+from pydantic import BeforeValidator, Field, InstanceOf, PositiveFloat, PositiveInt, model_validator
+
+from rllib_envs.openenv.codecs import Codec, Flat
+from rllib_envs.openenv.schemas import Derivation
+from rllib_envs.openenv.sessions import LocalSession, Refused, RemoteSession, Reply, ServerUnavailable
+from rllib_envs.terminal import printable
+from rllib_envs.text.env import prompt, text_spaces
+from rllib_envs.text.replies import InvalidReply, json_object
+from rllib_envs.validation import InputError, Settings, no_episode, unknown
+
+_Named = str | Callable[..., Any] | None
+_Space = Literal["json"] | dict[str, Any] | InstanceOf[gym.Space[Any]]
+_KINDS = {"boolean": bool, "integer": float, "number": float}
+
+
+class BridgeArguments(Settings):
+    url: str | None = Field(None, description="a server's address; a token is read from `OPENENV_TOKEN`")
+    env_class: _Named = Field(None, description="or an `Environment` class, or its `module:Class`")
+    env_kwargs: dict[str, Any] = Field({}, description="that class's arguments")
+    action_class: _Named = Field(None, description="its action's class, if `step` does not name it")
+    observation_class: _Named = Field(None, description="its observation's, likewise")
+    action_space: _Space = Field({}, description="overrides by field, or `json` for text")
+    observation_space: _Space = Field({}, description="the same")
+    flatten: bool = Field(True, description="`false` gives `Dict` spaces that mirror the schemas")
+    outcome: Annotated[tuple[str, ...], BeforeValidator(lambda v: (v,) if isinstance(v, str) else v)] = Field(
+        (), description="fields of the last observation to report, such as `won` or `metadata.level`"
+    )
+    reset_kwargs: dict[str, Any] = Field({}, description="sent with every reset, as are `reset`'s options")
+    max_steps: PositiveInt = Field(1000, description="steps until the episode is truncated")
+    timeout: PositiveFloat = Field(60.0, description="seconds to wait for each of the server's answers")
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.url is None) == (self.env_class is None):
+            raise ValueError("give either url or env_class")
+        return self
+
+
+@functools.lru_cache(maxsize=100)
+def _say_once(message: str) -> None:
+    logging.getLogger("rllib_envs").warning("rllib-envs: %s", printable(message))
+
+
+class Bridge(gym.Env[Any, Any]):
+    """An action that is refused earns 0 and uses a step. A server that fails truncates the episode."""
+
+    def __init__(self, arguments: BridgeArguments) -> None:
+        self._arguments = arguments
+        self._session: RemoteSession | LocalSession
+        if arguments.url:
+            self._session = RemoteSession(arguments.url, os.environ.get("OPENENV_TOKEN"), arguments.timeout)
+        else:
+            models = {"action": arguments.action_class, "observation": arguments.observation_class}
+            self._session = LocalSession(arguments.env_class, arguments.env_kwargs, models)
+        self._schemas = self._session.schemas()
+        self._action, self._observation = codecs_for(self._schemas, arguments)
+        self.observation_space, self.action_space = (
+            codec.space if codec else text
+            for codec, text in zip((self._observation, self._action), text_spaces(), strict=True)
+        )
+        self.outcome_schema = {"invalid_actions": float, "interrupted": bool} | self._picked_kinds()
+        self._fields: dict[str, Any] | None = None  # None between episodes
+        self._steps = self._invalid_actions = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._fields, self._steps, self._invalid_actions = None, 0, 0
+        # Always a seed, so that a seeded run is repeatable even across a lost session.
+        chosen = int(self.np_random.integers(2**31)) if seed is None else seed
+        try:
+            reply = self._session.reset({"seed": chosen} | self._arguments.reset_kwargs | (options or {}))
+        except Refused as refusal:
+            raise InputError(f"the environment refuses to reset: {refusal}") from None
+        self._fields = _fields_of(reply)
+        return self._show(self._fields, None, False)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if (fields := self._fields) is None:
+            raise no_episode()
+        reply, error, lost = Reply(), None, False
+        try:
+            reply = self._session.step(self._decoded(action))
+            fields = _fields_of(reply)
+        except (Refused, InvalidReply) as refusal:
+            error = str(refusal)[:1000]
+            self._invalid_actions += 1
+            if isinstance(refusal, Refused) and self._invalid_actions == 1 and self._action:
+                _say_once(f"the environment refused an action, which earns 0: {error.splitlines()[0][:40]}")
+        except ServerUnavailable as failure:
+            error, lost = str(failure), True
+            _say_once(f"an episode was cut short. {error}")
+        self._steps += 1
+        cut = bool(reply.get("done") and fields["metadata"].get("truncated"))
+        terminated = bool(reply.get("done")) and not cut
+        truncated = not terminated and (cut or lost or self._steps >= self._arguments.max_steps)
+        self._fields = None if terminated or truncated else fields
+        observation, info = self._show(fields, error, self._fields is None)
+        if self._fields is None:
+            info["outcome"] = self._outcome(fields, lost)
+        return observation, float(reply.get("reward") or 0.0), terminated, truncated, info
+
+    def close(self) -> None:
+        self._fields = None
+        self._session.close()
+
+    def _decoded(self, action: Any) -> Any:
+        if self._action is None:
+            return json_object(action)
+        try:
+            return self._action.decode(action)
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+            raise InvalidReply(f"the action is not in {self.action_space}: {error}") from None
+
+    def _show(self, fields: dict[str, Any], error: str | None, over: bool) -> tuple[Any, dict[str, Any]]:
+        # Not a dict, which Gymnasium's vector envs would take apart and fail to type.
+        info = {"observation": collections.UserDict(fields)} | ({"error": error} if error else {})
+        if self._observation is None:
+            text = json.dumps(fields, ensure_ascii=False)
+            if self._action is None:
+                form = f"a JSON object with this schema: {json.dumps(self._schemas['action'])}"
+                text = prompt([text], error, None if over else form)
+            return text, info
+        try:
+            return self._observation.encode(fields), info
+        except ValueError as misfit:
+            self._fields = None
+            raise InputError(f"an observation does not fit observation_space, at {misfit}") from None
+
+    def _picked_kinds(self) -> dict[str, type]:
+        declared, kinds = self._schemas["observation"].get("properties", {}), {}
+        for path in self._arguments.outcome:
+            if path.partition(".")[0] not in {*declared, "metadata"}:
+                raise unknown("outcome field", path, declared)
+            if (kind := declared.get(path, {}).get("type")) in _KINDS:
+                kinds[path] = _KINDS[kind]
+        return kinds
+
+    def _outcome(self, fields: dict[str, Any], lost: bool) -> dict[str, Any]:
+        own = fields["metadata"].get("outcome")  # as our own server gives
+        picked = dict(own) if isinstance(own, Mapping) and not self._arguments.outcome else {}
+        for path in self._arguments.outcome:
+            value: Any = fields
+            for name in path.split("."):
+                value = value.get(name) if isinstance(value, Mapping) else None
+            if isinstance(value, list | dict):
+                raise InputError(f"the outcome field {path} must be a boolean, a number or a string")
+            picked[path.removeprefix("metadata.").replace(".", "_")] = value
+        outcome = {
+            name: value if isinstance(value, bool | str) else float(value)
+            for name, value in picked.items()
+            if isinstance(value, str) or (isinstance(value, int | float) and math.isfinite(value))
+        }
+        invalid = self._invalid_actions + float(outcome.get("invalid_actions", 0))
+        return outcome | {"invalid_actions": invalid, "interrupted": lost}
+
+
+def _fields_of(reply: Reply) -> dict[str, Any]:
+    fields = reply["observation"]
+    return dict(fields, metadata=fields.get("metadata") or reply.get("metadata") or {})
+
+
+def codecs_for(schemas: Mapping[str, Any], arguments: BridgeArguments) -> tuple[Codec | None, Codec | None]:
+    """The action's and the observation's, or None for JSON text."""
+    given = {"action": arguments.action_space, "observation": arguments.observation_space}
+    derived = {
+        side: Derivation(schemas[side], overrides, side == "action", keeps_text=not arguments.flatten)
+        for side, overrides in given.items()
+        if not isinstance(overrides, str)
+    }
+    if problems := [derivation.problem for derivation in derived.values() if derivation.problem]:
+        raise InputError(
+            f"the schemas do not bound every field, and a bound is never guessed. Give {' and '.join(problems)}. "
+            'Or set a field to "omit", or a whole space to "json" for text.'
+        )
+    for side, derivation in derived.items():
+        if derivation.left_out:
+            _say_once(f"the {side} space leaves out {', '.join(derivation.left_out)}, which are not numbers.")
+    action, observation = (
+        None
+        if side not in derived
+        else Flat(derived[side].codec, side == "action")
+        if arguments.flatten
+        else derived[side].codec
+        for side in given
+    )
+    return action, observation

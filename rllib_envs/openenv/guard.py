@@ -1,0 +1,61 @@
+"""Who may reach the server. The `openenv` library itself lets anyone in."""
+
+import asyncio
+import hmac
+import urllib.parse
+from typing import Any
+
+from rllib_envs.openenv.sessions import is_loopback
+
+MAX_FRAME_BYTES = 2 << 20
+IDLE_SECONDS = 3600
+
+# The library's others keep sessions that nothing ends, or load pages from elsewhere.
+_ROUTES = ("/ws", "/health", "/metadata", "/schema", "/openapi.json", "/reset", "/step", "/state")
+
+
+class Guard:
+    """ASGI middleware."""
+
+    def __init__(self, app: Any, token: str | None) -> None:
+        self._app, self._token = app, token
+
+    async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
+        if scope["type"] != "lifespan" and (refusal := self._refusal(scope)):
+            from starlette.responses import PlainTextResponse
+
+            await PlainTextResponse(refusal[1], refusal[0], {"Connection": "close"})(scope, receive, send)
+            return
+
+        async def receive_in_time() -> Any:
+            try:
+                return await asyncio.wait_for(receive(), IDLE_SECONDS)
+            except TimeoutError:
+                return {"type": "websocket.disconnect", "code": 1001}
+
+        await self._app(scope, receive_in_time if scope["type"] == "websocket" else receive, send)
+
+    def _refusal(self, scope: dict[str, Any]) -> tuple[int, str] | None:
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        host = headers.get("host", "")
+        if self._token:
+            if not hmac.compare_digest(
+                headers.get("authorization", "").encode(), f"Bearer {self._token}".encode()
+            ):
+                return 401, "send the token as `Authorization: Bearer TOKEN`"
+        elif not is_loopback(_host_name(host)):  # a page elsewhere can point its own name at this address
+            return 403, "this server answers to loopback names only"
+        if headers.get("origin", f"http://{host}").partition("://")[2] != host:
+            return 403, "foreign origins are refused"
+        if scope["path"] not in _ROUTES:
+            return 404, "episodes use the WebSocket at /ws"
+        if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_FRAME_BYTES:
+            return 413, f"a body must state its length, of at most {MAX_FRAME_BYTES >> 20} MiB"
+        return None
+
+
+def _host_name(header: str) -> str | None:
+    try:
+        return urllib.parse.urlsplit(f"//{header}").hostname
+    except ValueError:
+        return None

@@ -1,0 +1,84 @@
+"""Serving a text env with the `openenv` library."""
+
+import functools
+import os
+import socket
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rllib_envs import registry
+from rllib_envs.extras import require
+from rllib_envs.openenv.guard import MAX_FRAME_BYTES, Guard
+from rllib_envs.openenv.sessions import is_loopback
+from rllib_envs.validation import InputError
+
+MIN_TOKEN_LENGTH = 16
+_SPARE_CONNECTIONS = 64  # beyond the sessions, so that an excess client is told why
+
+_QUIET = {
+    "GRADIO_ANALYTICS_ENABLED": "False",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+}
+
+
+def serve(
+    env_id: str,
+    env_config: Mapping[str, Any] | None = None,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    max_sessions: int = 128,
+    on_ready: Callable[[str], object] = lambda _: None,
+) -> None:
+    """Serve a single-agent text env until interrupted. `on_ready` is given its URL."""
+    entry = registry.single_agent_text_entry(env_id)
+    arguments = entry.frozen(env_config or {})
+    if max_sessions < 1:
+        raise InputError(f"max_sessions must be at least 1, not {max_sessions}")
+    if not is_loopback(host):
+        if len(token or "") < MIN_TOKEN_LENGTH:
+            raise InputError(
+                f"{host} is not loopback, so set OPENENV_TOKEN to a secret of {MIN_TOKEN_LENGTH} characters or more"
+            )
+        if arguments.get("sandbox") == "none":
+            raise InputError("submitted code is never run unconfined for clients beyond loopback")
+    app = _app(entry.id, arguments, max_sessions)
+    uvicorn = require("uvicorn", "openenv")
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except (OSError, OverflowError) as error:
+        raise InputError(f"cannot listen on {host}, port {port}: {error}") from None
+    config = uvicorn.Config(
+        Guard(app, token),
+        log_level="warning",
+        ws_max_size=MAX_FRAME_BYTES,
+        ws_per_message_deflate=False,
+        limit_concurrency=max_sessions + _SPARE_CONNECTIONS,
+        timeout_graceful_shutdown=2,
+    )
+    with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        on_ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
+        uvicorn.Server(config).run([listener])
+
+
+def _app(env_id: str, arguments: Mapping[str, Any], max_sessions: int) -> Any:
+    for name, value in _QUIET.items():
+        os.environ.setdefault(name, value)
+    library = require("openenv.core.env_server.http_server", "openenv")
+    responses = require("starlette.responses", "openenv")
+    from rllib_envs.openenv.served import MODELS, ServedEnv
+
+    trial = registry.make(env_id, **arguments)  # fails, or compiles and indexes, before any client waits
+    trial.reset()
+    trial.step("")
+    factory = functools.partial(ServedEnv, env_id, arguments)
+    app = library.create_fastapi_app(
+        factory, *MODELS[env_id][:2], max_sessions, env_name=env_id, mode="simulation"
+    )
+    app.add_exception_handler(InputError, lambda _, error: responses.PlainTextResponse(str(error), 400))
+    return app

@@ -1,0 +1,199 @@
+"""One episode after another with an OpenEnv environment, over its WebSocket or in this process."""
+
+import asyncio
+import inspect
+import ipaddress
+import json
+import typing
+import urllib.parse
+import urllib.request
+from collections.abc import Mapping
+from http.client import HTTPException
+from typing import Any
+
+from rllib_envs.foreign import import_named
+from rllib_envs.validation import InputError
+
+MAX_MESSAGE_BYTES = 100 << 20
+_SURVIVED = ("INVALID_JSON", "UNKNOWN_TYPE", "VALIDATION_ERROR", "EXECUTION_ERROR")
+_MCP_TYPES = "openenv.core.env_server.mcp_types"
+
+Reply = dict[str, Any]  # `observation`, `reward` and `done`
+
+
+class ServerUnavailable(InputError, ConnectionError):
+    """The server is down, full, or too slow. Any episode on it is lost."""
+
+
+class Refused(Exception):
+    """The environment turned a call down, and its episode goes on."""
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+class RemoteSession:
+    """Connects at a reset and at no other time, so that no step can reach an env that was not reset."""
+
+    def __init__(self, url: str, token: str | None, timeout: float) -> None:
+        parts = urllib.parse.urlsplit(url if "://" in url else f"http://{url}")
+        if parts.scheme not in ("http", "https", "ws", "wss") or not parts.hostname:
+            raise InputError(f"url should look like http://127.0.0.1:8000, not {url!r}")
+        if parts.username or parts.query:
+            raise InputError("a url is saved with a run, so put its token in OPENENV_TOKEN instead")
+        base = f"{'s' * parts.scheme.endswith(('ps', 'ss'))}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/ws')}"
+        self._http, self._ws, self._timeout = f"http{base}", f"ws{base}/ws", timeout
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._direct = is_loopback(parts.hostname)  # else through any proxy that the environment names
+        self._socket: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_socket": None}
+
+    def schemas(self) -> dict[str, Any]:
+        request = urllib.request.Request(f"{self._http}/schema")
+        for name, value in self._headers.items():
+            request.add_unredirected_header(name, value)
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if self._direct else None))
+        try:
+            with opener.open(request, timeout=self._timeout) as response:
+                schemas = json.loads(response.read(MAX_MESSAGE_BYTES))
+            return {side: dict(schemas[side]) for side in ("action", "observation")}
+        except (OSError, HTTPException, ValueError, LookupError, TypeError, RecursionError) as error:
+            mend = "; set OPENENV_TOKEN" if getattr(error, "code", 0) == 401 else ""
+            raise ServerUnavailable(f"cannot read {self._http}/schema: {error}{mend}") from None
+
+    def reset(self, arguments: Mapping[str, Any]) -> Reply:
+        from websockets.exceptions import WebSocketException
+        from websockets.sync.client import connect
+
+        if self._socket is not None:
+            try:
+                return self._call("reset", arguments)
+            except ServerUnavailable:  # it may have gone away while idle, and be back
+                pass
+        try:
+            self._socket = connect(
+                self._ws,
+                additional_headers=self._headers,
+                proxy=None if self._direct else True,
+                compression=None,
+                open_timeout=self._timeout,
+                ping_interval=None,  # a busy env does not answer pings, and each call has its own limit
+                close_timeout=0.5,
+                max_size=MAX_MESSAGE_BYTES,
+            ).__enter__()
+        except (OSError, WebSocketException) as error:
+            raise ServerUnavailable(f"cannot connect to {self._ws}: {error}") from None
+        return self._call("reset", arguments)
+
+    def step(self, action: Mapping[str, Any]) -> Reply:
+        if self._socket is None:
+            raise ServerUnavailable(f"the session with {self._ws} has ended")
+        return self._call("step", action)
+
+    def close(self) -> None:
+        socket, self._socket = self._socket, None
+        if socket is not None:
+            socket.close()
+
+    def _call(self, kind: str, data: Mapping[str, Any]) -> Reply:
+        from websockets.exceptions import ConnectionClosed, WebSocketException
+
+        try:
+            frame = json.dumps({"type": kind, "data": data}, allow_nan=False)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise Refused(f"it is not JSON: {error}") from None
+        try:
+            try:  # noqa: SIM105
+                self._socket.send(frame)
+            except ConnectionClosed:  # a full server says why, then closes
+                pass
+            reply = json.loads(self._socket.recv(self._timeout))
+            answer = dict(reply["data"])
+            if reply["type"] == "observation":
+                return answer | {"observation": dict(answer["observation"])}
+            problem = f"{answer['code']}: {answer['message']}"
+        except TimeoutError:
+            answer, problem = {}, f"no answer in {self._timeout:g} seconds; raise timeout if that is too soon"
+        except (OSError, WebSocketException, ValueError, LookupError, TypeError, RecursionError) as error:
+            answer, problem = {}, f"the connection failed: {error}"
+        except BaseException:  # interrupted, so the next answer would be this one's
+            self.close()
+            raise
+        if answer.get("code") in _SURVIVED:
+            details = "; ".join(f"{each.get('loc')}: {each.get('msg')}" for each in answer.get("errors", ()))
+            raise Refused(details or answer["message"])
+        self.close()
+        if answer.get("code") == "CAPACITY_REACHED":
+            problem += (
+                " Every env copy, evaluation's included, takes a session; raise its max_concurrent_envs."
+            )
+        raise ServerUnavailable(f"{self._ws}: {problem}")
+
+
+class LocalSession:
+    """Calls an `Environment` as its server would."""
+
+    def __init__(self, env_class: Any, env_kwargs: Mapping[str, Any], models: Mapping[str, Any]) -> None:
+        self._env = _loaded(env_class)(**env_kwargs)
+        self._models = {side: _loaded(model) or self._declared(side) for side, model in models.items()}
+        self._loop: asyncio.Runner | None = None
+
+    def schemas(self) -> dict[str, Any]:
+        return {side: model.model_json_schema() for side, model in self._models.items()}
+
+    def reset(self, arguments: Mapping[str, Any]) -> Reply:
+        parameters = inspect.signature(self._method("reset")).parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        return self._call("reset", **{k: v for k, v in arguments.items() if takes_any or k in parameters})
+
+    def step(self, action: Mapping[str, Any]) -> Reply:
+        try:
+            return self._call("step", self._models["action"].model_validate(action))
+        except Exception as error:  # whatever it is, a server would report it and go on
+            raise Refused(f"{type(error).__name__}: {error}") from None
+
+    def close(self) -> None:
+        self._env.close()
+        if self._loop:
+            self._loop.close()
+            self._loop = None
+
+    def _method(self, name: str) -> Any:
+        waiting = getattr(self._env, f"{name}_async", None)
+        is_own = waiting and not waiting.__module__.endswith("env_server.interfaces")
+        return waiting if is_own else getattr(self._env, name)
+
+    def _call(self, name: str, *arguments: Any, **keywords: Any) -> Reply:
+        observation = self._method(name)(*arguments, **keywords)
+        if inspect.iscoroutine(observation):
+            self._loop = self._loop or asyncio.Runner()
+            observation = self._loop.run(observation)
+        fields = json.loads(observation.model_dump_json(fallback=lambda value: value.tolist()))
+        return {"reward": fields.pop("reward"), "done": fields.pop("done"), "observation": fields}
+
+    def _declared(self, side: str) -> Any:
+        """The model that `step`'s hints, or the class's type arguments, name."""
+        kinds = type(self._env).__mro__
+        if any(kind.__name__ == "MCPEnvironment" for kind in kinds):
+            return import_named(f"{_MCP_TYPES}:CallTool{side.title()}")
+        step = self._method("step")
+        try:
+            hints = typing.get_type_hints(step)
+        except NameError:
+            hints = {}
+        hinted = hints.get(next(iter(inspect.signature(step).parameters)) if side == "action" else "return")
+        generic = [each for base in getattr(kinds[0], "__orig_bases__", ()) for each in typing.get_args(base)]
+        for model in (hinted, *generic):
+            if side.title() in [base.__name__ for base in getattr(model, "__mro__", ())[1:]]:
+                return model
+        raise InputError(f"{kinds[0].__name__}.step does not name its {side}'s class; pass {side}_class")
+
+
+def _loaded(named: Any) -> Any:
+    return import_named(named) if isinstance(named, str) else named
