@@ -39,7 +39,11 @@ def baseline(
     For a text env, `policy` can also be `module:function`, `hf:MODEL` or `openai:MODEL@URL`, and `supplier`
     another for the duel's other side. `transcripts` is a JSON lines file, which a repeated call goes on from.
     """
-    loaded = open_run(experiment).experiment.live() if is_run(experiment) else load_experiment(experiment)
+    loaded = (
+        open_run(experiment).experiment.live()
+        if is_run(experiment)
+        else load_experiment(experiment, overrides)
+    )
     settings = ModelSettings.parse(model_settings, "eval")
     if not _is_text(loaded.overridden(overrides)):
         if transcripts or supplier or ":" in policy:

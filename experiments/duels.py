@@ -146,7 +146,7 @@ def _best_response(arena: GameArena, side: int, opponent: Side, steps: int) -> S
     learner, other = AGENTS[side], AGENTS[1 - side]
     # RLlib deep-copies specs, and functions are not copied.
     specs = {
-        learner: config.rl_module_spec.rl_module_specs[learner],
+        learner: config.rl_module_spec,
         other: scripted_module(lambda seen: opponent(seen)),
     }
     config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))

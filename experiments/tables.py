@@ -117,12 +117,14 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
 
 def print_cross_play(console: Console, record: Mapping[str, Any]) -> None:
     suppliers = list(next(iter(record["cells"].values())))
-    table = _table("buyer \\ supplier", *(str(position + 1) for position in range(len(suppliers))))
-    for position, (buyer, row) in enumerate(record["cells"].items()):
-        table.add_row(
-            printable(f"{position + 1} {buyer}"), *(number(row[s]["grade"]["mean"]) for s in suppliers)
-        )
-    console.print(table, soft_wrap=False)
+    names = [printable(f"{place + 1} {buyer}") for place, buyer in enumerate(record["cells"])]
+    fitting = max((console.width - max(map(len, names)) - 6) // 8, 1)
+    for start in range(0, len(suppliers), fitting):
+        places = range(start, min(start + fitting, len(suppliers)))
+        table = _table("buyer \\ supplier", *(str(place + 1) for place in places))
+        for name, row in zip(names, record["cells"].values(), strict=True):
+            table.add_row(name, *(number(row[suppliers[place]]["grade"]["mean"]) for place in places))
+        console.print(table, soft_wrap=False)
     scripts = ", ".join(f"{place + 1} {name}" for place, name in enumerate(suppliers) if "/" not in name)
     console.print(f"The buyer's grade over {record['episodes']:,} episodes. Scripted suppliers: {scripts}.")
     for position, (run, grade) in enumerate(record["strangers"].items()):

@@ -82,7 +82,10 @@ def trackers(run: Run) -> list[Any]:
         require("wandb", "wandb")
         from ray.air.integrations.wandb import WandbLoggerCallback
 
-        loggers["wandb"] = WandbLoggerCallback(experiment.wandb, group=run.path.name, dir=str(run.path))
+        mode = os.environ.get("WANDB_MODE")  # its actors may be on a cluster, with another environment
+        loggers["wandb"] = WandbLoggerCallback(
+            experiment.wandb, group=run.path.name, dir=str(run.path), mode=mode
+        )
     for name, logger in loggers.items():
         try:
             logger.setup()

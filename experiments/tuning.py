@@ -1,5 +1,6 @@
 """Running a run's unfinished trials through Tune."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from rllib_envs.experiments.logs import RunLogs
 from rllib_envs.experiments.runs import Run
 from rllib_envs.experiments.search import Variants
 from rllib_envs.experiments.trials import STEPS, Trial
+from rllib_envs.files import writing
 from rllib_envs.rllib.cluster import available_resources, environment
 from rllib_envs.rllib.noise import ray_output_to
 from rllib_envs.rllib.tune_trials import Plan, PlannedTrials
@@ -101,6 +103,21 @@ class _Ends(tune.Callback):
     on_trial_error = on_trial_complete
 
 
+@contextlib.contextmanager
+def _plain_errors(run: Path) -> Iterator[None]:
+    """Tune wraps whatever a callback raises, such as our word of a full disk."""
+    try:
+        with writing(run):
+            yield
+    except tune.TuneError as error:
+        cause = error.__context__
+        while cause is not None and not isinstance(cause, InputError | OSError):
+            cause = cause.__context__
+        if cause is None:
+            raise
+        raise InputError(f"{cause}. Once that is mended, resume the run") from None
+
+
 def fit(run: Run, callbacks: list[Any]) -> None:
     experiment, variants = run.experiment, Variants(run)
     registry.register()
@@ -109,7 +126,10 @@ def fit(run: Run, callbacks: list[Any]) -> None:
     interval, search = experiment.evaluation.interval, experiment.search
     # Optuna is asked as late as possible, when it knows most.
     waiting = 1 if search.searcher == "optuna" else max(int(available_resources().get("CPU", 1)), 1)
-    with environment({"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}):
+    with (
+        _plain_errors(run.path),
+        environment({"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}),
+    ):
         tune.Tuner(
             experiment.algorithm,
             tune_config=tune.TuneConfig(

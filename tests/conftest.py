@@ -13,6 +13,7 @@ _sources = [path.read_bytes() for path in sorted((ROOT / "rllib_envs").rglob("*.
 _digest = hashlib.sha256(b"".join(source for source in _sources if b"compiled" in source)).hexdigest()[:12]
 os.environ["NUMBA_CACHE_DIR"] = str(Path(tempfile.gettempdir(), f"rllib-envs-numba-{os.getuid()}-{_digest}"))
 os.environ["PYTHONPATH"] = str(ROOT / "tests")  # Ray's workers unpickle the classes in support.py
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
 os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -46,6 +47,7 @@ def shared_data():
     """Real files that are not ours to ship."""
     folder = Path(os.environ.get("RLLIB_ENVS_TEST_DATA", ROOT.parent / "shared" / "data"))
     if not folder.is_dir():
-        report = pytest.fail if os.environ.get("RLLIB_ENVS_REQUIRE_TEST_DATA") else pytest.skip
-        report(f"no test data in {folder}; set RLLIB_ENVS_TEST_DATA")
+        from support import missing
+
+        missing(f"no test data in {folder}; set RLLIB_ENVS_TEST_DATA")
     return folder

@@ -1,14 +1,23 @@
 """Helpers that need neither Ray nor torch."""
 
+import contextlib
 import itertools
+import json
+import os
+import re
+import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parents[1]
+STORED = ROOT / "tests/stored/v1"
+PROGRAM = Path(sys.executable).with_name("rllib-envs")
 
 SCENARIO = {
     "name": "laptops",
@@ -61,9 +70,8 @@ def python(code, **options):
 
 
 def command(*arguments, **options):
-    program = Path(sys.executable).with_name("rllib-envs")
     return subprocess.run(
-        [program, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options
+        [PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options
     )
 
 
@@ -112,3 +120,40 @@ class CountdownBatch(gym.vector.SyncVectorEnv):
 
     def __init__(self, config):
         super().__init__([Countdown] * config["num_envs"], copy=False)
+
+
+@contextlib.contextmanager
+def serving(*arguments, **options):
+    """Runs a server that prints its URL, and yields that."""
+    with subprocess.Popen(list(map(str, arguments)), stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield re.search(r"http://\S+", process.stdout.readline())[0]
+        finally:
+            process.kill()
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return value
+
+
+def missing(reason):
+    """Skips the test, except where everything is meant to be present."""
+    (pytest.fail if os.environ.get("RLLIB_ENVS_REQUIRE_TEST_DATA") else pytest.skip)(reason)
+
+
+def private_mounts():
+    """A prefix that gives a command mounts of its own, which end with it."""
+    prefix = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
+        missing("this needs unshare, with user namespaces")
+    return prefix
+
+
+def results_of(trial, name="result.json"):
+    path = trial / name
+    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    return [json.loads(line) for line in lines if line.endswith("\n")]

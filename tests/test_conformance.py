@@ -3,6 +3,7 @@
 import json
 import pickle
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import gymnasium as gym
@@ -20,6 +21,8 @@ every_id = pytest.mark.parametrize("env_id", rllib_envs.ENV_IDS)
 
 
 def arguments_for(env_id, corpus):
+    if env_id == "OpenEnv-v0":
+        return {"env_class": "openenv_support:Corridor", "outcome": "arrived"}
     if ENTRIES[env_id].group == "replay":
         return {"dataset_path": str(ROOT / "tests/golden/steps.csv")}
     if ENTRIES[env_id].group == "webshop":
@@ -30,6 +33,8 @@ def arguments_for(env_id, corpus):
 def scripted_action(env_id, step):
     if ENTRIES[env_id].group == "replay":
         return step % 2
+    if env_id == "OpenEnv-v0":
+        return step // 4 % 2
     if env_id == "WebShop-v0":
         return (1, 3, 1, 2, 2, 40, 0)[step % 7]
     if env_id == "WebShopText-v0":
@@ -53,6 +58,8 @@ def scripted_action(env_id, step):
 
 
 def compact(observation):
+    if isinstance(observation, Mapping):
+        return dict(observation)
     return (
         observation.tolist() if observation.size < 100 else observation.reshape(64, -1).sum(axis=0).tolist()
     )
@@ -85,7 +92,8 @@ def rollout(env_id, corpus, seed=1):
 
 @every_id
 def test_passes_its_librarys_checker_with_no_arguments(env_id):
-    env = gym.make(f"rllib_envs:{env_id}", **arguments_for(env_id, None) if "Replay" in env_id else {})
+    needs_a_source = ENTRIES[env_id].group in ("replay", "outcome")
+    env = gym.make(f"rllib_envs:{env_id}", **arguments_for(env_id, None) if needs_a_source else {})
     if ENTRIES[env_id].multi_agent:
         from ray.rllib.utils.pre_checks.env import check_multiagent_environments
 
@@ -123,9 +131,9 @@ def test_a_pickled_env_carries_on_from_the_middle_of_an_episode(env_id, corpus):
 
 @every_id
 def test_a_misspelt_argument_gets_a_suggestion(env_id):
-    right = {"compression": "corpus", "negotiation": "task", "webshop": "split_by", "replay": "env_num"}[
-        ENTRIES[env_id].group
-    ]
+    right = {"compression": "corpus", "negotiation": "task", "webshop": "split_by", "replay": "env_num"}.get(
+        ENTRIES[env_id].group, "max_steps"
+    )
     wrong = right + right[-1]
     with pytest.raises(rllib_envs.InputError, match=f"{wrong}.*did you mean '{right}'"):
         gym.make(env_id, **{wrong: "x"})

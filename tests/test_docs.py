@@ -25,7 +25,7 @@ def generated(name):
     if name not in ENTRIES:
         return fields_table(ENTRIES["Replay-v0"].load(name), "Field")
     entry, about = ENTRIES[name], ""
-    if entry.group != "replay":
+    if entry.group not in ("replay", "outcome"):
         env = rllib_envs.make(name)
         seen, acted = (
             s["buyer"] if entry.multi_agent else s for s in (env.observation_space, env.action_space)

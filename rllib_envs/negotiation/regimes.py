@@ -29,6 +29,6 @@ class CurriculumSettings(Settings):
 
 
 class LeagueSettings(Settings):
-    opponents: int = Field(6, ge=1, le=50, description="frozen copies kept of each side")
-    interval: PositiveInt = Field(50_000, description="env steps between freezes")
-    self_play: float = Field(0.2, ge=0, le=1, description="the share of episodes between the two learners")
+    opponents: int = Field(10, ge=1, le=50, description="frozen copies kept of each side")
+    interval: PositiveInt = Field(20_000, description="env steps between freezes")
+    self_play: float = Field(0.1, ge=0, le=1, description="the share of episodes between the two learners")

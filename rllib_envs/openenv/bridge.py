@@ -188,7 +188,9 @@ def codecs_for(schemas: Mapping[str, Any], arguments: BridgeArguments) -> tuple[
         )
     for side, derivation in derived.items():
         if derivation.left_out:
-            _say_once(f"the {side} space leaves out {', '.join(derivation.left_out)}, which are not numbers.")
+            _say_once(
+                f"the {side} space holds numbers only, so it leaves out: {', '.join(derivation.left_out)}"
+            )
     action, observation = (
         None
         if side not in derived

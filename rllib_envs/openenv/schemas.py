@@ -182,16 +182,20 @@ class Derivation:
     def _array(self, schema: Schema, path: str, required: bool, depth: int) -> Codec | None:
         if parts := schema.get("prefixItems"):
             bounds = {key: schema[key] for key in ("minimum", "maximum") if key in schema}
-            items = [self._value(self._resolved(part) | bounds, path, required, depth + 1) for part in parts]
+            items = [
+                self._value(self._without_null(part)[0] | bounds, path, required, depth + 1) for part in parts
+            ]
             return Items([item for item in items if item]) if all(items) else None
         sizes, item = [], schema
-        while item.get("type") == "array" and len(sizes) <= _MAX_DEPTH:
+        while item.get("type") == "array" and "prefixItems" not in item and len(sizes) <= _MAX_DEPTH:
             sizes.append(item.get("maxItems") if item.get("minItems") == item.get("maxItems") else None)
             item = self._without_null(item.get("items", {}))[0]
-        item = {"type": "number"} | item if "shape" in schema or "maxItems" in schema else item
+        if "shape" in schema and not item.keys() & {"type", "enum", "const"}:
+            item["type"] = "number"  # a field of any type, which the override says is an array
         item = {k: v for k, v in item.items() if k not in ("shape", "maxItems")}
         item |= {key: schema[key] for key in ("minimum", "maximum", "enum") if key in schema}
         is_numeric = item.get("type") in ("integer", "number", "boolean")
+        is_amount = is_numeric and "enum" not in item and item["type"] == "number"
         shape = schema.get("shape") or sizes or [None]
         padded = shape[0] is None and "maxItems" in schema and is_numeric and not self._is_action
         shape = [schema["maxItems"], *shape[1:]] if padded else shape
@@ -208,7 +212,7 @@ class Derivation:
             return None
         if not 0 < math.prod(shape) <= (MAX_NUMBERS if is_numeric and not self._is_action else MAX_CHOICES):
             raise ValueError(f"{path} has no items, or too many")
-        if is_numeric and (item["type"] == "number" or not self._is_action):
+        if is_amount or (is_numeric and not self._is_action):
             low, high = _bounds(item)
             numbers = Numbers(
                 min(low, 0) if padded else low, max(high, 0) if padded else high, tuple(shape), padded

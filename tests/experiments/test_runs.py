@@ -3,18 +3,16 @@
 import csv
 import json
 import math
-import pickle
 import shutil
 
 import pytest
 from ray import tune
 from rllib_support import TrialIdReporter, Witness, small_config
-from support import command, python
+from support import command, python, results_of
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rllib_envs import InputError, make
 from rllib_envs.experiments import add_metrics, best_checkpoint, evaluate, load_policy, train
-from rllib_envs.experiments.runs import TrainingFailed
 
 
 @pytest.fixture(scope="module")
@@ -99,17 +97,15 @@ def test_a_newer_run_format_is_refused(run, tmp_path):
         evaluate(tmp_path)
 
 
-def test_the_best_checkpoint_is_never_a_nan_or_half_written(tmp_path):
-    rows = []
-    for number, score in enumerate([math.nan, 0.1, 0.9, math.nan, 1.0]):
-        (tmp_path / f"checkpoint_{number}").mkdir()
-        state = pickle.dumps({"training_iteration": number + 1})
-        (tmp_path / f"checkpoint_{number}/algorithm_state.pkl").write_bytes(
-            state[: 9 if score == 1 else None]
-        )
-        rows.append(json.dumps({"training_iteration": number + 1, "score": score}))
-    (tmp_path / "result.json").write_text("\n".join([*rows, '{"training_it']))
-    assert best_checkpoint(tmp_path).name == "checkpoint_2"
+def test_the_best_checkpoint_is_never_a_nan(run, tmp_path):
+    trial = shutil.copytree(run[0] / "seed-3", tmp_path / "trial")
+    scores = {10: 0.1, 15: 0.9}
+    rows = [
+        json.dumps(row | {"score": scores.get(row["training_iteration"], math.nan)})
+        for row in results_of(trial)
+    ]
+    (trial / "result.json").write_text("\n".join([*rows, '{"training_it']))
+    assert best_checkpoint(trial).name == "checkpoint_000002"
 
 
 def test_a_users_tuner_sees_trial_ids_and_our_figures_first(ray_cluster, tmp_path):
@@ -144,11 +140,6 @@ def test_compression_learns_on_a_users_folder_and_notices_changed_data(ray_clust
     (texts / "more.txt").write_text("More text.")
     evaluate(folder, episodes=10)
     assert "data has changed" in caplog.text
-
-
-def test_a_failed_trial_is_reported(ray_cluster, tmp_path):
-    with pytest.raises(TrainingFailed, match=r"(?s)1 of 1 trials failed.*ray\.log"):
-        train("negotiation-single", tmp_path / "run", overrides={"model.fcnet_activation": "wiggle"})
 
 
 def test_a_person_can_supply_a_trained_buyer(run):

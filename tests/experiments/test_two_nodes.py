@@ -1,0 +1,130 @@
+"""A real cluster of two nodes on loopback. The worker has a file system of its own."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+from support import PROGRAM, command, private_mounts, results_of, wait_for
+
+# What `ray start` does, which refuses to join a second node unless it may leave loopback.
+NODE = """
+import signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+address, head = sys.argv[1:]
+place = {"gcs_server_port": int(address.partition(":")[2])} if head else {"gcs_address": address}
+settings = {"num_cpus": 2, "object_store_memory": 10**8, "include_dashboard": False, "dashboard_agent_listen_port": 0}
+node = Node(RayParams(node_ip_address="127.0.0.1", **place, **settings), head=bool(head))
+print("ready")
+signal.pause()
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def kill_tree(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.kill()
+    process.wait()
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    (hidden := tmp_path / "head-only").mkdir()
+    with contextlib.ExitStack() as stack:
+        home = stack.enter_context(tempfile.TemporaryDirectory())  # short, since Ray keeps sockets there
+        Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")  # see `local_ray`
+        env = os.environ | {"HOME": home, "RAY_TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0"}
+        env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
+        env |= {"RAY_AUTH_TOKEN": secrets.token_hex(16), "PYTHONUNBUFFERED": "1"}
+        address = f"127.0.0.1:{free_port()}"
+
+        def start(head, prefix=()):
+            arguments = [*prefix, sys.executable, "-c", NODE, address, head]
+            node = subprocess.Popen(arguments, env=env, stdout=subprocess.PIPE, text=True)
+            stack.callback(kill_tree, node)
+            assert "ready\n" in node.stdout
+            return node
+
+        start("head")
+        hiding = *private_mounts(), "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', hidden
+        yield address, env, hidden, start("", hiding)
+
+
+def test_unseen_data_is_named_and_training_outlives_a_runner_and_a_node(cluster, corpus, tmp_path):
+    address, env, hidden, worker = cluster
+    texts, run = shutil.copytree(corpus, hidden / "texts"), tmp_path / "run"
+    refused = command(
+        "train",
+        "compression",
+        f"--set=env_config.corpus={texts}",
+        "--out",
+        run,
+        "--address",
+        address,
+        env=env,
+    )
+    assert (refused.returncode, f"cannot see the corpus {texts}" in refused.stderr, run.exists()) == (
+        2,
+        True,
+        False,
+    )
+
+    # Two trials of two CPUs each, so one is on the worker whatever Ray prefers.
+    settings = "env_runners.num_env_runners=1", "evaluation.episodes=100", "evaluation.final_episodes=100"
+    arguments = (
+        "train",
+        "negotiation-single",
+        "--seeds=2",
+        "--steps=300000",
+        "--out",
+        run,
+        "--address",
+        address,
+    )
+    with subprocess.Popen([PROGRAM, *arguments, *(f"--set={s}" for s in settings)], env=env) as driver:
+        try:
+
+            def progress():
+                return [len(results_of(run / f"seed-{seed}")) for seed in (0, 1)]
+
+            def on_worker(name):
+                return [
+                    p
+                    for p in psutil.Process(worker.pid).children(recursive=True)
+                    if name in " ".join(p.cmdline())
+                ]
+
+            wait_for(lambda: min(progress()) > 1 and on_worker("ray::"))
+            runner, before = (on_worker("ray::ArrayEnvRunner") or on_worker("ray::PPO"))[0], progress()
+            runner.send_signal(signal.SIGKILL)
+            wait_for(lambda: all(now > then + 4 for now, then in zip(progress(), before, strict=True)))
+            assert driver.poll() is None
+            kill_tree(worker)
+            assert driver.wait(300) == 0
+        finally:
+            driver.kill()
+    for seed in (0, 1):
+        results = results_of(run / f"seed-{seed}")
+        assert [result["training_iteration"] for result in results] == list(range(1, len(results) + 1))
+        assert results[-1]["num_env_steps_sampled_lifetime"] >= 300_000 and results[-1]["score"] > 0.35
+
+
+def test_an_address_with_no_cluster_is_refused_at_once(tmp_path):
+    done = command("train", "negotiation-single", "--out", tmp_path, "--address", f"127.0.0.1:{free_port()}")
+    assert (done.returncode, "cannot join the Ray cluster" in done.stderr) == (2, True)

@@ -1,0 +1,74 @@
+"""Environments on the real `openenv` library. `python openenv_support.py SESSIONS` serves the corridor."""
+
+import enum
+import os
+import random
+import socket
+import sys
+import time
+
+import uvicorn
+from openenv.core.env_server import Action, Environment, Observation, State, create_app
+from pydantic import Field
+
+
+class Way(enum.StrEnum):
+    LEFT = "left"
+    RIGHT = "right"
+
+
+class Walk(Action):
+    way: Way
+
+
+class Place(Observation):
+    position: int = Field(ge=0, le=6)
+    door: int = Field(ge=0, le=6)
+    arrived: bool = False
+    remark: str | None = None
+
+
+class Corridor(Environment):
+    """Walk to the door, which is at either end. `trouble` makes the second step hang, die or raise."""
+
+    SUPPORTS_CONCURRENT_SESSIONS = True
+
+    def reset(self, seed=None, trouble=None):
+        self.position, self.door = random.Random(seed).randint(2, 4), random.Random(-seed - 1).choice([0, 6])
+        self.steps, self.trouble = 0, trouble
+        return Place(position=self.position, door=self.door)
+
+    def step(self, action: Walk) -> Place:
+        self.steps += 1
+        if self.trouble and self.steps == 2:
+            {"hang": lambda: time.sleep(3), "die": lambda: os._exit(1), "raise": lambda: 1 / 0}[
+                self.trouble
+            ]()
+        self.position += 1 if action.way == Way.RIGHT else -1
+        arrived, over = self.position == self.door, self.position in (0, 6)
+        remark = "ouch" if over and not arrived else None
+        return Place(
+            position=self.position,
+            door=self.door,
+            arrived=arrived,
+            remark=remark,
+            done=over,
+            reward=arrived or None,
+        )
+
+    @property
+    def state(self):
+        return State()
+
+
+class WaitingCorridor(Corridor):
+    async def step_async(self, action: Walk) -> Place:
+        return self.step(Walk(way=Way.LEFT))
+
+
+if __name__ == "__main__":
+    listener = socket.create_server(("127.0.0.1", 0))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    app = create_app(Corridor, Walk, Place, max_concurrent_envs=int(sys.argv[1]))
+    print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
+    uvicorn.Server(uvicorn.Config(app, log_level="critical")).run([listener])
