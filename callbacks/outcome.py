@@ -42,7 +42,7 @@ class OutcomeMetrics(RLlibCallback):
     def __init__(self, headline: str | None = None) -> None:
         super().__init__()
         self.headline = headline or self.headline
-        self._ended: list[Mapping[str, Any]] = []
+        self._ended: list[dict[str, Any]] = []
         self._sampled = Tally()
         self._reported = Tally()
         self._evaluation: dict[str, Any] | None = None

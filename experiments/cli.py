@@ -9,6 +9,7 @@ import typer
 from rich.table import Table
 
 from rllib_envs import registry
+from rllib_envs.experiments.bench.commands import bench
 from rllib_envs.experiments.loading import PRESETS, parse_assignments
 from rllib_envs.experiments.runs import EvaluationFailed, TrainingFailed, as_paths
 from rllib_envs.experiments.tables import (
@@ -126,9 +127,14 @@ def eval_(
     from rllib_envs.experiments.evaluation import evaluate
 
     shared: dict[str, Any] = {"episodes": episodes, "overrides": parse_assignments(assignments or [])}
-    options = {"supplier": supplier, "transcripts": transcripts, "batch": batch, "max_tokens": max_tokens}
+    options: dict[str, Any] = {
+        "supplier": supplier,
+        "transcripts": transcripts,
+        "batch": batch,
+        "max_tokens": max_tokens,
+    }
     options |= {"temperature": temperature, "timeout": timeout, "retries": retries}
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    given = {name: value for name, value in options.items() if value is not None}
     is_experiment = not Path(source).is_dir() and (
         source in {*PRESETS, *registry.ENV_IDS} or Path(source).is_file()
     )
@@ -291,52 +297,7 @@ def _env_config(assignments: list[str] | None) -> dict[str, Any]:
     return {key.removeprefix("env_config."): value for key, value in given.items()}
 
 
-bench = typer.Typer(help="Measure speed; by default, of training.")
 app.add_typer(bench, name="bench")
-Rounds = Annotated[int, typer.Option(min=1, help="Times to measure each side, in turn.")]
-
-
-@bench.callback(invoke_without_command=True)
-def bench_training(
-    context: typer.Context,
-    rounds: Rounds = 7,
-    scale: Annotated[bool, typer.Option(help="Also run ten times the envs and the batch.")] = True,
-) -> None:
-    if context.invoked_subcommand is None:
-        from rllib_envs.experiments.bench.speed import run_benchmark
-
-        run_benchmark(plain_console(), rounds, scale)
-
-
-@bench.command("sandbox")
-def bench_sandbox(rounds: Rounds = 7) -> None:
-    """The cost of a confined step, and memory over 10,000 of them."""
-    from rllib_envs.experiments.bench.sandbox import run_benchmark
-
-    run_benchmark(plain_console(), rounds)
-
-
-@bench.command("replay")
-def bench_replay() -> None:
-    """Replay's steps per second, and the cost of loading a shard."""
-    from rllib_envs.experiments.bench.replay import run_benchmark
-
-    run_benchmark(plain_console())
-
-
-@bench.command("webshop")
-def bench_webshop(
-    data: Annotated[
-        Path | None, typer.Option(help="The official files; by default the generated catalogue.")
-    ] = None,
-    products: Annotated[
-        list[int] | None, typer.Option(min=1000, help="Also index this many generated products.")
-    ] = None,
-) -> None:
-    """WebShop's steps per second, start-up and growth with the catalogue."""
-    from rllib_envs.experiments.bench.webshop import run_benchmark
-
-    run_benchmark(plain_console(), data, products or [])
 
 
 def main() -> None:
@@ -345,3 +306,7 @@ def main() -> None:
     except (InputError, TrainingFailed, EvaluationFailed) as error:
         print(f"error: {printable(error)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+if __name__ == "__main__":
+    main()

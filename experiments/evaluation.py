@@ -38,7 +38,7 @@ def evaluate(
     judge, variants = _Judge(episodes, overrides), []
     for number, settings in enumerate(opened.variants()):
         if trials := [trial for trial in opened.trials_of(number) if trial.checkpoints()]:
-            about = {"variant": number, "settings": settings, "validation_score": best_score(trials)}
+            about: Row = {"variant": number, "settings": settings, "validation_score": best_score(trials)}
             variants.append((about, judge.summary(opened.experiment.overridden(settings), trials)))
     if not variants:
         raise InputError(f"{opened.path} has no checkpoint")

@@ -7,41 +7,26 @@ would lag the checkpoints, and after a restore repeat points.
 from pathlib import Path
 from typing import Any
 
-from ray import tune
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCallback
 
 from rllib_envs.experiments.trials import Trial
 from rllib_envs.files import writing
-from rllib_envs.rllib.tune_trials import restored_iteration
+from rllib_envs.rllib.tune_trials import DriverCallback, TrialView, restored_iteration
 
 
-class _InTheRun:
-    """Tune's trial, as its loggers are to see it."""
-
-    checkpoint = None  # so that they fetch no earlier logs
-
-    def __init__(self, trial: Any, folder: Path) -> None:
-        self._trial, self.local_path = trial, str(folder)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._trial, name)
-
-
-class RunLogs(tune.Callback):
+class RunLogs(DriverCallback):
     def __init__(self, run: Path) -> None:
         self._run = run
         self._record = JsonLoggerCallback()
         self._copies = [CSVLoggerCallback(), TBXLoggerCallback()]
-        self._open: dict[str, _InTheRun] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tune.Callback, ()  # `Tuner.restore` brings its usual loggers
+        self._open: dict[str, TrialView] = {}
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         self._close(trial)  # it is starting again after a failure
         folder = Trial(self._run / str(trial))
         folder.rewind(restored_iteration(trial))
-        logged = self._open[str(trial)] = _InTheRun(trial, folder.path)
+        # Without a checkpoint, the loggers fetch no earlier logs.
+        logged = self._open[str(trial)] = TrialView(trial, local_path=str(folder.path), checkpoint=None)
         with writing(folder.path):
             self._record.log_trial_start(logged)
             for logger in self._copies:

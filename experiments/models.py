@@ -29,8 +29,9 @@ class ModelSettings(Settings):
 def language_model(name: str, settings: ModelSettings) -> TextPolicy | None:
     """None unless the name starts with `hf:` or `openai:`."""
     kind, _, rest = name.partition(":")
-    maker = {"hf": LocalModel, "openai": Endpoint}.get(kind.lower())
-    return maker and maker(rest, settings)
+    if kind.lower() == "hf":
+        return LocalModel(rest, settings)
+    return Endpoint(rest, settings) if kind.lower() == "openai" else None
 
 
 def _messages(turn: Turn) -> list[dict[str, str]]:

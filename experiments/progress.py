@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from ray import tune
 from rich import progress
 from rich.console import Console, Group
 from rich.live import Live
@@ -13,12 +12,13 @@ from rich.text import Text
 from rllib_envs.experiments.runs import Run
 from rllib_envs.experiments.tables import figure, heading
 from rllib_envs.experiments.trials import STEPS
+from rllib_envs.rllib.tune_trials import DriverCallback
 from rllib_envs.terminal import printable
 
 _LINES_PER_TRIAL = 10
 
 
-class TrainingProgress(tune.Callback):
+class TrainingProgress(DriverCallback):
     """Shows the greedy policy's figures on the validation episodes."""
 
     def __init__(self, run: Run, console: Console) -> None:
@@ -33,10 +33,6 @@ class TrainingProgress(tune.Callback):
             console=console,
         )
         self._running: dict[str, progress.Task] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Tune pickles its callbacks with the experiment. A restored run has no terminal to draw on.
-        return tune.Callback, ()
 
     @contextlib.contextmanager
     def showing(self) -> Iterator[None]:

@@ -4,36 +4,20 @@ import os
 import re
 from typing import Any
 
-from ray import tune
 from ray.tune.utils import flatten_dict
 
 from rllib_envs.experiments.curves import figures_in
 from rllib_envs.experiments.runs import Run
 from rllib_envs.experiments.trials import ITERATION, STEPS
 from rllib_envs.extras import require
+from rllib_envs.rllib.tune_trials import DriverCallback, TrialView
 from rllib_envs.validation import InputError
 
 
-class _WithSettings:
-    """Tune's trial, with the experiment in place of RLlib's several hundred settings."""
-
-    def __init__(self, trial: Any, config: dict[str, Any]) -> None:
-        self._trial, self.config = trial, config
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._trial, name)
-
-    def __str__(self) -> str:
-        return str(self._trial)
-
-
-class _Tracker(tune.Callback):
+class _Tracker(DriverCallback):
     def __init__(self, logger: Any, run: Run) -> None:
         self._logger, self._experiment = logger, run.experiment
-        self._trials: dict[str, _WithSettings] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tune.Callback, ()  # keeps any key out of the run's folder
+        self._trials: dict[str, TrialView] = {}
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         if str(trial) not in self._trials:
@@ -42,7 +26,7 @@ class _Tracker(tune.Callback):
                 mode="json", exclude={"search", "seeds", "mlflow"}, exclude_none=True
             )
             config = flatten_dict(settings, delimiter=".") | {"seed": trial.config["seed"]}
-            self._trials[str(trial)] = _WithSettings(trial, config)
+            self._trials[str(trial)] = TrialView(trial, config=config)
             self._logger.log_trial_start(self._trials[str(trial)])
 
     def on_trial_result(

@@ -145,7 +145,7 @@ def _train_trials(run: Run, callbacks: list[object], console: Console) -> None:
             store(run.path, "reference", reference(run.experiment))
     progress = TrainingProgress(run, console)
     with progress.showing(), _output_to(run.path / LOG_FILE), any_ray():
-        tuning.fit(run, [progress, *callbacks])
+        tuning.fit(run, [progress, *callbacks], console)
 
 
 def _evaluate(run: Run, console: Console) -> None:

@@ -9,6 +9,7 @@ import ray
 from ray import tune
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.tune.schedulers import ASHAScheduler
+from rich.console import Console
 
 from rllib_envs import registry
 from rllib_envs.experiments.cloning import cloning_config
@@ -21,7 +22,7 @@ from rllib_envs.experiments.trials import STEPS, Trial
 from rllib_envs.files import writing
 from rllib_envs.rllib.cluster import available_resources, environment
 from rllib_envs.rllib.noise import ray_output_to
-from rllib_envs.rllib.tune_trials import Plan, PlannedTrials
+from rllib_envs.rllib.tune_trials import DriverCallback, Plan, PlannedTrials
 from rllib_envs.validation import InputError
 
 _ITERATIONS = 50  # Tune's bookkeeping costs as much as a small batch, so an iteration holds several
@@ -66,10 +67,31 @@ class _Halving(ASHAScheduler):
                 self.on_trial_result(tune_controller, trial, result)
 
 
-def _plans(run: Run, variants: Variants) -> Iterator[Plan]:
+class _ClusterShrank(Exception):
+    pass
+
+
+class _Capacity(DriverCallback):
+    """Notices when lost nodes leave too few CPUs for trials' runners, which they would wait for forever."""
+
+    def on_step_end(self, iteration: int, trials: Any, **_: Any) -> None:
+        live = [trial for trial in trials if not trial.is_finished()]
+        needs = [trial.placement_group_factory.required_resources.get("CPU", 0) for trial in live]
+        running = sum(need for need, trial in zip(needs, live, strict=True) if trial.status == trial.RUNNING)
+        if max(needs, default=0) > 1 and max(*needs, running) > _cpus():
+            raise _ClusterShrank
+
+
+def _cpus() -> int:
+    return int(available_resources().get("CPU", 0))
+
+
+def _plans(run: Run, variants: Variants, most_runners: int | None) -> Iterator[Plan]:
     for number, settings in variants:
         try:
             experiment = run.experiment.overridden(settings)
+            if most_runners is not None and experiment.env_runners.get("num_env_runners", 0) > most_runners:
+                experiment = experiment.overridden({"env_runners.num_env_runners": most_runners})
             config = trial_config(experiment)
         except InputError as error:  # a draw that does not fit the other settings
             for trial in run.trials_of(number):
@@ -90,12 +112,9 @@ def _plans(run: Run, variants: Variants) -> Iterator[Plan]:
             yield Plan(trial.path.name, seeded, stop, settings, trial.checkpoints(), finished)
 
 
-class _Ends(tune.Callback):
+class _Ends(DriverCallback):
     def __init__(self, run: Path, variants: Variants) -> None:
         self._run, self._variants = run, variants
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tune.Callback, ()
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         self._variants.note_end_of(Trial(self._run / str(trial)))
@@ -118,14 +137,26 @@ def _plain_errors(run: Path) -> Iterator[None]:
         raise InputError(f"{cause}. Once that is mended, resume the run") from None
 
 
-def fit(run: Run, callbacks: list[Any]) -> None:
+def fit(run: Run, callbacks: list[Any], console: Console) -> None:
+    most_runners = None
+    while True:
+        try:
+            return _fit(run, [*callbacks, *[_Capacity()] * (len(ray.nodes()) > 1)], most_runners)
+        except _ClusterShrank:
+            most_runners = max(_cpus() - 1, 0)
+            console.print(
+                f"The cluster lost a node, so trials go on with at most {most_runners} remote runner(s)."
+            )
+
+
+def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
     experiment, variants = run.experiment, Variants(run)
     registry.register()
     for stale in run.path.glob("experiment_state-*.json"):
         stale.unlink()
     interval, search = experiment.evaluation.interval, experiment.search
     # Optuna is asked as late as possible, when it knows most.
-    waiting = 1 if search.searcher == "optuna" else max(int(available_resources().get("CPU", 1)), 1)
+    waiting = 1 if search.searcher == "optuna" else max(_cpus(), 1)
     with (
         _plain_errors(run.path),
         environment({"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}),
@@ -135,7 +166,7 @@ def fit(run: Run, callbacks: list[Any]) -> None:
             tune_config=tune.TuneConfig(
                 metric="score",
                 mode="max",
-                search_alg=PlannedTrials(_plans(run, variants)),
+                search_alg=PlannedTrials(_plans(run, variants, most_runners)),
                 scheduler=_Halving(run.path, experiment.steps) if search.scheduler == "asha" else None,
             ),
             run_config=tune.RunConfig(

@@ -32,7 +32,7 @@ def page_data(sources: list[Path]) -> Record:
     trials = {source: _trials_of(source) for source in sources if not source.is_file()}
     strides = _strides([trial for each in trials.values() for trial in each])
     names = [source.name for source in sources]
-    runs = [
+    runs: list[Record] = [
         {"name": source.name if names.count(source.name) == 1 else str(source)}
         | (_folder(source, trials[source], strides) if source in trials else _transcripts_file(source))
         for source in sources
@@ -186,7 +186,7 @@ def _transcripts_file(path: Path) -> Record:
         played, about = account.played(), transcripts[0].get("evaluation", {})
         entry = registry.find_entry(about.get("env"))
         headline = entry.headline if entry else next(iter(played))
-        final = figures_of(played) | {"seeds": 1}
+        final: Record = figures_of(played) | {"seeds": 1}
         ranked = extremes([each["outcome"].get(headline, each.get("return")) for each in transcripts])
     except (KeyError, IndexError, TypeError):
         raise InputError(f"{path} holds no transcripts") from None

@@ -22,7 +22,7 @@ from rllib_envs.validation import InputError, Settings, no_episode, unknown
 
 _Named = str | Callable[..., Any] | None
 _Space = Literal["json"] | dict[str, Any] | InstanceOf[gym.Space[Any]]
-_KINDS = {"boolean": bool, "integer": float, "number": float}
+_KINDS: dict[str, type] = {"boolean": bool, "integer": float, "number": float}
 
 
 class BridgeArguments(Settings):

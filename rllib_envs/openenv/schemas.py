@@ -24,11 +24,8 @@ Schema = dict[str, Any]
 
 def _as_keywords(path: str, override: Any) -> Schema:
     if isinstance(override, spaces.Discrete):
-        return {
-            "type": "integer",
-            "minimum": int(override.start),
-            "maximum": int(override.start + override.n - 1),
-        }
+        start = int(override.start)
+        return {"type": "integer", "minimum": start, "maximum": start + int(override.n) - 1}
     if isinstance(override, spaces.Box | spaces.MultiDiscrete):
         is_box = isinstance(override, spaces.Box)
         low, high = (
@@ -41,14 +38,16 @@ def _as_keywords(path: str, override: Any) -> Schema:
     if not isinstance(override, Mapping):
         raise InputError(f'the override of {path} must be "{OMIT}", a list of values, a table or a space')
     spelt = {keyword.lower(): keyword for keyword in _KEYWORDS}
-    keywords = {spelt.get(str(key).lower().replace("_", ""), key): value for key, value in override.items()}
+    keywords = {
+        spelt.get(str(key).lower().replace("_", ""), str(key)): value for key, value in override.items()
+    }
     refuse_unknown(f"keyword for {path}", keywords, _KEYWORDS)
     return keywords
 
 
 def _dotted(overrides: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML and `--set` turn a dotted name into nested tables."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in overrides.items():
         inner = list(value.values()) if isinstance(value, Mapping) else []
         nested = (
@@ -76,8 +75,10 @@ class Derivation:
                 raise InputError(f"{self._argument} must name its fields, among: {', '.join(fields)}")
             given = dict.fromkeys(fields, given)
         self._overrides = _dotted(given)
-        if extras := {p.removeprefix("metadata."): {} for p in self._overrides if p.startswith("metadata.")}:
-            fields["metadata"] = {"type": "object", "properties": extras}
+        if extras := [
+            path.removeprefix("metadata.") for path in self._overrides if path.startswith("metadata.")
+        ]:
+            fields["metadata"] = {"type": "object", "properties": {name: {} for name in extras}}
         try:
             self._codec = self._fields(top | {"properties": fields}, "", 0)
         except (TypeError, ValueError, AttributeError, AssertionError, LookupError) as error:
@@ -186,7 +187,7 @@ class Derivation:
                 self._value(self._without_null(part)[0] | bounds, path, required, depth + 1) for part in parts
             ]
             return Items([item for item in items if item]) if all(items) else None
-        sizes, item = [], schema
+        sizes, item = list[Any](), schema
         while item.get("type") == "array" and "prefixItems" not in item and len(sizes) <= _MAX_DEPTH:
             sizes.append(item.get("maxItems") if item.get("minItems") == item.get("maxItems") else None)
             item = self._without_null(item.get("items", {}))[0]
@@ -196,7 +197,7 @@ class Derivation:
         item |= {key: schema[key] for key in ("minimum", "maximum", "enum") if key in schema}
         is_numeric = item.get("type") in ("integer", "number", "boolean")
         is_amount = is_numeric and "enum" not in item and item["type"] == "number"
-        shape = schema.get("shape") or sizes or [None]
+        shape: list[Any] = schema.get("shape") or sizes or [None]
         padded = shape[0] is None and "maxItems" in schema and is_numeric and not self._is_action
         shape = [schema["maxItems"], *shape[1:]] if padded else shape
         if None in shape:

@@ -54,6 +54,26 @@ class PlannedTrials(SearchAlgorithm):
         return trial
 
 
+class DriverCallback(tune.Callback):
+    """Tune pickles its callbacks into the run. These hold terminals, files and keys, so they stay out."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tune.Callback, ()
+
+
+class TrialView:
+    """Tune's trial with some attributes replaced, to hand to one of Tune's loggers."""
+
+    def __init__(self, trial: Any, **replaced: Any) -> None:
+        vars(self).update(replaced, _trial=trial)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._trial, name)
+
+    def __str__(self) -> str:
+        return str(self._trial)
+
+
 def restored_iteration(trial: Any) -> int:
     """The iteration that a trial which is about to start will go on from."""
     checkpoint = trial.latest_checkpoint_result

@@ -85,44 +85,27 @@ def test_unseen_data_is_named_and_training_outlives_a_runner_and_a_node(cluster,
         False,
     )
 
-    # Two trials of two CPUs each, so one is on the worker whatever Ray prefers.
-    settings = "env_runners.num_env_runners=1", "evaluation.episodes=100", "evaluation.final_episodes=100"
-    arguments = (
-        "train",
-        "negotiation-single",
-        "--seeds=2",
-        "--steps=300000",
-        "--out",
-        run,
-        "--address",
-        address,
-    )
+    # A trial takes all four CPUs, so the head alone cannot hold it as it is.
+    settings = "env_runners.num_env_runners=3", "evaluation.episodes=100", "evaluation.final_episodes=100"
+    arguments = "train", "negotiation-single", "--steps=200000", "--out", run, "--address", address
+    trial = run / "seed-0"
     with subprocess.Popen([PROGRAM, *arguments, *(f"--set={s}" for s in settings)], env=env) as driver:
         try:
-
-            def progress():
-                return [len(results_of(run / f"seed-{seed}")) for seed in (0, 1)]
-
-            def on_worker(name):
-                return [
-                    p
-                    for p in psutil.Process(worker.pid).children(recursive=True)
-                    if name in " ".join(p.cmdline())
-                ]
-
-            wait_for(lambda: min(progress()) > 1 and on_worker("ray::"))
-            runner, before = (on_worker("ray::ArrayEnvRunner") or on_worker("ray::PPO"))[0], progress()
-            runner.send_signal(signal.SIGKILL)
-            wait_for(lambda: all(now > then + 4 for now, then in zip(progress(), before, strict=True)))
-            assert driver.poll() is None
+            wait_for(lambda: len(results_of(trial)) > 1)
+            on_worker = psutil.Process(worker.pid).children(recursive=True)
+            next(p for p in on_worker if "ray::ArrayEnvRunner" in " ".join(p.cmdline())).send_signal(
+                signal.SIGKILL
+            )
+            wait_for(lambda: len(results_of(trial)) > 8)
             kill_tree(worker)
             assert driver.wait(300) == 0
         finally:
             driver.kill()
-    for seed in (0, 1):
-        results = results_of(run / f"seed-{seed}")
-        assert [result["training_iteration"] for result in results] == list(range(1, len(results) + 1))
-        assert results[-1]["num_env_steps_sampled_lifetime"] >= 300_000 and results[-1]["score"] > 0.35
+    results = results_of(trial)
+    assert [result["training_iteration"] for result in results] == list(range(1, len(results) + 1))
+    assert results[-1]["num_env_steps_sampled_lifetime"] >= 200_000 and results[-1]["score"] > 0.35
+    healthy = [result["fault_tolerance"]["num_healthy_workers"] for result in results]
+    assert (healthy[0], 2 in healthy, healthy[-1]) == (3, True, 1)
 
 
 def test_an_address_with_no_cluster_is_refused_at_once(tmp_path):

@@ -1,0 +1,64 @@
+"""Every preset over several seeds, as the table that the manual shows."""
+
+import statistics
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from rllib_envs.experiments.dashboard import report
+from rllib_envs.experiments.loading import PRESETS
+from rllib_envs.experiments.runs import is_run, open_run, stored
+from rllib_envs.experiments.tables import heading, margin, number, with_margin
+from rllib_envs.experiments.training import resume, train
+from rllib_envs.files import replace_file
+
+_HEADINGS = (
+    "Preset",
+    "Figure",
+    "Trained",
+    "Baselines",
+    "Bound",
+    "Minus the best but `oracle`",
+    "Steps",
+    "Seconds",
+)
+
+
+def run_benchmark(console: Console, out: Path, seeds: int, presets: list[str], data: Path | None) -> None:
+    """What `out` already holds is kept, so a stopped benchmark goes on."""
+    rows = [_HEADINGS, ["---"] * len(_HEADINGS)]
+    runs = {name: out / name for name in presets or PRESETS}
+    for name, run in runs.items():
+        if not is_run(run):
+            train(
+                name,
+                run,
+                seeds=seeds,
+                overrides={"env_config.data": data} if data and name == "webshop" else {},
+            )
+        elif not stored(run, "evaluation"):
+            resume(run)
+        rows.append(_row(name, run))
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    replace_file(out / "results.md", table)
+    console.print(f"\n{table}\nReport: {report(runs.values(), out / 'report.html')}")
+
+
+def _row(name: str, folder: Path) -> list[str]:
+    run = open_run(folder)
+    summary: Any = stored(folder, "evaluation")
+    figure, overall = summary["headline"], summary["over_seeds"]
+    baselines = {rival: row["metrics"][figure] for rival, row in summary["baselines"].items()}
+    best = max(baselines.keys() - {"oracle"}, key=baselines.__getitem__)
+    seconds = statistics.fmean([*trial.results()][-1]["time_total_s"] for trial in run.trials())
+    return [
+        f"`{name}`",
+        heading(summary["shown"][0]),
+        number(overall["metrics"][figure]) + margin(overall["intervals"][figure]),
+        ", ".join(f"`{rival}` {number(value)}" for rival, value in baselines.items()),
+        number(summary["bound"]),
+        with_margin(overall["differences"][best], signed=True),
+        f"{run.experiment.steps:,}",
+        f"{seconds:.0f}",
+    ]

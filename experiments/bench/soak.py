@@ -1,0 +1,62 @@
+"""Whether memory and descriptors stay flat over a long run."""
+
+import gc
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+from rich.console import Console
+
+from rllib_envs import registry
+from rllib_envs.experiments.configs import ppo_config
+from rllib_envs.experiments.trials import STEPS
+from rllib_envs.rllib.cluster import local_ray
+from rllib_envs.rllib.noise import ray_output_to
+from rllib_envs.transcripts import Episode
+
+_READINGS = 10
+_TEXT_POLICIES = {
+    "NegotiationText-v0": "time_based",
+    "NegotiationDuelText-v0": "time_based",
+    "WebShopText-v0": "named_options",
+}
+
+
+def _soak(console: Console, name: str, total: int, advance: Callable[[int], object]) -> None:
+    process, memory, descriptors, started = psutil.Process(), [], [], time.perf_counter()
+    for reading in range(1, _READINGS + 1):
+        advance(total * reading // _READINGS)
+        gc.collect()
+        memory.append(process.memory_info().rss / 2**20)
+        descriptors.append(process.num_fds())
+    console.print(f"{name}: {total:,} in {time.perf_counter() - started:.0f} s")
+    console.print(f"  MiB at each tenth: {' '.join(f'{size:.0f}' for size in memory)}")
+    console.print(f"  descriptors: {' '.join(map(str, descriptors))}")
+
+
+def _text_player(env_id: str, policy: str) -> Callable[[int], None]:
+    entry, env, played = registry.entry_of(env_id), registry.make(env_id), 0
+    script: Any = entry.load(entry.baselines)[policy](env)
+
+    def play_until(episodes: int) -> None:
+        nonlocal played
+        for number in range(played, episodes):
+            Episode(env, number, number).finished_by(lambda *_: script(env))
+        played = episodes
+
+    return play_until
+
+
+def run_benchmark(console: Console, steps: int, episodes: int) -> None:
+    with ray_output_to(None), local_ray():
+        algorithm = ppo_config("Negotiation-v0", {"task": "multi_issue"}, steps=steps).build_algo()
+
+        def train_until(reached: int) -> None:
+            while algorithm.train()[STEPS] < reached:
+                pass
+
+        _soak(console, "steps on the fast path", steps, train_until)
+        algorithm.stop()
+    for env_id, policy in _TEXT_POLICIES.items():
+        _soak(console, f"episodes of {env_id}", episodes, _text_player(env_id, policy))
