@@ -16,7 +16,7 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.utils import force_list
 
 from rllib_envs.negotiation.duel_rules import AGENTS
-from rllib_envs.outcomes import Columns, OutcomeSchema, Tally, as_columns
+from rllib_envs.outcomes import NO_SCORE, Columns, OutcomeSchema, Tally, as_columns
 from rllib_envs.rllib.matchmaking import Matchmaker, opponent_among
 from rllib_envs.rllib.seeding import separate_streams
 
@@ -37,7 +37,7 @@ class OutcomeMetrics(RLlibCallback):
 
     group = "outcome"
     headline: str | None = None  # the figure that `result["score"]` follows; by default the mean return
-    worst_score = -1e30  # the score until an episode has ended
+    worst_score = NO_SCORE  # the score until an episode has ended
 
     def __init__(self, headline: str | None = None) -> None:
         super().__init__()

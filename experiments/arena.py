@@ -19,7 +19,7 @@ from rllib_envs.streams import derive_seed
 from rllib_envs.transcripts import Agent, Episode, Transcript, narrator_of
 from rllib_envs.validation import InputError, unknown
 
-MAX_EPISODES = 10_000_000
+MAX_EPISODES = 1_000_000
 FIRST_SEED = derive_seed("final evaluation")
 _BATCH = 4000
 _PICTURED_EPISODES = 2000

@@ -17,6 +17,7 @@ from rllib_envs.files import read_record, replace_file, to_json, writing
 from rllib_envs.validation import InputError
 
 RUN_FILE = "run.json"
+OWN_DATASET = "dataset"  # the folder of what a run records for itself
 FORMAT = 1  # of every JSON file that we put in a run
 
 _LIBRARIES = ("rllib-envs", "ray", "torch", "gymnasium", "numpy", "numba", "pyppmd", "zstandard", "brotli")
@@ -125,6 +126,8 @@ def open_run(source: Source) -> Run:
         raise InputError(f"{path} is not a run folder: it has no {RUN_FILE}")
     try:
         experiment = Experiment.parse(record["experiment"] | {"seeds": record["seeds"]}, RUN_FILE)
+        if (path / OWN_DATASET).is_dir():  # wherever the run has since been moved
+            experiment = experiment.overridden({"env_config.dataset_path": path / OWN_DATASET})
         return Run(path, experiment, record["fingerprint"])
     except (KeyError, TypeError) as error:
         raise InputError(f"{path / RUN_FILE} is damaged: {error!r}") from None

@@ -35,8 +35,7 @@ class Account:
 
     def add(self, transcript: Transcript) -> None:
         number, outcome = transcript["episode"], transcript["outcome"]
-        is_ours = transcript.get("evaluation", {}).get("headline") != "episode_return"
-        self.outcomes[number] = outcome if is_ours else {"episode_return": transcript["return"]} | outcome
+        self.outcomes[number] = outcome
         self.clusters[number] = transcript.get("cluster", number)
         self.replies += len(transcript["steps"])
         self.invalid_replies += outcome.get("invalid_actions", outcome.get("invalid_attempts", 0))
@@ -81,11 +80,7 @@ class TextArena(Arena):
     ) -> Account:
         """`about` tells this evaluation from others. Episodes that `log` already has are not played again."""
         account = Account()
-        env = {
-            "env": self.entry.id,
-            "env_config": self.experiment.env_config,
-            "headline": self.entry.headline,
-        }
+        env = {"env": self.entry.id, "env_config": self.experiment.env_config}
         about = json.loads(to_json(env | about))
         for transcript in _earlier(log, about) if log else ():
             if transcript["episode"] < self.episodes:
@@ -127,7 +122,9 @@ class TextArena(Arena):
                         episode.play(reply)
                     failures_in_a_row = failures_in_a_row + 1 if failed else 0
                     if episode.outcome is not None:
-                        yield _transcript(episode) | {"evaluation": {"headline": self.entry.headline}}
+                        if self.experiment.is_foreign:
+                            episode.outcome = {"episode_return": episode.total} | episode.outcome
+                        yield _transcript(episode)
                     if failed or episode.outcome is not None:
                         running.remove(episode)
                         free.append(episode.env)

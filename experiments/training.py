@@ -21,7 +21,15 @@ from rllib_envs.experiments.nodes import check_nodes
 from rllib_envs.experiments.policies import load_policy
 from rllib_envs.experiments.progress import TrainingProgress
 from rllib_envs.experiments.recording import record
-from rllib_envs.experiments.runs import Run, TrainingFailed, open_run, store, stored, unused_folder
+from rllib_envs.experiments.runs import (
+    OWN_DATASET,
+    Run,
+    TrainingFailed,
+    open_run,
+    store,
+    stored,
+    unused_folder,
+)
 from rllib_envs.experiments.search import drawn_variants
 from rllib_envs.experiments.tables import plain_console, print_evaluation
 from rllib_envs.experiments.trackers import trackers
@@ -177,8 +185,8 @@ def _with_dataset(experiment: Experiment, path: Path, console: Console) -> Exper
         return experiment
     source, policy, episodes = cloning.DEFAULT_SOURCE, cloning.DEFAULT_POLICY, cloning.DEFAULT_EPISODES
     console.print(f"No dataset_path is set, so recording {episodes:,} {policy} episodes of {source}")
-    record(source, path / "dataset", policy=policy, episodes=episodes)
-    return experiment.overridden({"env_config.dataset_path": path / "dataset"})
+    record(source, path / OWN_DATASET, policy=policy, episodes=episodes)
+    return experiment.overridden({"env_config.dataset_path": path / OWN_DATASET})
 
 
 def _prepare(experiment: Experiment, console: Console) -> None:

@@ -15,6 +15,7 @@ import pydantic_core
 
 from rllib_envs.experiments.experiment import Source
 from rllib_envs.files import replace_file, whole_lines, writing
+from rllib_envs.outcomes import NO_SCORE
 from rllib_envs.validation import InputError
 
 STEPS = "num_env_steps_sampled_lifetime"
@@ -35,7 +36,7 @@ def trial_name(seed: int, variant: int | None = None) -> str:
 def score_of(result: Result) -> float:
     """Minus infinity if there is none, so that it never ranks first."""
     score = result.get("score", result.get("env_runners", {}).get("episode_return_mean"))
-    return score if score is not None and math.isfinite(score) else -math.inf
+    return score if score is not None and NO_SCORE < score < math.inf else -math.inf
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +74,9 @@ class Trial:
         return {path: results.get(at, {ITERATION: at}) for path, at in found.items() if at is not None}
 
     def is_finished(self) -> bool:
-        return any(result.get("done") for result in self.checkpoints().values())
+        done = [result[ITERATION] for result in self.results() if result.get("done")]
+        latest = sorted(self.path.glob("checkpoint_*/"))[-1:]
+        return any(_iteration_of(path) in done for path in latest)
 
     def failure(self) -> str | None:
         path = self.path / "failure.txt"
@@ -107,7 +110,8 @@ def _iteration_of(checkpoint: Path) -> int | None:
         files = [path for path in folder.iterdir() if path.is_file() and path.stat().st_size]
         if len(files) < _FILES_PER_COMPONENT or not all(map(_is_whole, files)):
             return None
-    return int(pickle.loads((checkpoint / "algorithm_state.pkl").read_bytes())[ITERATION])
+    state = checkpoint / "algorithm_state.pkl"
+    return int(pickle.loads(state.read_bytes())[ITERATION]) if state.is_file() else None
 
 
 def _is_whole(path: Path) -> bool:
@@ -125,7 +129,8 @@ def _is_whole(path: Path) -> bool:
 def trials_in(folder: Path) -> list[Trial]:
     """In a run or any Tune experiment; or the folder itself, if it is a trial's."""
     folders = (folder, *sorted(folder.glob("*/")))
-    found = [Trial(path) for path in folders if (path / "result.json").is_file() or Trial(path).failure()]
+    signs = ("result.json", "failure.txt", "checkpoint_*/")
+    found = [Trial(path) for path in folders if any(any(path.glob(sign)) for sign in signs)]
     return sorted(found, key=lambda trial: (trial.variant or 0, trial.seed or 0))
 
 

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 OutcomeSchema: TypeAlias = Mapping[str, type | Sequence[str]]
 Columns: TypeAlias = Mapping[str, NDArray[Any]]
 
+NO_SCORE = -1e30  # until an episode has ended; finite, because NaN wins Tune's rankings
 MAX_LABEL_VALUES = 100
 OTHER_LABEL = "other"
 

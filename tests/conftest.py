@@ -1,5 +1,6 @@
 import hashlib
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -51,3 +52,11 @@ def shared_data():
 
         missing(f"no test data in {folder}; set RLLIB_ENVS_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def stored_run(tmp_path_factory):
+    from support import STORED
+
+    shutil.unpack_archive(STORED / "run.tar.xz", folder := tmp_path_factory.mktemp("stored"))
+    return folder / "run"

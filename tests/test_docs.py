@@ -1,11 +1,18 @@
 """The manual's examples run, and its generated tables are fresh. `python tests/test_docs.py` rewrites them."""
 
+import itertools
 import re
+import shlex
 
 import pytest
+import typer
 from support import ROOT, python
 
 import rllib_envs
+from rllib_envs.experiments import cli
+from rllib_envs.experiments.loading import load_experiment, parse_assignments
+from rllib_envs.experiments.search import drawn_variants
+from rllib_envs.experiments.tuning import trial_config
 from rllib_envs.registry import ENTRIES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,7 +22,7 @@ GENERATED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOT
 def fields_table(model, heading):
     rows = [f"| {heading} | Default | Meaning |", "|---|---|---|"]
     for name, field in model.model_fields.items():
-        simple = isinstance(field.default, str | int | float | tuple) and field.default not in ("", ())
+        simple = isinstance(field.default, str | int | float | tuple | list) and field.default not in ("", ())
         default = "required" if field.is_required() else f"`{field.default!r}`" if simple else ""
         rows.append(f"| `{name}` | {default} | {field.description} |")
     return "\n".join(rows) + "\n"
@@ -46,10 +53,50 @@ def test_tables_are_fresh_and_links_lead_somewhere(page):
     assert all((page.parent / target).exists() for target in re.findall(r"\]\((?!http)([^)#]+)", text))
 
 
-def test_every_example_runs(tmp_path):
-    examples = [
-        code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+def blocks(language):
+    return [
+        code for page in PAGES for code in re.findall(f"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
     ]
+
+
+def test_every_env_has_its_generated_part():
+    assert set(ENTRIES) - {"ReplayMultiAgent-v0"} <= {match[2] for page in PAGES for match in GENERATED.finditer(page.read_text())}
+
+
+def write_named_files(folder):
+    """A block that starts with `# NAME` is a file that other examples use."""
+    for code in blocks("python") + blocks("toml"):
+        if named := re.match(r"# (\w+\.(py|toml))\n", code):
+            (folder / named[1]).write_text(code)
+
+
+def test_every_documented_command_parses_and_its_experiment_is_sound(tmp_path, monkeypatch):
+    write_named_files(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    lines = [line for code in blocks("sh") for line in code.splitlines() if line.startswith("rllib-envs ")]
+    assert len(lines) > 20
+    for line in lines:
+        _, *words = shlex.split(line, comments=True)
+        command = typer.main.get_command(cli.app)
+        while words and words[0] in getattr(command, "commands", ()):
+            command = command.commands[words.pop(0)]
+        given = command.make_context(line, words).params
+        overrides = parse_assignments(given.get("assignments") or [])
+        if "experiment" in given and not overrides.keys() & {
+            "env_config.dataset_path",
+            "env_config.corpus",
+            "start_from",
+        }:
+            experiment = load_experiment(given["experiment"], overrides)
+            for settings in (
+                [] if experiment.clones else itertools.islice(drawn_variants(experiment.search), 2)
+            ):
+                assert trial_config(experiment.overridden(settings))
+
+
+def test_every_example_runs(tmp_path):
+    write_named_files(tmp_path)
+    examples = blocks("python")
     assert len(examples) > 3
     # One Ray for all of them: an example's own `local_ray` reuses it.
     runner = "from rllib_envs.experiments import local_ray\nwith local_ray():\n"

@@ -9,11 +9,13 @@ import sys
 import time
 from collections.abc import Callable
 
-import psutil
 from rich.console import Console
 
 from rllib_envs import make
 from rllib_envs.compression.submissions import SUBMISSIONS
+from rllib_envs.extras import require
+
+psutil = require("psutil", "bench")
 
 _ZLIB = SUBMISSIONS["zlib"]
 # Like the reference's runner, it takes the job as JSON and prints base64.

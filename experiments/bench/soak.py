@@ -5,15 +5,17 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import psutil
 from rich.console import Console
 
 from rllib_envs import registry
 from rllib_envs.experiments.configs import ppo_config
 from rllib_envs.experiments.trials import STEPS
+from rllib_envs.extras import require
 from rllib_envs.rllib.cluster import local_ray
 from rllib_envs.rllib.noise import ray_output_to
 from rllib_envs.transcripts import Episode
+
+psutil = require("psutil", "bench")
 
 _READINGS = 10
 _TEXT_POLICIES = {

@@ -131,4 +131,6 @@ def run_benchmark(console: Console, rounds: int, scale: bool) -> None:
     console.print(speeds, ratios, soft_wrap=False)
     console.print("Peak memory is what Python and NumPy allocate during one call.")
     if "OpenSpiel bargaining" not in sides:
-        console.print("For the comparison with OpenSpiel, run in the checkout: pip install '.[bench]'")
+        console.print(
+            "For the comparison with OpenSpiel, in your copy of rllib-envs, run: pip install '.[bench]'"
+        )

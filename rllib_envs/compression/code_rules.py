@@ -41,10 +41,12 @@ class Contest:
     def __init__(self, shown: Document, hidden: Document | None, margin: float) -> None:
         self.essays = [shown] if hidden is None else [shown, hidden]
         self.attempts: list[Attempt] = []
-        self.valid: list[Attempt] = []
-        self._bars: Array = np.array([[*baselines_of(essay).values()] for essay in self.essays]) * (
-            1 - margin
-        )
+        self._baselines: Array = np.array([[*baselines_of(essay).values()] for essay in self.essays])
+        self._bars = self._baselines * (1 - margin)
+
+    @property
+    def valid(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.sizes]
 
     def submit(self, reply: object, sandbox: Sandbox) -> Attempt:
         earlier_mean = statistics.fmean(a.sizes[0] for a in self.valid) if self.valid else None
@@ -61,7 +63,6 @@ class Contest:
         else:
             reward = max(rung - max((attempt.rung for attempt in self.valid), default=0.0), 0.0)
         self.attempts.append(Attempt(reward, name, None, sizes, rung, earlier_mean))
-        self.valid.append(self.attempts[-1])
         return self.attempts[-1]
 
     def shown_rung(self, attempt: Attempt) -> float:
@@ -72,9 +73,7 @@ class Contest:
         best = max(self.valid, key=lambda attempt: (attempt.rung, -attempt.sizes[-1]), default=None)
         sizes = np.maximum(best.sizes, 1.0) if best else np.full(len(self.essays), np.nan)
         lengths = np.array([len(essay.data) for essay in self.essays])
-        exact = scoring.size_figures(
-            lengths, sizes, np.array([[*baselines_of(e).values()] for e in self.essays])
-        )
+        exact = scoring.size_figures(lengths, sizes, self._baselines)
         beaten = scoring.size_figures(lengths, sizes, self._bars)
         outcome = {
             n: bool(beaten[n].all()) if v.dtype == np.bool_ else float(v[-1]) for n, v in exact.items()

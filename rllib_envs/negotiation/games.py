@@ -1,5 +1,6 @@
 """Both negotiation games as batches of numeric episodes."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
@@ -75,10 +76,9 @@ class Bargaining(Game):
     def step(self, actions: Array) -> None:
         self.play(actions, decoded=False)
 
+    @abstractmethod
     def play(self, actions: Array, decoded: bool) -> None:
         """Rows that are `decoded` already hold a move, a tone and a contract."""
-        kernel = _play_turns if len(self.agents) > 1 else _play_rounds
-        kernel(self.terms, self.slots, actions, decoded, self.observations, self.rewards, self.outcomes)
 
 
 class Negotiation(Bargaining):
@@ -86,12 +86,18 @@ class Negotiation(Bargaining):
         outcome = np.dtype(contracts.OUTCOME_FIELDS, align=True)
         super().__init__(arguments.task, size, outcome, arguments.shared_spaces)
 
+    def play(self, actions: Array, decoded: bool) -> None:
+        _play_rounds(self.terms, self.slots, actions, decoded, self.observations, self.rewards, self.outcomes)
+
 
 class Duel(Bargaining, TurnGame):
     agents = duel_rules.AGENTS
 
     def __init__(self, arguments: TaskArguments, size: int) -> None:
         super().__init__(arguments.task, size, np.dtype(duel_rules.OUTCOME_FIELDS, align=True), False)
+
+    def play(self, actions: Array, decoded: bool) -> None:
+        _play_turns(self.terms, self.slots, actions, decoded, self.observations, self.rewards, self.outcomes)
 
     def view_of(self, agent: int) -> Array:
         view = np.empty_like(self.observations)

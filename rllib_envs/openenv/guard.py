@@ -11,7 +11,7 @@ MAX_FRAME_BYTES = 2 << 20
 IDLE_SECONDS = 3600
 
 # The library's others keep sessions that nothing ends, or load pages from elsewhere.
-_ROUTES = ("/ws", "/health", "/metadata", "/schema", "/openapi.json", "/reset", "/step", "/state")
+ROUTES = ("/ws", "/health", "/metadata", "/schema", "/openapi.json", "/reset", "/step", "/state")
 
 
 class Guard:
@@ -47,7 +47,7 @@ class Guard:
             return 403, "this server answers to loopback names only"
         if headers.get("origin", f"http://{host}").partition("://")[2] != host:
             return 403, "foreign origins are refused"
-        if scope["path"] not in _ROUTES:
+        if scope["path"] not in ROUTES:
             return 404, "episodes use the WebSocket at /ws"
         if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_FRAME_BYTES:
             return 413, f"a body must state its length, of at most {MAX_FRAME_BYTES >> 20} MiB"

@@ -176,6 +176,8 @@ class Derivation:
         if schema["type"] == "integer" and high - low < most:
             return Choice(range(int(low), int(high) + 1))
         if schema["type"] == "integer" and self._is_action:
+            if math.isfinite(high - low):
+                raise ValueError(f"{path} has too many values; narrow it to at most {MAX_CHOICES:,}")
             self._needs[path] = '{"minimum": LOW, "maximum": HIGH}'
             return None
         return Numbers(low, high, ())

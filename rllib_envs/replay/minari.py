@@ -10,18 +10,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from rllib_envs.extras import require
 from rllib_envs.replay.dataset import Dataset, Episode, Track, naming
 from rllib_envs.validation import InputError
-
-
-def _library() -> Any:
-    try:
-        import minari
-    except ImportError:
-        raise InputError(
-            "Minari datasets need an extra; in the checkout, run: pip install '.[minari]'"
-        ) from None
-    return minari
 
 
 class MinariDataset(Dataset):
@@ -33,7 +24,7 @@ class MinariDataset(Dataset):
                 raise InputError(
                     f"refusing {path}: its metadata lacks a space, so Minari would import the code in env_spec"
                 )
-            self._stored = _library().MinariDataset(path)
+            self._stored = require("minari", "minari").MinariDataset(path)
             self._is_hdf5 = metadata["data_format"] == "hdf5"
             self.size = len(self._stored)
             self.observation_space, self.action_space = (
@@ -83,7 +74,7 @@ def _info_rows(infos: Any, count: int) -> list[dict[str, Any]] | None:
 
 
 def write_minari(folder: Path, spaces: tuple[Space[Any], Space[Any]], tracks: Iterable[Track]) -> int:
-    minari = _library()
+    minari = require("minari", "minari")
     name = re.sub(r"[^\w-]", "-", folder.name)
     storage = minari.dataset.minari_storage.MinariStorage.new(folder / "data", *spaces, jpeg_encoding=False)
     storage.update_metadata(

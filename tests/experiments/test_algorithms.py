@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import STORED, command, results_of
+from support import command, results_of
 
 from rllib_envs import InputError
 from rllib_envs.experiments import cross_play, evaluate, exploitability, load_policy, train
@@ -70,7 +70,7 @@ def test_a_users_env_trains_on_the_fast_path_and_is_scored_by_its_outcome(tmp_pa
     assert trial["differences"]["random"]["interval"][0] > 0.3
 
 
-def test_cross_play_and_best_responses(tmp_path):
+def test_cross_play_and_best_responses(stored_run, tmp_path):
     overrides = {"league.interval": 4000, "league.opponents": 1, "evaluation.episodes": 200}
     run = train("negotiation-league", tmp_path / "run", steps=10_000, overrides=overrides, quiet=True)
     table, own = cross_play(run, episodes=1000), evaluate(run, episodes=1000)
@@ -92,4 +92,4 @@ def test_cross_play_and_best_responses(tmp_path):
     assert all(gain["interval"][0] > 0 for gain in gains)  # so short a run leaves much on the table
     assert (bounds["steps"], bounds["lower_bound"]["mean"]) == (40_000, sum(gain["mean"] for gain in gains))
     with pytest.raises(InputError, match="not on NegotiationDuel-v0"):
-        cross_play([run, STORED / "run"])
+        cross_play([run, stored_run])

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 from scipy import stats
-from support import PROGRAM, STORED, missing, results_of, serving
+from support import PROGRAM, missing, results_of, serving
 
 from rllib_envs import InputError
 from rllib_envs.experiments import baseline, report, train
@@ -113,12 +113,12 @@ def test_the_pictures_agree_with_the_figures(run):
     assert trial["metrics"]["welfare_max"] == best >= median >= worst == trial["metrics"]["welfare_min"]
 
 
-def test_text_stays_text_and_tables_sort_and_download(run, show, tmp_path, monkeypatch):
+def test_text_stays_text_and_tables_sort_and_download(stored_run, run, show, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     reply = json.dumps({"move_type": "reject", "message": MARKUP + "</script>"})
     (tmp_path / "rude.py").write_text(f"def act(turns): return [{reply!r}] * len(turns)")
     baseline("NegotiationDuelText-v0", "rude:act", episodes=3, transcripts="talks.jsonl")
-    page = show(report([run, STORED / "run", "talks.jsonl"], tmp_path / "all.html"))
+    page = show(report([run, stored_run, "talks.jsonl"], tmp_path / "all.html"))
     assert reply in page.inner_text("main") and NAME in page.title()
     assert page.locator(".legendtext").first.text_content().startswith(NAME[:40])
     with downloaded(page, "Trials", "CSV").open(encoding="utf-8-sig") as file:
@@ -171,7 +171,7 @@ def test_fifty_long_trials_fit_in_ten_megabytes_with_every_score(run, show, tmp_
     )
 
 
-def test_what_is_not_a_run_is_named(tmp_path):
+def test_what_is_not_a_run_is_named(stored_run, tmp_path):
     (tmp_path / "notes.txt").write_text("hello\n")
     for source, cause in [
         ("", "holds no Tune results"),
@@ -181,4 +181,4 @@ def test_what_is_not_a_run_is_named(tmp_path):
         with pytest.raises(InputError, match=cause):
             report(tmp_path / source, tmp_path / "out.html")
     with pytest.raises(InputError, match=r"should end in \.html"):
-        report(STORED / "run", tmp_path / "notes.txt")
+        report(stored_run, tmp_path / "notes.txt")

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 from ray import tune
-from support import PROGRAM, STORED, private_mounts, results_of, wait_for
+from support import PROGRAM, private_mounts, results_of, wait_for
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rllib_envs import InputError
@@ -90,8 +90,8 @@ def test_kills_and_ctrl_c_cost_at_most_an_interval_and_leave_whole_curves(ray_cl
     assert resume(run, quiet=True) == run and len(results_of(trial)) == len(results)
 
 
-def test_a_checkpoint_with_any_file_missing_or_cut_short_is_passed_over(tmp_path):
-    trial = Trial(shutil.copytree(STORED / "run/seed-0", tmp_path / "seed-0"))
+def test_a_checkpoint_with_any_file_missing_or_cut_short_is_passed_over(stored_run, tmp_path):
+    trial = Trial(shutil.copytree(stored_run / "seed-0", tmp_path / "seed-0"))
     *earlier, last = trial.checkpoints()
     for path in [path for path in last.rglob("*") if path.is_file()]:
         content = path.read_bytes()
@@ -116,9 +116,9 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint_whole(tmp_path):
     assert best_checkpoint(tmp_path / "run") in Trial(tmp_path / "run/seed-0").checkpoints()
 
 
-def test_an_unwritable_folder_is_named(tmp_path):
+def test_an_unwritable_folder_is_named(stored_run, tmp_path):
     script = 'mount -t tmpfs -o ro none "$1" && "$2" report "$3" --out "$1/a.html"; '
     script += '"$2" train negotiation-single --out "$1/b"'
-    arguments = *private_mounts(), "sh", "-c", script, "sh", tmp_path, PROGRAM, STORED / "run"
+    arguments = *private_mounts(), "sh", "-c", script, "sh", tmp_path, PROGRAM, stored_run
     done = subprocess.run(arguments, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("Read-only file system"), done.stderr.count("\n")) == (2, 2, 2)

@@ -1,0 +1,95 @@
+"""What programs may rely on. `python tests/test_public_names.py` pins new names, and never drops one."""
+
+import importlib
+import inspect
+import tempfile
+from pathlib import Path
+
+import typer
+from support import ROOT, write_corpus
+from test_conformance import arguments_for
+
+import rllib_envs
+from rllib_envs.experiments import cli, sections
+from rllib_envs.experiments.experiment import Experiment
+from rllib_envs.experiments.loading import PRESETS
+from rllib_envs.experiments.models import ModelSettings
+from rllib_envs.negotiation import regimes
+from rllib_envs.negotiation.scenario import Scenario
+from rllib_envs.openenv.guard import ROUTES
+from rllib_envs.outcomes import Tally
+from rllib_envs.registry import ENTRIES
+
+PINNED = ROOT / "tests/stored/public-names.txt"
+PACKAGES = ("", ".callbacks", ".experiments", ".openenv", ".text", ".webshop")
+SETTINGS = (Experiment, Scenario, ModelSettings, sections.Evaluating, sections.Stopping, sections.Search)
+
+
+def python_names():
+    for package in (importlib.import_module(f"rllib_envs{suffix}") for suffix in PACKAGES):
+        for name in package.__all__:
+            yield f"python {package.__name__}.{name}"
+            value = getattr(package, name)
+            function = vars(value).get("__init__") if inspect.isclass(value) else value
+            for place, each in enumerate(
+                inspect.signature(function).parameters.values() if callable(function) else ()
+            ):
+                position = "" if each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD) else f" at {place}"
+                optional = " optional" if each.default is not each.empty else ""
+                yield f"python {package.__name__}.{name}: {each.name}{position}{optional}"
+
+
+def flags(command, path):
+    yield from (f"command {path}: {flag}" for parameter in command.params for flag in parameter.opts)
+    for name, child in getattr(command, "commands", {}).items():
+        yield f"command {path} {name}"
+        yield from flags(child, f"{path} {name}")
+
+
+def env_names(corpus):
+    from rllib_envs.experiments.configs import _CALLBACKS
+
+    for env_id, entry in ENTRIES.items():
+        yield from (f"env {env_id}: {name}" for name in entry.load(entry.arguments).model_fields)
+        yield from (
+            f"baseline {env_id}: {name}" for name in (entry.load(entry.baselines) if entry.baselines else ())
+        )
+        more = {"regret": True} if env_id == "Compression-v0" else {}
+        figures = Tally(
+            rllib_envs.make(env_id, **arguments_for(env_id, corpus), **more).outcome_schema
+        ).figures()
+        _CALLBACKS[entry.group]().extend(figures)
+        yield from (f"metric {env_id}: {entry.group}/{key}" for key in figures)
+
+
+def public_names(corpus):
+    models = (*SETTINGS, regimes.CurriculumSettings, regimes.LeagueSettings)
+    return {
+        *python_names(),
+        *flags(typer.main.get_command(cli.app), "rllib-envs"),
+        *env_names(corpus),
+        *(f"setting {model.__name__}: {name}" for model in models for name in model.model_fields),
+        *(f"preset {name}" for name in PRESETS),
+        *(f"route {route}" for route in ROUTES),
+    }
+
+
+def test_nothing_pinned_is_gone_and_nothing_new_is_unpinned(corpus):
+    lines = set(PINNED.read_text().splitlines())
+    pinned, now = {line for line in lines if not line.startswith("pickled")}, public_names(corpus)
+    assert sorted(pinned - now) == [], "a released name cannot be removed or changed"
+    assert sorted(now - pinned) == [], "run: python tests/test_public_names.py"
+
+
+def test_what_checkpoints_name_has_not_moved():
+    names = [
+        line.split()[1].split(":") for line in PINNED.read_text().splitlines() if line.startswith("pickled")
+    ]
+    assert len(names) > 20
+    assert [pair for pair in names if not hasattr(importlib.import_module(pair[0]), pair[1])] == []
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        names = public_names(write_corpus(Path(folder))) | set(PINNED.read_text().splitlines())
+    PINNED.write_text("\n".join(sorted(names)) + "\n")
