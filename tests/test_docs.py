@@ -60,7 +60,9 @@ def blocks(language):
 
 
 def test_every_env_has_its_generated_part():
-    assert set(ENTRIES) - {"ReplayMultiAgent-v0"} <= {match[2] for page in PAGES for match in GENERATED.finditer(page.read_text())}
+    assert set(ENTRIES) - {"ReplayMultiAgent-v0"} <= {
+        match[2] for page in PAGES for match in GENERATED.finditer(page.read_text())
+    }
 
 
 def write_named_files(folder):

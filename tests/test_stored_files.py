@@ -49,7 +49,7 @@ def test_the_dataset_replays_the_episodes_that_were_recorded():
         while "outcome" not in info:
             info = env.step(np.zeros(4, int))[4]
         returns.append(round(info["outcome"]["recorded_return"], 4))
-    assert sorted(returns) == RETURNS
+    assert sorted(returns) == [0.2771, 0.2782, 0.3481, 0.3901, 0.391]
     assert env.shard.dataset.recorded_in["env_config"]["task"]["name"] == "multi_issue"
 
 
