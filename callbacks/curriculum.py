@@ -12,15 +12,16 @@ from rllib_envs.validation import InputError
 class Curriculum(RLlibCallback):
     """Moves training to the next negotiation task whenever an iteration's grade reaches this one's mark.
 
+    A policy that settles short of a mark moves on after `patience` steps, or it would never meet the last task.
     Evaluation stays on the config's own task, so that `score` means the same throughout.
     """
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         chosen = CurriculumSettings.parse(settings, "curriculum")
-        self._scenarios, self._grades = chosen.scenarios(), chosen.grades
+        self._scenarios, self._grades, self._patience = chosen.scenarios(), chosen.grades, chosen.patience
         self.outcome_schema = {"task": tuple(scenario.name for scenario in self._scenarios)}
-        self.state = {"stage": 0}
+        self.state = {"stage": 0, "began_at": 0}
 
     def on_algorithm_init(self, *, algorithm: Any, **_: Any) -> None:
         entry = find_entry(algorithm.config.env)
@@ -35,13 +36,13 @@ class Curriculum(RLlibCallback):
     def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **_: Any) -> None:
         if "negotiation" not in result["env_runners"]:
             raise InputError("Curriculum reads NegotiationMetrics' figures; call add_metrics(config) last")
-        stage = self.state["stage"]
+        stage, steps = self.state["stage"], int(result["num_env_steps_sampled_lifetime"])
         result["curriculum"] = {"stage": stage}
-        if (
-            stage < len(self._grades)
-            and result["env_runners"]["negotiation"]["grade_mean"] >= self._grades[stage]
-        ):
-            self.state["stage"] += 1
+        if stage == len(self._grades):
+            return
+        passed = result["env_runners"]["negotiation"]["grade_mean"] >= self._grades[stage]
+        if passed or steps - self.state["began_at"] >= self._patience:
+            self.state.update(stage=stage + 1, began_at=steps)
             self._apply(algorithm)
 
     def _apply(self, algorithm: Any) -> None:

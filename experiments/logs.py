@@ -7,10 +7,11 @@ would lag the checkpoints, and after a restore repeat points.
 from pathlib import Path
 from typing import Any
 
-from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCallback
+from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 
 from rllib_envs.experiments.trials import Trial
 from rllib_envs.files import writing
+from rllib_envs.rllib.tensorboard import TensorBoardLogger
 from rllib_envs.rllib.tune_trials import DriverCallback, TrialView, restored_iteration
 
 
@@ -18,7 +19,7 @@ class RunLogs(DriverCallback):
     def __init__(self, run: Path) -> None:
         self._run = run
         self._record = JsonLoggerCallback()
-        self._copies = [CSVLoggerCallback(), TBXLoggerCallback()]
+        self._copies = [CSVLoggerCallback(), TensorBoardLogger()]
         self._open: dict[str, TrialView] = {}
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:

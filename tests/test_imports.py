@@ -80,6 +80,7 @@ def test_the_base_install_is_what_the_source_imports():
     imported = {each.split(".")[0] for all_ in MODULES.values() for each in all_} - {
         *sys.stdlib_module_names,
         "rllib_envs",
+        "confinement",  # the fork server runs as a script, beside it
     }
     assert declared - imported == {"plotly", "msgpack-numpy"}  # one is read as a file, and the other by RLlib
     assert imported - declared == {

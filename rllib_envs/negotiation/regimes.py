@@ -14,6 +14,7 @@ class CurriculumSettings(Settings):
     grades: tuple[float, ...] = Field(
         (0.38, 0.32), description="for each but the last, the training grade at which to move on"
     )
+    patience: PositiveInt = Field(500_000, description="env steps on one task after which to move on anyway")
 
     @model_validator(mode="after")
     def _has_a_grade_per_move(self) -> Self:

@@ -5,6 +5,7 @@ from typing import Any
 from rllib_envs.negotiation import language
 from rllib_envs.negotiation.duel_rules import BUYER
 from rllib_envs.negotiation.games import Negotiation, NegotiationArguments
+from rllib_envs.negotiation.scenario import TASKS
 from rllib_envs.negotiation.table import ENDINGS, Table, TextArguments
 from rllib_envs.negotiation.views import view
 from rllib_envs.text.env import TextEnv
@@ -12,6 +13,8 @@ from rllib_envs.validation import refuse_unknown
 
 
 class NegotiationTextEnv(TextEnv):
+    built_in_tasks = TASKS
+
     def __init__(self, arguments: TextArguments) -> None:
         super().__init__()
         self._arguments = arguments

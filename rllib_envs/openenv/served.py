@@ -13,7 +13,6 @@ from openenv.core.env_server.types import EnvironmentMetadata
 from pydantic import ConfigDict, Field, SkipValidation
 
 from rllib_envs import registry
-from rllib_envs.negotiation.scenario import TASKS
 from rllib_envs.text.replies import brief
 from rllib_envs.validation import InputError, unknown
 
@@ -114,8 +113,8 @@ class ServedEnv(Environment):
         if seed is not None and (type(seed) is not int or seed < 0):
             raise InputError(f"seed must be a whole number from 0, not {brief(seed)}")
         chosen = {key.removesuffix("_id"): value for key, value in options.items() if value is not None}
-        if "task" in chosen and self._option == "task" and chosen["task"] not in TASKS:  # never a path
-            raise unknown("task", brief(chosen["task"]), TASKS)
+        if "task" in chosen and self._option == "task" and chosen["task"] not in self._env.built_in_tasks:
+            raise unknown("task", brief(chosen["task"]), self._env.built_in_tasks)  # never a path
         self._started = self._running = False
         with self._discreetly():
             text, info = self._env.reset(seed=seed, options=chosen)

@@ -81,7 +81,7 @@ class CsvCells(Cells):
             raise InputError(f"cannot read {path}: {cause if text.strip() else 'it is empty'}")
         number, delimiter, header = found
         frame = pd.read_csv(
-            io.StringIO(text),
+            io.BytesIO(text.encode()),  # a StringIO would take four bytes to a character
             sep=delimiter,
             skiprows=number - 1,
             header=None,  # as a row, the header sets the width, and a longer row is an error

@@ -87,3 +87,10 @@ def test_the_curriculum_moves_at_its_marks_and_transcripts_keep_the_best(fast, t
     assert kept[3]["steps"][0]["observation"].startswith("Round 1. The supplier's quote is $")
     algorithm.set_state(start)
     assert tasks_played(algorithm.train()) == ["single_issue"]
+
+
+def test_a_curriculum_moves_on_from_a_mark_that_is_never_reached():
+    config = small_config(env_config={"task": "adversarial", "shared_spaces": True}, batch=256)
+    config.callbacks(functools.partial(Curriculum, grades=[0.99, 0.99], patience=500))
+    algorithm = add_metrics(config).build_algo()
+    assert [algorithm.train()["curriculum"]["stage"] for _ in range(6)] == [0, 0, 1, 1, 2, 2]

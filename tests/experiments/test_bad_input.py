@@ -71,6 +71,6 @@ def test_paths_in_a_file_are_relative_to_the_file(corpus, tmp_path):
 @pytest.mark.parametrize("name", [name for name in PRESETS if "replay" not in name])
 def test_ppo_config_gives_each_presets_settings(name):
     preset = load_experiment(name)
-    config = ppo_config(preset.env, preset.env_config)
+    config = ppo_config(preset.env, preset.env_config, steps=preset.steps if preset.league else None)
     assert type(config) is PPOConfig
     assert config.entropy_coeff == preset.schedule(preset.training["entropy_coeff"])

@@ -87,4 +87,4 @@ def test_eval_runs_a_users_function_and_saves_transcripts(tmp_path):
     assert sorted(t["episode"] for t in transcripts) == list(range(40))
     assert sum(t["outcome"]["grade"] for t in transcripts) / 40 == pytest.approx(metrics["grade_mean"])
     again = command(*arguments, "--policy", "accept", "--transcripts", "out.jsonl", cwd=tmp_path)
-    assert (again.returncode, "exists" in again.stderr) == (2, True)
+    assert (again.returncode, "other than this evaluation" in again.stderr) == (2, True)
