@@ -62,9 +62,10 @@ def _action_parts(experiment: Experiment) -> int:
 
 @functools.cache
 def _presets_for(env: str) -> dict[str, Experiment]:
-    """Those with settings of their own."""
+    """Without those that build on another."""
     tables = {name: read_toml(path) for name, path in PRESETS.items()}
-    return {n: Experiment.parse(t, n) for n, t in tables.items() if t["env"] == env and "training" in t}
+    plain = {name: table for name, table in tables.items() if not table.keys() & {"curriculum", "league"}}
+    return {name: Experiment.parse(table, name) for name, table in plain.items() if table["env"] == env}
 
 
 def _fields_of(source: Source) -> tuple[dict[str, Any], Path | None]:

@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 from ray.rllib.algorithms.ppo import PPOConfig
@@ -68,9 +69,11 @@ def test_paths_in_a_file_are_relative_to_the_file(corpus, tmp_path):
     assert load_experiment(tmp_path / "mine.toml").env_config == {"corpus": str(corpus)}
 
 
-@pytest.mark.parametrize("name", [name for name in PRESETS if "replay" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in PRESETS if not re.search("replay|league|curriculum", name)]
+)
 def test_ppo_config_gives_each_presets_settings(name):
     preset = load_experiment(name)
-    config = ppo_config(preset.env, preset.env_config, steps=preset.steps if preset.league else None)
+    config = ppo_config(preset.env, preset.env_config)
     assert type(config) is PPOConfig
     assert config.entropy_coeff == preset.schedule(preset.training["entropy_coeff"])
