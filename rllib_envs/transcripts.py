@@ -78,7 +78,7 @@ def _is_nan(value: object) -> bool:
 
 def _plain(value: object) -> object:
     if isinstance(value, np.ndarray):
-        return np.array2string(value, precision=3, threshold=40, max_line_width=100)
+        return np.array2string(value, precision=3, suppress_small=True, threshold=40, max_line_width=100)
     return value.item() if isinstance(value, np.generic) else repr(value)
 
 

@@ -14,7 +14,7 @@ function chart(title, traces, { x, y, layout = {}, tall = false, controls = [], 
   const fullLayout = {
     margin: { l: 10, r: 10, t: 10, b: 10 },
     font: { family: "system-ui, sans-serif", size: 12, color: "#3c4655" },
-    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", maxheight: 0.35 },
+    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", maxheight: 0.45, font: { size: 11 }, tracegroupgap: 0 },
     hoverlabel: { namelength: -1 },
     ...layout,
     xaxis: axis(x, layout.xaxis),

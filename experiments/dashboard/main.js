@@ -37,7 +37,7 @@ function draw() {
     trained.length && element("h2", {}, "Learning"),
     groupedBy(trained, (run) => run.env).flatMap((same) => learningCurves(same, data, draw)),
     element("h2", {}, "Figures"),
-    groupedBy(runs.filter((run) => run.evaluation), sameEpisodes).map(resultsTable),
+    groupedBy(runs.filter((run) => run.evaluation), sameEpisodes).flatMap(resultsTable),
     trialsTable(runs),
     runs.flatMap(runSection),
   ].flat().filter(Boolean));

@@ -20,8 +20,20 @@ function resultsTable(runs) {
   const usage = runs.filter((run) => run.usage).map(({ name, usage: used }) =>
     `${name}: ${format(used.invalid_reply_rate, "_rate")} of ${format(used.replies)} replies were invalid; ${format(used.prompt_tokens + used.completion_tokens)} tokens.`);
   const sample = episodes ? `${format(episodes)} fresh episodes${split ? ` of the ${split} split` : ""}, the same for every policy` : "Held-out recorded episodes";
-  return table(`Results on ${runs[0].evaluation.env ?? runs[0].env}`, headings, rows,
-    `${sample}. ± is a 95% interval, over seeds where there are several. Differences are paired.`, ...usage);
+  const title = `Results on ${runs[0].evaluation.env ?? runs[0].env}`;
+  const policies = [...groups.filter((group) => group.colour !== GREY).map(({ name, final }) => [name, final]), ...Object.entries(baselines)];
+  return [
+    table(title, headings, rows, `${sample}. ± is a 95% interval, over seeds where there are several. Differences are paired.`, ...usage),
+    folded(`${runs[0].name}/figures`, "Every figure", false, everyFigure(policies)),
+  ];
+}
+
+function everyFigure(policies) {
+  const names = [...new Set(policies.flatMap(([, { intervals }]) => Object.keys(intervals)))];
+  const rows = names.map((name) => ({
+    cells: [cell(words(name)), ...policies.map(([, { metrics, intervals }]) => estimateCell(metrics[name], intervals[name], name))],
+  }));
+  return table("Means and rates", ["figure", ...policies.map(([name]) => brief(name))], rows);
 }
 
 function trialsTable(runs) {

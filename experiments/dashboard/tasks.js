@@ -38,7 +38,10 @@ function comparisons({ evaluation, algorithm }) {
     const names = figures.map((name) => words(name).replace(/^beat | rate$| score$/g, ""));
     const traces = policies.map(([name, { metrics }], at) =>
       ({ type: "bar", name, x: names, y: figures.map((figure) => metrics[figure]), marker: { color: COLOURS[at % COLOURS.length] } }));
-    return [chart(title, traces, { y, layout: { yaxis: { tickformat: figures[0].endsWith("_rate") ? ".0%" : "" } } })];
+    const yaxis = { tickformat: figures[0].endsWith("_rate") ? ".0%" : "" };
+    if (figures.length > 1) return [chart(title, traces, { y, layout: { yaxis } })];
+    const apart = traces.map((trace) => ({ ...trace, x: [trace.name], texttemplate: "%{y:.3f}" }));
+    return [chart(title, apart, { y, layout: { yaxis, showlegend: false, barmode: "overlay" } })];
   };
   return [
     ...bars("Compression ratio", ["compression_ratio_mean"], "original ÷ compressed size"),
@@ -74,8 +77,9 @@ function transcript(key, title, { steps, more, final_observation: final, outcome
     element("pre", { className: "seen" }, observation),
     element("pre", { className: agent === "supplier" ? "said supplier" : "said" }, agent && `${agent}: `, reply),
   ]);
+  const ending = more ? note("Later steps are left out.") : final && element("pre", { className: "seen" }, final);
   const figures = Object.entries(outcome).filter(([, value]) => value !== null).map(([name, value]) => `${words(name)} ${format(value)}`);
-  return folded(key, title, open, turns, more ? note("Later steps are left out.") : final && element("pre", { className: "seen" }, final), note(figures.join(" · ")));
+  return folded(key, title, open, element("div", { className: "turns" }, turns, ending), note(figures.join(" · ")));
 }
 
 function runSection(run) {
