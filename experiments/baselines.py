@@ -112,11 +112,11 @@ def _showing(episodes: int, quiet: bool) -> Iterator[Callable[[Account], None]]:
 
         def show(account: Account) -> None:
             usage, failures = account.usage(), account.failures.total()
-            line = (
-                f"{len(account.outcomes)} of {episodes} episodes, {usage['invalid_reply_rate']:.0%} invalid "
-                f"replies, {sum(account.tokens):,} tokens"
-                + (f", {failures} failed calls" if failures else "")
-            )
+            line = f"{len(account.outcomes)} of {episodes} episodes, {sum(account.tokens):,} tokens"
+            if account.replies:  # counted as each episode ends
+                line += f", {usage['invalid_reply_rate']:.0%} invalid replies"
+            if failures:
+                line += f", {failures} failed calls"
             bar.update(task, completed=len(account.outcomes), description=line)
             elapsed = bar.tasks[0].elapsed or 0.0
             if not console.is_terminal and elapsed > printed[-1] + 10:

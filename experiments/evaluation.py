@@ -80,7 +80,7 @@ def reference(experiment: Experiment) -> dict[str, Any]:
     played = {name: arena.play_baseline(name) for name in arena.baselines}
     return {
         "episodes": arena.episodes,
-        "bound": _bound(arena, played["random"]),
+        "bound": _bound(arena, next(iter(played.values()))),
         "baselines": {name: figures_of(each)["metrics"] for name, each in played.items()},
     }
 

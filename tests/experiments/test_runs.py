@@ -162,3 +162,16 @@ def test_webshop_learns_on_the_fast_path(ray_cluster):
     assert algorithm.env_runner.obstacle is None
     assert results[-1]["env_runners"]["webshop"]["invalid_actions_max"] == 0
     assert results[-1]["score"] > 0.7 > results[1]["score"]
+
+
+def test_the_webshop_preset_is_compared_with_its_baselines_and_reported(ray_cluster, tmp_path):
+    overrides = {"evaluation.episodes": 50, "evaluation.final_episodes": 200, "transcripts": True}
+    folder = train("webshop", tmp_path / "run", steps=8000, overrides=overrides, quiet=True)
+    summary = json.loads((folder / "evaluation.json").read_text())
+    scores = [row["metrics"]["task_score_mean"] for row in summary["baselines"].values()]
+    assert scores == sorted(scores) and len(scores) == 3 and summary["bound"] == 1
+    assert "attribute_score_mean" in (folder / "report.html").read_text()
+    assert {each["kept_as"] for each in results_of(folder / "seed-0", "transcripts.jsonl")} == {
+        "sample",
+        "best",
+    }
