@@ -8,8 +8,9 @@ const undrawn = [];
 const label = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const brief = (text) => (text.length > 44 ? `${text.slice(0, 43)}…` : text);
 
-function chart(title, traces, { x, y, layout = {}, tall = false, controls = [], notes = [] }) {
+function chart(title, traces, { x, y, layout = {}, tall = false, leastWidth = 0, controls = [], notes = [] }) {
   const plot = element("div", { className: tall ? "plot tall" : "plot" });
+  plot.style.minWidth = `${leastWidth}px`;
   const axis = (text, more) => ({ title: { text: label(text ?? ""), standoff: 6 }, gridcolor: "#edf0f4", zeroline: false, automargin: true, ...more });
   const fullLayout = {
     margin: { l: 10, r: 10, t: 10, b: 10 },
@@ -26,7 +27,7 @@ function chart(title, traces, { x, y, layout = {}, tall = false, controls = [], 
   const picture = (kind) => () => Plotly.downloadImage(plot, { format: kind, filename: fileName(title), width: 900, height: 540, scale: kind === "png" ? 2 : 1 });
   const values = () => downloadTable(title, [["series", x ?? "x", y ?? "y"], ...traces.flatMap(pointsOf)]);
   const buttons = [button("SVG", picture("svg")), button("PNG", picture("png")), button("CSV", values)];
-  return card(title, [...controls, ...buttons], plot, notes.filter(Boolean).map(note));
+  return card(title, [...controls, ...buttons], leastWidth ? element("div", { className: "scroll" }, plot) : plot, notes.filter(Boolean).map(note));
 }
 
 function pointsOf(trace) {

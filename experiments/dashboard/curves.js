@@ -2,11 +2,14 @@
 
 const curvesOf = (trial, figure) => trial.curves[figure === "score" ? "score" : "others"];
 
-// Seeds are matched by iteration. A seed that has ended drops out, and the band widens to match.
+// Seeds are matched by iteration. A seed that has ended early drops out, and the band widens to match.
 function overSeeds(trials, figure, multipliers) {
   const curves = trials.map((trial) => curvesOf(trial, figure)).filter((each) => each[figure]);
   const points = { x: [], y: [], low: [], high: [] };
-  for (let at = 0; curves.some((each) => at < each.steps.length); at++) {
+  if (!curves.length) return points;
+  const [fewest, most] = [Math.min, Math.max].map((pick) => pick(...curves.map((each) => each.steps.length)));
+  // One seed may need an iteration more than another for the same steps, and alone it would make the line jump.
+  for (let at = 0; at < (most - fewest <= 0.05 * most ? fewest : most); at++) {
     const present = curves.filter((each) => isNumber(each[figure][at]));
     if (!present.length) continue;
     const values = present.map((each) => each[figure][at]);

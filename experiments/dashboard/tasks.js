@@ -59,7 +59,7 @@ function crossPlay({ cells, episodes, strangers }) {
   };
   const against = Object.entries(strangers).map(([run, { mean, interval }]) => `${run} against strangers: ${estimateCell(mean, interval).text}.`);
   return chart("Cross-play: the buyer's grade", [grid], {
-    x: "supplier", y: "buyer", tall: true, layout: { xaxis: { type: "category", showgrid: false }, yaxis: { type: "category", autorange: "reversed", showgrid: false } },
+    x: "supplier", y: "buyer", tall: true, leastWidth: 200 + 50 * suppliers.length, layout: { xaxis: { type: "category", showgrid: false }, yaxis: { type: "category", autorange: "reversed", showgrid: false } },
     notes: [`${format(episodes)} episodes in each cell. ${against.join(" ")}`],
   });
 }
@@ -72,9 +72,16 @@ function exploitabilityTable({ trials, steps, lower_bound: overall }) {
     `At least ${estimateCell(overall.mean, overall.interval).text}, from best responses of ${format(steps)} steps each.`);
 }
 
+// A text env states its rules again in every observation.
+function withoutRepeats(observation, before) {
+  const [now, then] = [observation, before].map((text) => (text ?? "").split("\n\n"));
+  const first = now.findIndex((paragraph, at) => paragraph !== then[at]);
+  return first > 0 ? ["[…]", ...now.slice(first)].join("\n\n") : observation;
+}
+
 function transcript(key, title, { steps, more, final_observation: final, outcome }, open) {
-  const turns = steps.flatMap(({ agent, observation, reply }) => [
-    element("pre", { className: "seen" }, observation),
+  const turns = steps.flatMap(({ agent, observation, reply }, at) => [
+    element("pre", { className: "seen" }, withoutRepeats(observation, steps.findLast((step, n) => n < at && step.agent === agent)?.observation)),
     element("pre", { className: agent === "supplier" ? "said supplier" : "said" }, agent && `${agent}: `, reply),
   ]);
   const ending = more ? note("Later steps are left out.") : final && element("pre", { className: "seen" }, final);
