@@ -55,7 +55,7 @@ def files(folder):
     make("CompressionCode-v0", corpus=essays, split="all").reset()
     (essays / "c.txt").write_text("c" * (513 << 10))
     yield "512 KiB", lambda: make("CompressionCode-v0", corpus=essays, split="all")
-    yield "MiB", lambda: make("Replay-v0", dataset_path=sparse(folder / "huge.csv", 10**11))
+    yield "512 MiB", lambda: make("Replay-v0", dataset_path=sparse(folder / "huge.csv", 10**11))
 
 
 def others_envs(_):

@@ -14,7 +14,7 @@ from rllib_envs.compiled import Array
 from rllib_envs.replay.parquet import Rows
 from rllib_envs.validation import InputError, read_text, unknown
 
-MAX_CSV_BYTES = 2 << 30
+MAX_CSV_BYTES = 512 << 20  # reading takes about eight times as much memory
 _FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _HEADER_WITHIN_LINES = 50
 
