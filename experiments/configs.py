@@ -165,7 +165,7 @@ def apply_settings(config: AlgorithmConfig, experiment: Experiment) -> None:
         raise InputError(f"RLlib refuses these settings: {error}") from None
     episodes = experiment.evaluation.episodes
     config.evaluation(
-        evaluation_interval=experiment.evaluation.interval,
+        evaluation_interval=experiment.evaluation.interval or None,
         evaluation_duration=episodes if config.env_runner_cls else min(episodes, _STOCK_EVALUATION_EPISODES),
     )
 

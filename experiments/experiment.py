@@ -106,6 +106,11 @@ class Experiment(Settings):
         return self.entry.group == registry.FOREIGN
 
     @property
+    def uses_server(self) -> bool:
+        """Whether each env copy takes one of an OpenEnv server's few sessions."""
+        return self.env == "OpenEnv-v0" and bool(self.env_config.get("url"))
+
+    @property
     def clones(self) -> bool:
         return self.algorithm in ("BC", "MARWIL")
 

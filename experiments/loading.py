@@ -49,7 +49,7 @@ def _tuned_settings(experiment: Experiment) -> dict[str, Any]:
         parts = _action_parts(experiment)
         presets.sort(key=lambda preset: abs(_action_parts(preset) - parts))
     tuned = presets[0].model_dump(include={*_TUNED}, exclude_unset=True) if presets else defaults["PPO"]
-    if experiment.env_config.get("url"):  # each copy takes one of the server's sessions
+    if experiment.uses_server:
         tuned["env_runners"] = {"num_envs_per_env_runner": 1}
     if experiment.algorithm != tuned_for:
         return dict({"model": tuned["model"]} | defaults[experiment.algorithm])

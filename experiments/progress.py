@@ -19,7 +19,7 @@ _LINES_PER_TRIAL = 10
 
 
 class TrainingProgress(DriverCallback):
-    """Shows the greedy policy's figures on the validation episodes."""
+    """Shows the greedy policy's figures on the validation episodes, or training's if there are none."""
 
     def __init__(self, run: Run, console: Console) -> None:
         self._entry, self._console = run.experiment.entry, console
@@ -52,7 +52,7 @@ class TrainingProgress(DriverCallback):
                 str(trial).replace("-", " "), total=total, completed=steps, lines=-1, figures=""
             )
             self._running[str(trial)] = self._bars.tasks[-1]
-        task, runners = self._running[str(trial)], result["evaluation"]["env_runners"]
+        task, runners = self._running[str(trial)], result.get("evaluation", result)["env_runners"]
         figures = runners | runners[self._entry.group]
         shown = "  ".join(
             f"{heading(name)} {figure(figures, name)}"

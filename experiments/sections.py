@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from rllib_envs.validation import Settings, lower_keys, refuse_unknown
 
@@ -26,7 +26,10 @@ _any_case = BeforeValidator(lambda name: name.lower() if isinstance(name, str) e
 
 
 class Evaluating(Settings):
-    interval: PositiveInt = Field(10, description="iterations between evaluations on the validation split")
+    interval: NonNegativeInt = Field(
+        10,
+        description="iterations between evaluations on the validation split; with 0, `score` is training's",
+    )
     episodes: PositiveInt = Field(1000, description="episodes in each")
     final_episodes: PositiveInt | None = Field(
         None, description="episodes in the closing table; by default 20,000, WebShop 4,000, other envs 200"

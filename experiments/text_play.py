@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from rllib_envs.experiments.arena import FIRST_SEED, Arena
 from rllib_envs.experiments.summaries import Played, as_played
 from rllib_envs.files import to_json, whole_lines, writing
+from rllib_envs.openenv.sessions import ServerFull
 from rllib_envs.text.turns import FailedCall, Turn
 from rllib_envs.transcripts import Episode, Transcript, read_transcripts
 from rllib_envs.validation import InputError
@@ -111,8 +112,13 @@ class TextArena(Arena):
             while failures_in_a_row < _FAILURES_IN_A_ROW and (waiting or running):
                 while waiting and len(running) < at_once:
                     env = free.pop() if free else envs.enter_context(contextlib.closing(self.make_env()))
-                    number = waiting.popleft()
-                    running.append(Episode(env, number, first_seed + number))
+                    try:
+                        running.append(Episode(env, waiting[0], first_seed + waiting[0]))
+                        waiting.popleft()
+                    except ServerFull:
+                        if not running:
+                            raise
+                        at_once = len(running)
                 replies = player([episode.env for episode in running], list(map(_turn, running)))
                 for episode, reply in zip(running[:], replies, strict=True):
                     if failed := isinstance(reply, FailedCall):

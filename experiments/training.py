@@ -35,6 +35,7 @@ from rllib_envs.experiments.tables import plain_console, print_evaluation
 from rllib_envs.experiments.trackers import trackers
 from rllib_envs.extras import require
 from rllib_envs.files import writing
+from rllib_envs.openenv.sessions import ServerFull
 from rllib_envs.rllib.cluster import any_ray
 from rllib_envs.rllib.fallback import config_obstacle
 from rllib_envs.rllib.noise import ray_output_to
@@ -68,6 +69,8 @@ def train(
     console = plain_console(quiet=quiet)
     if loaded.clones:
         loaded = cloning.with_live_env(_with_dataset(loaded, path, console))
+    if loaded.uses_server:
+        loaded = _within_sessions(loaded, console)
     with _joined(address):
         run = Run(path, loaded, fingerprint_of(loaded))
         _check(run, console)
@@ -176,6 +179,21 @@ def _with_starting_model(experiment: Experiment) -> Experiment:
     if not experiment.clones:  # refuses other spaces now, and not in the trial
         arena_for(experiment).require_fit(load_policy(experiment.start_from, agent="buyer"))
     return experiment.model_copy(update={"model": source.model})
+
+
+def _within_sessions(experiment: Experiment, console: Console) -> Experiment:
+    """An OpenEnv server allows one session unless it is told otherwise."""
+    arena = arena_for(experiment)
+    with contextlib.closing(arena.make_env()) as first, contextlib.closing(arena.make_env()) as second:
+        first.reset()
+        try:
+            second.reset()
+        except ServerFull:
+            console.print(
+                "The server allows one session, so scores come from training until the closing table."
+            )
+            return experiment.overridden({"evaluation.interval": 0})
+    return experiment
 
 
 def _with_dataset(experiment: Experiment, path: Path, console: Console) -> Experiment:

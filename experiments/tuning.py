@@ -154,7 +154,7 @@ def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
     registry.register()
     for stale in run.path.glob("experiment_state-*.json"):
         stale.unlink()
-    interval, search = experiment.evaluation.interval, experiment.search
+    interval, search = experiment.evaluation.interval or 1, experiment.search
     # Optuna is asked as late as possible, when it knows most.
     waiting = 1 if search.searcher == "optuna" else max(_cpus(), 1)
     with (
@@ -166,7 +166,7 @@ def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
             tune_config=tune.TuneConfig(
                 metric="score",
                 mode="max",
-                search_alg=PlannedTrials(_plans(run, variants, most_runners)),
+                search_alg=PlannedTrials(_plans(run, variants, most_runners), experiment.uses_server),
                 scheduler=_Halving(run.path, experiment.steps) if search.scheduler == "asha" else None,
             ),
             run_config=tune.RunConfig(

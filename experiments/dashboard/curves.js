@@ -92,7 +92,7 @@ function learningCurves(runs, data, redraw) {
     tall: true,
     controls: [several && element("label", {}, seeds, " each seed"), choice].filter(Boolean),
     notes: [[
-      runs[0].headline && chosen === "score" && "The greedy policy on validation episodes.",
+      runs[0].headline && chosen === "score" && (runs[0].validated ? "The greedy policy on validation episodes." : "Training episodes."),
       several && "Lines are means over seeds, and bands 95% t intervals.",
       stride > 1 && `One iteration in ${stride} is drawn; result.json has them all.`,
     ].filter(Boolean).join(" ")],

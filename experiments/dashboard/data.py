@@ -112,6 +112,7 @@ def _folder(folder: Path, trials: list[Trial], strides: dict[str, int]) -> Recor
         "algorithm": experiment.algorithm,
         "headline": entry.headline,
         "shown": entry.shown,
+        "validated": experiment.evaluation.interval > 0,
         "groups": _groups(run, trials, strides, evaluation),
         "reference": None if varies_env else stored(folder, "reference"),
         "evaluation": evaluation

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import ipaddress
 import json
+import time
 import typing
 import urllib.parse
 import urllib.request
@@ -16,6 +17,7 @@ from rllib_envs.validation import InputError
 
 MAX_MESSAGE_BYTES = 100 << 20
 _SURVIVED = ("INVALID_JSON", "UNKNOWN_TYPE", "VALIDATION_ERROR", "EXECUTION_ERROR")
+_PAUSES_WHEN_FULL = (0.05, 0.2, 0.75)  # a server frees a session a moment after its socket closes
 _MCP_TYPES = "openenv.core.env_server.mcp_types"
 
 Reply = dict[str, Any]  # `observation`, `reward` and `done`
@@ -23,6 +25,10 @@ Reply = dict[str, Any]  # `observation`, `reward` and `done`
 
 class ServerUnavailable(InputError, ConnectionError):
     """The server is down, full, or too slow. Any episode on it is lost."""
+
+
+class ServerFull(ServerUnavailable):
+    """All of its sessions are taken."""
 
 
 class Refused(Exception):
@@ -68,14 +74,22 @@ class RemoteSession:
             raise ServerUnavailable(f"cannot read {self._http}/schema: {error}{mend}") from None
 
     def reset(self, arguments: Mapping[str, Any]) -> Reply:
-        from websockets.exceptions import WebSocketException
-        from websockets.sync.client import connect
-
         if self._socket is not None:
             try:
                 return self._call("reset", arguments)
             except ServerUnavailable:  # it may have gone away while idle, and be back
                 pass
+        for pause in _PAUSES_WHEN_FULL:
+            try:
+                return self._connect_and_reset(arguments)
+            except ServerFull:
+                time.sleep(pause)
+        return self._connect_and_reset(arguments)
+
+    def _connect_and_reset(self, arguments: Mapping[str, Any]) -> Reply:
+        from websockets.exceptions import WebSocketException
+        from websockets.sync.client import connect
+
         try:
             self._socket = connect(
                 self._ws,
@@ -130,9 +144,8 @@ class RemoteSession:
             raise Refused(details or answer["message"])
         self.close()
         if answer.get("code") == "CAPACITY_REACHED":
-            problem += (
-                " Every env copy, evaluation's included, takes a session; raise its max_concurrent_envs."
-            )
+            mend = "Every env copy, evaluation's included, takes a session; raise its max_concurrent_envs."
+            raise ServerFull(f"{self._ws}: {problem} {mend}")
         raise ServerUnavailable(f"{self._ws}: {problem}")
 
 

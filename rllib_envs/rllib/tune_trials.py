@@ -27,8 +27,10 @@ class Plan:
 
 
 class PlannedTrials(SearchAlgorithm):
-    def __init__(self, plans: Iterator[Plan]) -> None:
+    def __init__(self, plans: Iterator[Plan], one_at_a_time: bool = False) -> None:
         self._plans, self._parser = plans, _make_parser()
+        self._one_at_a_time = one_at_a_time
+        self._latest: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PlannedTrials, (iter(()),)  # `Tuner.restore` finds the trials in its own snapshot
@@ -37,12 +39,14 @@ class PlannedTrials(SearchAlgorithm):
         self._spec = experiments[0].spec
 
     def next_trial(self) -> Any:
+        if self._one_at_a_time and self._latest is not None and not self._latest.is_finished():
+            return None
         plan = next(self._plans, None)
         if plan is None:
             self.set_finished()
             return None
         spec = self._spec | {"config": plan.config, "stop": plan.stop}
-        trial = _create_trial_from_spec(spec, self._parser, evaluated_params=plan.settings)
+        trial = self._latest = _create_trial_from_spec(spec, self._parser, evaluated_params=plan.settings)
         trial.custom_trial_name = trial.relative_logdir = trial.storage.trial_dir_name = plan.name
         trial.init_local_path()
         for path, result in plan.checkpoints.items():

@@ -117,6 +117,18 @@ def test_ppo_with_a_remote_runner_learns_through_the_bridge(url, ray_cluster, tm
     assert "validation/arrived_rate" in report(folder).read_text()
 
 
+def test_a_server_with_one_session_trains_two_seeds_and_evaluates_text(ray_cluster, tmp_path):
+    with serving(sys.executable, "-m", "openenv_support", 1) as url:
+        env_config = {"url": url, "max_steps": 10}
+        overrides = {"env_config": env_config, "evaluation.final_episodes": 20}
+        folder = train("OpenEnv-v0", tmp_path / "run", seeds=2, steps=1000, overrides=overrides, quiet=True)
+        (result,) = results_of(folder / "seed-1")
+        assert "evaluation" not in result and result["score"] == result["env_runners"]["episode_return_mean"]
+        assert len(json.loads((folder / "evaluation.json").read_text())["trials"]) == 2
+        text = {"env_config": env_config | {"action_space": "json"}}
+        assert baseline("OpenEnv-v0", "random", episodes=5, overrides=text)["episodes"] == 5
+
+
 def test_a_dead_server_truncates_and_then_gives_a_clear_error(url):
     """Last, since it ends the server."""
     env = make("OpenEnv-v0", url=url)
