@@ -38,7 +38,7 @@ function comparisons({ evaluation, algorithm }) {
     const names = figures.map((name) => words(name).replace(/^beat | rate$| score$/g, ""));
     const traces = policies.map(([name, { metrics }], at) =>
       ({ type: "bar", name, x: names, y: figures.map((figure) => metrics[figure]), marker: { color: COLOURS[at % COLOURS.length] } }));
-    const yaxis = { tickformat: figures[0].endsWith("_rate") ? ".0%" : "" };
+    const yaxis = { rangemode: "nonnegative", tickformat: figures[0].endsWith("_rate") ? ".0%" : "" };
     if (figures.length > 1) return [chart(title, traces, { y, layout: { yaxis } })];
     const apart = traces.map((trace) => ({ ...trace, x: [trace.name], texttemplate: "%{y:.3f}" }));
     return [chart(title, apart, { y, layout: { yaxis, showlegend: false, barmode: "overlay" } })];
