@@ -20,6 +20,21 @@ os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
+LONGEST = (
+    "test_two_nodes",
+    "test_resume",
+    "test_runs",
+    "test_search",
+    "test_static",
+    "test_install",
+    "test_bridge",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that neither worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.stem not in LONGEST)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
