@@ -9,7 +9,8 @@ from gymnasium.vector.utils import batch_space
 
 from rllib_envs.compiled import Array
 from rllib_envs.game import OBSERVATION_LIMIT, Game
-from rllib_envs.validation import InputError, no_episode
+from rllib_envs.lifecycle import no_episode
+from rllib_envs.validation import InputError
 
 INVALID_CHOICE = -1
 

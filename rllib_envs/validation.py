@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-import gymnasium as gym
 import pydantic
 
 MAX_TOML_BYTES = 1 << 20
@@ -29,10 +28,6 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     return InputError(
         f"unknown {kind} {name!r}; choose from {shown}" if choices else f"unknown {kind} {name!r}"
     )
-
-
-def no_episode() -> Exception:
-    return gym.error.ResetNeeded("no episode is running; call reset() first")
 
 
 def refuse_unknown(kind: str, names: Iterable[str], known: Collection[str]) -> None:

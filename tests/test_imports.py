@@ -14,6 +14,7 @@ TASKS = ("negotiation", "compression", "webshop", "replay", "openenv")
 LAYERS = {"experiments": 4, "callbacks": 3, "rllib": 2, **dict.fromkeys(TASKS, 1)}  # what tasks share is 0
 RULES = re.compile(
     r"negotiation\.(\w*rules|contracts|bound|scenario)|compression\.(\w*rules|scoring)|webshop\.(session|reward)"
+    r"|validation|outcomes|streams"  # which rules import
 )
 FACES_OF_RLLIB = {"multi_agent", "replay.multi_agent_env", "registry", "text.groups"}
 STARTS_RAY_ON_REQUEST = ("text.groups", "rllib_envs.rllib.cluster")

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from rllib_envs.lifecycle import no_episode
 from rllib_envs.multi_agent import PerAgent, TakingTurns
 from rllib_envs.negotiation.duel_rules import AGENTS
 from rllib_envs.negotiation.games import Duel
 from rllib_envs.negotiation.table import Table, TextArguments
 from rllib_envs.negotiation.views import view
 from rllib_envs.text.env import text_spaces
-from rllib_envs.validation import no_episode, refuse_unknown
+from rllib_envs.validation import refuse_unknown
 
 
 class NegotiationDuelTextEnv(TakingTurns):

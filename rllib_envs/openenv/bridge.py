@@ -12,13 +12,14 @@ from typing import Annotated, Any, Literal, Self
 import gymnasium as gym
 from pydantic import BeforeValidator, Field, InstanceOf, PositiveFloat, PositiveInt, model_validator
 
+from rllib_envs.lifecycle import no_episode
 from rllib_envs.openenv.codecs import Codec, Flat
 from rllib_envs.openenv.schemas import Derivation
 from rllib_envs.openenv.sessions import LocalSession, Refused, RemoteSession, Reply, ServerUnavailable
 from rllib_envs.terminal import printable
 from rllib_envs.text.env import prompt, text_spaces
 from rllib_envs.text.replies import InvalidReply, json_object
-from rllib_envs.validation import InputError, Settings, no_episode, unknown
+from rllib_envs.validation import InputError, Settings, unknown
 
 _Named = str | Callable[..., Any] | None
 _Space = Literal["json"] | dict[str, Any] | InstanceOf[gym.Space[Any]]

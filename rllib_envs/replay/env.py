@@ -6,12 +6,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rllib_envs.lifecycle import no_episode
 from rllib_envs.replay import agreement
 from rllib_envs.replay.arguments import ReplayArguments
 from rllib_envs.replay.columns import copied_rows
 from rllib_envs.replay.dataset import Dataset, Track
 from rllib_envs.replay.shards import Shard
-from rllib_envs.validation import InputError, no_episode, refuse_unknown
+from rllib_envs.validation import InputError, refuse_unknown
 
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 

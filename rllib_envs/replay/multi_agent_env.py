@@ -7,12 +7,13 @@ from typing import Any
 import gymnasium as gym
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
+from rllib_envs.lifecycle import no_episode
 from rllib_envs.multi_agent import PerAgent
 from rllib_envs.replay import agreement
 from rllib_envs.replay.arguments import ReplayArguments
 from rllib_envs.replay.env import Step, kept, playback
 from rllib_envs.replay.shards import Shard
-from rllib_envs.validation import no_episode, refuse_unknown
+from rllib_envs.validation import refuse_unknown
 
 
 class ReplayMultiAgentEnv(MultiAgentEnv):

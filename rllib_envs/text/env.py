@@ -9,10 +9,10 @@ from typing import Any
 
 import gymnasium as gym
 
+from rllib_envs.lifecycle import no_episode
 from rllib_envs.outcomes import OutcomeSchema
 from rllib_envs.text.replies import MAX_REPLY_CHARACTERS
 from rllib_envs.text.space import UnicodeText
-from rllib_envs.validation import no_episode
 
 MAX_OBSERVATION_CHARACTERS = 1 << 21
 
