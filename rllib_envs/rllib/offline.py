@@ -8,7 +8,6 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.offline.offline_data import OfflineData
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
-from scipy.signal import lfilter
 
 from rllib_envs.replay.arguments import ReplayArguments
 from rllib_envs.replay.columns import normalised
@@ -21,6 +20,8 @@ class ReplayData(OfflineData):
     """The steps of the dataset that the config's replay env names. Value targets are the recorded returns."""
 
     def __init__(self, config: Any) -> None:
+        from scipy.signal import lfilter  # a second to import, which other runs need not wait for
+
         self.config, arguments = config, ReplayArguments.parse(config.env_config, "env_config")
         self.iter_batches_kwargs: dict[str, Any] = {}  # MARWIL passes these on to its learner
         dataset = open_dataset(arguments)
