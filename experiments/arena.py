@@ -91,6 +91,10 @@ class Arena(ABC):
         add_to_path(self.experiment.module_folder)
         return registry.make(self.entry.id, **self.experiment.env_config)
 
+    def seed_of(self, episode: int) -> int:
+        """Other people's envs get a smaller one, since many take only 32 bits."""
+        return (FIRST_SEED % 2**30 if self.experiment.is_foreign else FIRST_SEED) + episode
+
     def require_fit(self, policy: Any) -> None:
         with contextlib.closing(self.make_env()) as env:
             spaces = (env.observation_space, env.action_space)
@@ -111,7 +115,7 @@ class GameArena(Arena):
 
     def play(self, player: Player) -> Played:
         batches = [
-            play_once(self.game(min(_BATCH, self.episodes - start)), player, FIRST_SEED + start)
+            play_once(self.game(min(_BATCH, self.episodes - start)), player, self.seed_of(start))
             for start in range(0, self.episodes, _BATCH)
         ]
         return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
@@ -129,7 +133,7 @@ class GameArena(Arena):
         played = play_once(game, player, FIRST_SEED)
 
         def retold(number: int) -> Transcript:
-            episode = Episode(env, number, FIRST_SEED + number, narrator_of(entry))
+            episode = Episode(env, number, self.seed_of(number), narrator_of(entry))
             shape = spaces_of(game)[1].shape
             return episode.finished_by(lambda *_: player(env.game).reshape(shape)[()]).transcript()
 
@@ -167,13 +171,13 @@ class ForeignArena(Arena):
         episodes = []
         with contextlib.closing(self.make_env()) as env:
             for number in range(count):
-                episodes.append(Episode(env, number, FIRST_SEED % 2**30 + number).finished_by(agent))
+                episodes.append(Episode(env, number, self.seed_of(number)).finished_by(agent))
                 if not keep_steps:
                     episodes[-1].steps.clear()
         return episodes
 
     def _played(self, episodes: list[Episode]) -> Played:
-        played = as_played([{"episode_return": each.total, **(each.outcome or {})} for each in episodes])
+        played = as_played([each.outcome_with_return() for each in episodes])
         names = [name for name, column in played.items() if str not in set(map(type, column))]
         if self.entry.headline not in names:
             raise unknown("headline", self.entry.headline, set(names) - {"cluster"})

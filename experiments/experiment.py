@@ -27,10 +27,10 @@ def _env_name(name: str) -> str:
 
 
 def _seed_list(seeds: Any) -> list[int]:
-    chosen = list(range(min(seeds, MAX_SEEDS + 1))) if type(seeds) is int else seeds
-    valid = isinstance(chosen, list) and all(type(seed) is int and 0 <= seed < 2**31 for seed in chosen)
     if isinstance(seeds, str):
         raise ValueError("write a number or a list of numbers, without quotes")
+    chosen = list(range(min(seeds, MAX_SEEDS + 1))) if type(seeds) is int else seeds
+    valid = isinstance(chosen, list) and all(type(seed) is int and 0 <= seed < 2**31 for seed in chosen)
     if not valid or not 1 <= len(chosen) <= MAX_SEEDS:
         raise ValueError(f"give between 1 and {MAX_SEEDS:,} seeds, each from 0 to {2**31 - 1:,}")
     return list(dict.fromkeys(chosen))

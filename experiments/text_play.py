@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from rllib_envs.experiments.arena import FIRST_SEED, Arena
+from rllib_envs.experiments.arena import Arena
 from rllib_envs.experiments.summaries import Played, as_played
 from rllib_envs.files import to_json, whole_lines, writing
 from rllib_envs.openenv.sessions import ServerFull
@@ -106,14 +106,13 @@ class TextArena(Arena):
         show: Callable[[Account], None] = lambda _: None,
     ) -> Iterator[Transcript]:
         waiting, running, free = collections.deque(numbers), list[Episode](), list[Any]()
-        first_seed = FIRST_SEED % 2**30 if self.experiment.is_foreign else FIRST_SEED
         failures_in_a_row = 0
         with contextlib.ExitStack() as envs:
             while failures_in_a_row < _FAILURES_IN_A_ROW and (waiting or running):
                 while waiting and len(running) < at_once:
                     env = free.pop() if free else envs.enter_context(contextlib.closing(self.make_env()))
                     try:
-                        running.append(Episode(env, waiting[0], first_seed + waiting[0]))
+                        running.append(Episode(env, waiting[0], self.seed_of(waiting[0])))
                         waiting.popleft()
                     except ServerFull:
                         if not running:
@@ -129,7 +128,7 @@ class TextArena(Arena):
                     failures_in_a_row = failures_in_a_row + 1 if failed else 0
                     if episode.outcome is not None:
                         if self.experiment.is_foreign:
-                            episode.outcome = {"episode_return": episode.total} | episode.outcome
+                            episode.outcome = episode.outcome_with_return()
                         yield _transcript(episode)
                     if failed or episode.outcome is not None:
                         running.remove(episode)

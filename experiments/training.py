@@ -69,7 +69,7 @@ def train(
     console = plain_console(quiet=quiet)
     if loaded.clones:
         loaded = cloning.with_live_env(_with_dataset(loaded, path, console))
-    if loaded.uses_server:
+    if loaded.uses_server and loaded.evaluation.interval:
         loaded = _within_sessions(loaded, console)
     with _joined(address):
         run = Run(path, loaded, fingerprint_of(loaded))

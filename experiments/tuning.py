@@ -141,7 +141,7 @@ def fit(run: Run, callbacks: list[Any], console: Console) -> None:
     most_runners = None
     while True:
         try:
-            return _fit(run, [*callbacks, *[_Capacity()] * (len(ray.nodes()) > 1)], most_runners)
+            return _fit(run, callbacks, most_runners)
         except _ClusterShrank:
             most_runners = max(_cpus() - 1, 0)
             console.print(
@@ -157,6 +157,8 @@ def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
     interval, search = experiment.evaluation.interval or 1, experiment.search
     # Optuna is asked as late as possible, when it knows most.
     waiting = 1 if search.searcher == "optuna" else max(_cpus(), 1)
+    if on_a_cluster := len(ray.nodes()) > 1:
+        callbacks = [*callbacks, _Capacity()]
     with (
         _plain_errors(run.path),
         environment({"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}),
@@ -178,7 +180,7 @@ def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
                     checkpoint_at_end=True,
                 ),
                 # On one machine a failure is the experiment's own, and would only happen again.
-                failure_config=tune.FailureConfig(_RETRIES_ON_A_CLUSTER if len(ray.nodes()) > 1 else 0),
+                failure_config=tune.FailureConfig(_RETRIES_ON_A_CLUSTER if on_a_cluster else 0),
                 callbacks=[RunLogs(run.path), _Ends(run.path, variants), *callbacks],
                 verbose=0,
             ),

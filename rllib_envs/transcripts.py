@@ -61,6 +61,9 @@ class Episode:
             self.play(agent(*self.due()[:2]))
         return self
 
+    def outcome_with_return(self) -> dict[str, Any]:
+        return {"episode_return": self.total} | (self.outcome or {})
+
     def transcript(self) -> Transcript:
         final = None if self._narrator else self._observations.get(None, self._observations)
         outcome = {name: None if _is_nan(value) else value for name, value in (self.outcome or {}).items()}

@@ -49,7 +49,8 @@ class Contest:
         return [attempt for attempt in self.attempts if attempt.sizes]
 
     def submit(self, reply: object, sandbox: Sandbox) -> Attempt:
-        earlier_mean = statistics.fmean(a.sizes[0] for a in self.valid) if self.valid else None
+        earlier = self.valid
+        earlier_mean = statistics.fmean(attempt.sizes[0] for attempt in earlier) if earlier else None
         name = ""
         try:
             submission = read_submission(reply)
@@ -61,7 +62,7 @@ class Contest:
         if len(self.essays) == 1:
             reward = rung + (earlier_mean is not None and sizes[0] < earlier_mean)
         else:
-            reward = max(rung - max((attempt.rung for attempt in self.valid), default=0.0), 0.0)
+            reward = max(rung - max((attempt.rung for attempt in earlier), default=0.0), 0.0)
         self.attempts.append(Attempt(reward, name, None, sizes, rung, earlier_mean))
         return self.attempts[-1]
 

@@ -24,6 +24,9 @@ class Members(ABC):
     envs: list[Any]
 
     @abstractmethod
+    def __init__(self, arguments: Any, groups: list[int]) -> None: ...
+
+    @abstractmethod
     def reset(self, starts: list[int]) -> list[tuple[str, dict[str, Any]]]: ...
 
     @abstractmethod
@@ -60,7 +63,7 @@ class GroupedEnvs:
         )
         self._remote, self._cleanup = num_workers > 0, contextlib.ExitStack()
         build = self._actor_starter(members) if self._remote else members
-        self._workers: list[Any] = [build(arguments, (part // self.group_n).tolist()) for part in self._parts]  # type: ignore[call-arg]
+        self._workers: list[Any] = [build(arguments, (part // self.group_n).tolist()) for part in self._parts]
 
     def reset(self) -> tuple[list[str], list[dict[str, Any]]]:
         starts = np.repeat(self._draw(), self.group_n).tolist()
