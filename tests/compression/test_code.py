@@ -7,7 +7,7 @@ import time
 
 import psutil
 import pytest
-from support import episode
+from support import episode, wait_for
 
 from rllib_envs import InputError, make
 from rllib_envs.compression.code_rules import HIDDEN_FAILURE
@@ -191,7 +191,8 @@ def test_runaway_code_scores_minus_one_and_leaves_nothing(essays, body, cause):
     assert reward == -1
     assert any(option in info["observation"]["error"] for option in cause.split("|"))
     assert psutil.Process(env._sandbox()._server.process.pid).children() == []
-    assert psutil.Process().num_fds() <= descriptors
+    # A leak stays, whereas Ray's threads in this process open files for a moment.
+    wait_for(lambda: psutil.Process().num_fds() <= descriptors, seconds=2)
     assert env.step(BEST)[1] == 20
 
 
