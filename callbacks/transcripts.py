@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,34 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.env.env_context import EnvContext
 
-from rllib_envs.files import replace_file
+from rllib_envs.files import locked, replace_file
 from rllib_envs.registry import find_entry, make
 from rllib_envs.rllib.acting import Policy
 from rllib_envs.rllib.private import trial_folder
 from rllib_envs.rllib.restoring import keep_in_checkpoints
 from rllib_envs.streams import derive_seed
 from rllib_envs.transcripts import Episode, narrator_of
+from rllib_envs.validation import InputError
 
 _MAX_SAMPLES = 100
+
+
+class _Claim:
+    """This process's lock on a file, for as long as a callback writes to it."""
+
+    def __init__(self, path: Path) -> None:
+        stack = contextlib.ExitStack()
+        stack.enter_context(locked(path))
+        weakref.finalize(self, stack.close)
+        if path.is_file() and not all(
+            b'"kept_as"' in line for line in path.read_bytes().splitlines() if line.strip()
+        ):
+            raise InputError(
+                f"{path} holds something other than kept transcripts; give Transcripts another path"
+            )
+
+
+_claims = weakref.WeakValueDictionary[Path, _Claim]()
 
 
 class Transcripts(RLlibCallback):
@@ -30,8 +50,11 @@ class Transcripts(RLlibCallback):
         self, path: str | os.PathLike[str] | None = None, interval: int = 5, episodes: int = 20, best: int = 3
     ) -> None:
         super().__init__()
+        if interval < 1 or episodes < 1 or best < 0:
+            raise InputError("Transcripts needs interval and episodes of at least 1, and best of at least 0")
         self._path, self._interval, self._episodes, self._best = path, interval, episodes, best
         self.state: dict[str, list[dict[str, Any]]] = {"sample": [], "best": []}
+        self._claim: _Claim | None = None
 
     def on_algorithm_init(self, *, algorithm: Any, **_: Any) -> None:
         keep_in_checkpoints(algorithm, "transcripts", self.state)
@@ -45,7 +68,14 @@ class Transcripts(RLlibCallback):
         kept["sample"] = samples[::2] if len(samples) > _MAX_SAMPLES else samples
         kept["best"] = sorted(kept["best"] + played, key=lambda episode: -episode["return"])[: self._best]
         lines = (json.dumps(episode | {"kept_as": kind}) + "\n" for kind in kept for episode in kept[kind])
-        replace_file(Path(self._path or trial_folder(algorithm) / "transcripts.jsonl"), "".join(lines))
+        replace_file(self._claimed(algorithm), "".join(lines))
+
+    def _claimed(self, algorithm: Any) -> Path:
+        if not self._path:
+            return trial_folder(algorithm) / "transcripts.jsonl"
+        path = Path(self._path).resolve()
+        self._claim = self._claim or _claims.setdefault(path, _claims.get(path) or _Claim(path))
+        return path
 
     def _play(self, algorithm: Any, iteration: int) -> list[dict[str, Any]]:
         config = algorithm.config

@@ -17,10 +17,9 @@ if TYPE_CHECKING:
     from rllib_envs.experiments.evaluation import evaluate
     from rllib_envs.experiments.policies import load_policy, scripted_opponent
     from rllib_envs.experiments.recording import record
-    from rllib_envs.experiments.runs import EvaluationFailed, TrainingFailed
+    from rllib_envs.experiments.runs import EvaluationFailed, TrainingFailed, best_checkpoint
     from rllib_envs.experiments.text_configs import text_config
     from rllib_envs.experiments.training import resume, train
-    from rllib_envs.experiments.trials import best_checkpoint
     from rllib_envs.rllib.cluster import local_ray
     from rllib_envs.rllib.learner import ArrayLearner
     from rllib_envs.rllib.modules import MaskedModule, OrdinalModule
@@ -35,10 +34,9 @@ _HOMES = {
     "experiments.evaluation": ("evaluate",),
     "experiments.policies": ("load_policy", "scripted_opponent"),
     "experiments.recording": ("record",),
-    "experiments.runs": ("EvaluationFailed", "TrainingFailed"),
+    "experiments.runs": ("EvaluationFailed", "TrainingFailed", "best_checkpoint"),
     "experiments.text_configs": ("text_config",),
     "experiments.training": ("resume", "train"),
-    "experiments.trials": ("best_checkpoint",),
     "rllib.cluster": ("local_ray",),
     "rllib.learner": ("ArrayLearner",),
     "rllib.modules": ("MaskedModule", "OrdinalModule"),

@@ -13,9 +13,6 @@ from rllib_envs.experiments.experiment import Experiment
 from rllib_envs.experiments.policies import load_policy
 from rllib_envs.experiments.summaries import Played, as_played
 from rllib_envs.replay import agreement
-from rllib_envs.replay.arguments import ReplayArguments
-from rllib_envs.replay.dataset import Dataset
-from rllib_envs.replay.opening import fingerprint, open_dataset
 from rllib_envs.replay.shards import split_of
 from rllib_envs.rllib.offline import ReplayData
 from rllib_envs.rllib.runner import ArrayEnvRunner
@@ -25,17 +22,9 @@ DEFAULT_SOURCE, DEFAULT_POLICY, DEFAULT_EPISODES = "negotiation-multi", "time_ba
 _EVALUATION_ENVS = 32
 
 
-def dataset_of(experiment: Experiment) -> Dataset:
-    return open_dataset(ReplayArguments.parse(experiment.env_config | {"flatten": True}, experiment.env))
-
-
-def fingerprint_of(experiment: Experiment) -> str:
-    return fingerprint(dataset_of(experiment).path)
-
-
 def with_live_env(experiment: Experiment) -> Experiment:
     """By default, the env that `record` played the dataset in."""
-    dataset = dataset_of(experiment)
+    dataset = experiment.dataset()
     if (
         experiment.live_env is None
         and dataset.recorded_in
@@ -59,7 +48,7 @@ def with_live_env(experiment: Experiment) -> Experiment:
 
 
 def cloning_config(experiment: Experiment) -> AlgorithmConfig:
-    dataset = dataset_of(experiment)
+    dataset = experiment.dataset()
     held_out = min(len(split_of(dataset, "validation")), experiment.evaluation.episodes)
     config = BCConfig() if experiment.algorithm == "BC" else MARWILConfig()
     env_config = experiment.entry.frozen(experiment.env_config | {"flatten": True, "split": "train"})
@@ -78,8 +67,10 @@ def cloning_config(experiment: Experiment) -> AlgorithmConfig:
 
 
 def on_held_out(experiment: Experiment, checkpoint: Path, split: str) -> Played:
-    dataset, policy = dataset_of(experiment), load_policy(checkpoint)
-    tracks = (track for (track,) in dataset.read(split_of(dataset, split).tolist()))
-    return as_played(
-        [agreement.outcome(dataset.action_space, [t], [list(policy(t.observations[:-1]))]) for t in tracks]
-    )
+    dataset, policy = experiment.dataset(), load_policy(checkpoint)
+    chosen = split_of(dataset, split)
+    tracks = (track for (track,) in dataset.read(chosen.tolist()))
+    outcomes = [
+        agreement.outcome(dataset.action_space, [t], [list(policy(t.observations[:-1]))]) for t in tracks
+    ]
+    return as_played(outcomes, (chosen // dataset.episodes_per_group).tolist())

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import pickle
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -26,10 +27,11 @@ from rllib_envs.callbacks import (
     Transcripts,
     WebShopMetrics,
 )
+from rllib_envs.experiments.checkpoints import weight_files
 from rllib_envs.experiments.experiment import Experiment
 from rllib_envs.experiments.loading import with_tuned_settings
+from rllib_envs.experiments.runs import best_checkpoint
 from rllib_envs.experiments.sections import Evaluating
-from rllib_envs.experiments.trials import MODULES_IN_CHECKPOINT, best_checkpoint
 from rllib_envs.foreign import ForeignEnv
 from rllib_envs.negotiation.duel_rules import AGENTS
 from rllib_envs.negotiation.regimes import LeagueSettings
@@ -37,7 +39,7 @@ from rllib_envs.rllib.learner import ArrayLearner
 from rllib_envs.rllib.matchmaking import Matchmaker
 from rllib_envs.rllib.modules import MaskedModule, OrdinalModule
 from rllib_envs.rllib.private import changed_hook
-from rllib_envs.rllib.restoring import read_weights, start_from_weights, sync_after_restores
+from rllib_envs.rllib.restoring import start_from_weights, sync_after_restores
 from rllib_envs.rllib.rollout import agent_to_own_module
 from rllib_envs.rllib.runner import ArrayEnvRunner, MultiAgentArrayEnvRunner, say_once
 from rllib_envs.rllib.seeding import separate_streams
@@ -185,10 +187,9 @@ def _set_module(config: AlgorithmConfig, experiment: Experiment) -> None:
     spec = RLModuleSpec(module_class=module, model_config=scales)
     config.rl_module(rl_module_spec=spec, model_config=model)
     if experiment.start_from:
-        modules = best_checkpoint(experiment.start_from) / MODULES_IN_CHECKPOINT
-        _add_hook(
-            config, "on_algorithm_init", functools.partial(start_from_weights, weights=read_weights(modules))
-        )
+        files = weight_files(best_checkpoint(experiment.start_from))
+        weights = {name: pickle.loads(path.read_bytes()) for name, path in files.items()}
+        _add_hook(config, "on_algorithm_init", functools.partial(start_from_weights, weights=weights))
 
 
 def _check_settings(

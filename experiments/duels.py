@@ -13,9 +13,9 @@ from rllib_envs.experiments.arena import GameArena, side_by_side
 from rllib_envs.experiments.configs import ppo_config
 from rllib_envs.experiments.experiment import Source
 from rllib_envs.experiments.policies import load_policy, scripted_module
-from rllib_envs.experiments.runs import FORMAT, Run, as_paths, open_run, store
+from rllib_envs.experiments.runs import FORMAT, Run, as_paths, best_checkpoint, open_run, store
 from rllib_envs.experiments.summaries import estimate
-from rllib_envs.experiments.trials import STEPS, best_checkpoint
+from rllib_envs.experiments.trials import STEPS
 from rllib_envs.negotiation.baselines import time_based_side
 from rllib_envs.negotiation.duel_rules import AGENTS, BUYER, SUPPLIER
 from rllib_envs.negotiation.time_based import time_based_supplier

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from rllib_envs.experiments.arena import Arena, ForeignArena, GameArena, arena_for
-from rllib_envs.experiments.experiment import Experiment, Overrides, Source
-from rllib_envs.experiments.runs import FORMAT, Run, open_run, store
+from rllib_envs.experiments.experiment import DATA_ARGUMENTS, Experiment, Overrides, Source
+from rllib_envs.experiments.fingerprints import warn_if_test_split_is_known
+from rllib_envs.experiments.runs import FORMAT, Run, best_checkpoint, open_run, store
 from rllib_envs.experiments.summaries import (
     Played,
     Row,
@@ -18,7 +19,8 @@ from rllib_envs.experiments.summaries import (
     over_seeds,
     seed_difference,
 )
-from rllib_envs.experiments.trials import Trial, best_checkpoint, best_score
+from rllib_envs.experiments.trials import Trial, best_score
+from rllib_envs.terminal import printable
 from rllib_envs.validation import InputError
 
 
@@ -30,10 +32,11 @@ def evaluate(
     After a search, the figures over seeds are those of the variant that did best on validation.
     """
     opened, overrides = open_run(run), overrides or {}
-    changes_data = any(key.lower().startswith("env_config") for key in overrides)
-    if not changes_data and fingerprint_of(opened.experiment) != opened.fingerprint:
+    if not {key.lower().removeprefix("env_config.") for key in overrides} & {"env_config", *DATA_ARGUMENTS}:
+        warn_if_test_split_is_known(opened)
+    for damaged in (path for trial in opened.trials() for path in trial.damaged_checkpoints()):
         logging.getLogger("rllib_envs").warning(
-            "rllib-envs: the data has changed since this run, so its test split may hold what it trained on."
+            "rllib-envs: %s is not whole, so it is passed over.", printable(damaged)
         )
     judge, variants = _Judge(episodes, overrides), []
     for number, settings in enumerate(opened.variants()):
@@ -83,16 +86,6 @@ def reference(experiment: Experiment) -> dict[str, Any]:
         "bound": _bound(arena, next(iter(played.values()))),
         "baselines": {name: figures_of(each)["metrics"] for name, each in played.items()},
     }
-
-
-def fingerprint_of(experiment: Experiment) -> str | None:
-    if experiment.clones:
-        from rllib_envs.experiments import cloning
-
-        return cloning.fingerprint_of(experiment)
-    return (
-        None if experiment.is_foreign else experiment.entry.make_game(experiment.env_config, 1).fingerprint()
-    )
 
 
 def summary_of(

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
@@ -12,6 +12,9 @@ from rllib_envs import registry
 from rllib_envs.experiments.sections import MAX_TRIALS, Evaluating, Search, Stopping
 from rllib_envs.negotiation.regimes import CurriculumSettings, LeagueSettings
 from rllib_envs.validation import InputError, Location, Settings, lower_keys
+
+if TYPE_CHECKING:
+    from rllib_envs.replay.opening import Flattened
 
 MAX_SEEDS = 1000
 # The env arguments that name files or folders.
@@ -113,6 +116,22 @@ class Experiment(Settings):
     @property
     def clones(self) -> bool:
         return self.algorithm in ("BC", "MARWIL")
+
+    @property
+    def rungs(self) -> list[int]:
+        """The steps at which ASHA compares variants."""
+        return (
+            sorted({max(self.steps // share, 1) for share in (8, 4, 2)})
+            if self.search.scheduler == "asha"
+            else []
+        )
+
+    def dataset(self) -> "Flattened":
+        """What BC and MARWIL learn from."""
+        from rllib_envs.replay.arguments import ReplayArguments  # Numba would slow `--help`
+        from rllib_envs.replay.opening import Flattened, open_dataset
+
+        return Flattened(open_dataset(ReplayArguments.parse(self.env_config | {"flatten": False}, self.env)))
 
     def foreign_config(self) -> dict[str, Any]:
         """What `ForeignEnv` takes."""

@@ -9,7 +9,8 @@ from typing import Any
 
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 
-from rllib_envs.experiments.trials import Trial
+from rllib_envs.experiments.checkpoints import write_manifest
+from rllib_envs.experiments.trials import ITERATION, Trial
 from rllib_envs.files import writing
 from rllib_envs.rllib.tensorboard import TensorBoardLogger
 from rllib_envs.rllib.tune_trials import DriverCallback, TrialView, restored_iteration
@@ -41,6 +42,9 @@ class RunLogs(DriverCallback):
         with writing(self._run / str(trial)):
             for logger in (self._record, *self._copies):
                 logger.log_trial_result(iteration, self._open[str(trial)], result)
+
+    def on_checkpoint(self, iteration: int, trials: Any, trial: Any, checkpoint: Any, **_: Any) -> None:
+        write_manifest(Path(checkpoint.path), trial.last_result[ITERATION])
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         self._close(trial)

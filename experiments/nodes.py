@@ -10,7 +10,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rllib_envs.experiments.experiment import DATA_ARGUMENTS, Experiment
-from rllib_envs.files import writing
+from rllib_envs.files import visible_files, writing
 from rllib_envs.validation import InputError
 
 _SECONDS = 300
@@ -20,7 +20,7 @@ def _survey(paths: list[Path]) -> list[str | None]:
     """The installed version, then for each path a digest of its files' names and sizes."""
 
     def digest(path: Path) -> str:
-        files = [path] if path.is_file() else sorted(each for each in path.rglob("*") if each.is_file())
+        files = [path] if path.is_file() else list(visible_files(path))
         return hashlib.sha256(repr([(str(file), file.stat().st_size) for file in files]).encode()).hexdigest()
 
     return [importlib.metadata.version("rllib-envs"), *(digest(p) if p.exists() else None for p in paths)]

@@ -9,8 +9,9 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 
 from rllib_envs.compiled import Array
+from rllib_envs.experiments.checkpoints import MODULES_IN_CHECKPOINT, module_names, require_undamaged
 from rllib_envs.experiments.experiment import Source
-from rllib_envs.experiments.trials import MODULES_IN_CHECKPOINT, best_checkpoint, trials_in
+from rllib_envs.experiments.runs import best_checkpoint, is_run, trials_in
 from rllib_envs.negotiation.baselines import time_based_side
 from rllib_envs.negotiation.games import Duel, TaskArguments
 from rllib_envs.rllib.acting import Policy
@@ -32,8 +33,9 @@ def load_policy(
     `run` is a run folder or a checkpoint. `checkpoint` is a path, or a name within the run; by default
     it is the best one, of `seed` if that is given. Checkpoints are pickles: load only those you trust.
     """
-    modules = _find_checkpoint(Path(run).expanduser(), checkpoint, seed) / MODULES_IN_CHECKPOINT
-    names = sorted(path.name for path in modules.glob("*/"))
+    found = _find_checkpoint(Path(run).expanduser(), checkpoint, seed)
+    require_undamaged(found)
+    modules, names = found / MODULES_IN_CHECKPOINT, module_names(found)
     if agent is None and len(names) > 1:
         raise InputError(f"this checkpoint has several policies; pass agent= one of {', '.join(names)}")
     if agent == "buyer" and names == [DEFAULT_MODULE_ID]:
@@ -51,7 +53,8 @@ def load_policy(
 
 def _find_checkpoint(run: Path, checkpoint: Source | None, seed: int | None) -> Path:
     if checkpoint is None:
-        return run if (run / MODULES_IN_CHECKPOINT).is_dir() else best_checkpoint(run, seed)
+        is_checkpoint = (run / MODULES_IN_CHECKPOINT).is_dir() and not is_run(run)
+        return run if is_checkpoint else best_checkpoint(run, seed)
     trials = [trial.path for trial in trials_in(run) if seed in (None, trial.seed)]
     places = {(folder / checkpoint).resolve() for folder in (Path(), run, *trials)}
     found = [place for place in places if (place / MODULES_IN_CHECKPOINT).is_dir()]

@@ -12,10 +12,10 @@ from rich.progress import track as with_progress
 from rllib_envs.experiments.arena import trained_player
 from rllib_envs.experiments.experiment import Experiment, Overrides, Source
 from rllib_envs.experiments.loading import PRESETS, load_experiment
-from rllib_envs.experiments.runs import is_run, open_run, unused_folder
+from rllib_envs.experiments.runs import best_checkpoint, is_run, open_run, unused_folder
 from rllib_envs.experiments.tables import plain_console
-from rllib_envs.experiments.trials import best_checkpoint
 from rllib_envs.faces import spaces_of
+from rllib_envs.files import locked, writing
 from rllib_envs.game import Game, Player
 from rllib_envs.registry import find_entry
 from rllib_envs.replay.arguments import ReplayArguments
@@ -90,15 +90,13 @@ def record(
         transient=True,
         disable=not sys.stderr.isatty(),
     )
-    try:
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        return (
-            write_minari(folder, spaces, shown)
-            if format == "minari"
-            else write_episodes(folder, spaces, shown, recorded_in)
-        )
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror or error}") from None
+        with locked(folder):
+            unused_folder(folder, "")  # another process may have got here first
+            if format == "minari":
+                return write_minari(folder, spaces, shown)
+            return write_episodes(folder, spaces, shown, recorded_in)
 
 
 def _players(experiment: Experiment, game: Game, policy: str | None, run: Path | None) -> list[Player]:

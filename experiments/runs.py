@@ -5,15 +5,15 @@ import dataclasses
 import importlib.metadata
 import os
 import platform
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import filelock
-
+from rllib_envs.experiments.checkpoints import numbered_checkpoints
 from rllib_envs.experiments.experiment import Experiment, Source
-from rllib_envs.experiments.trials import Trial, trial_name
-from rllib_envs.files import read_record, replace_file, to_json, writing
+from rllib_envs.experiments.trials import ITERATION, Trial, own_score, trial_name
+from rllib_envs.files import appearing_whole, is_clutter, locked, read_record, replace_file, to_json, writing
 from rllib_envs.validation import InputError
 
 RUN_FILE = "run.json"
@@ -44,13 +44,15 @@ def store(folder: Path, name: str, record: dict[str, Any]) -> None:
 class Run:
     path: Path
     experiment: Experiment
-    fingerprint: str | None
+    fingerprint: str | None  # of its data
+    other_inputs: dict[str, str]  # the same of any other files that it reads
 
-    def create(self) -> None:
+    def create(self, own_dataset: Path | None = None) -> None:
         record = {
             "experiment": self.experiment.model_dump(mode="json", exclude={"seeds"}),
             "seeds": self.experiment.seeds,
             "fingerprint": self.fingerprint,
+            "other_inputs": self.other_inputs,
             "libraries": {"python": platform.python_version()}
             | {name: importlib.metadata.version(name) for name in _LIBRARIES},
         }
@@ -58,23 +60,15 @@ class Run:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot create a run in {self.path}: {error.strerror}") from None
-        with self.locked():
-            if (self.path / RUN_FILE).exists():  # another process got here first
-                raise InputError(f"{self.path} already holds a run")
+        with self.locked(), writing(self.path):
+            unused_folder(self.path, "")  # another process may have got here first
+            if own_dataset:
+                with appearing_whole(self.path / OWN_DATASET) as unfinished:
+                    shutil.copytree(own_dataset, unfinished, dirs_exist_ok=True)
             store(self.path, "run", record)
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        with writing(self.path):
-            try:
-                lock.acquire()
-            except filelock.Timeout:
-                raise InputError(f"{self.path} is being trained by another process") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        return locked(self.path)
 
     def variants(self) -> list[dict[str, Any]]:
         """The settings that the search has chosen so far. Without a search there is one, which is empty."""
@@ -104,7 +98,7 @@ def unused_folder(out: Source | None, name: str) -> Path:
         raise InputError(
             f"{path} holds a run, and a run never overwrites; resume it, or choose another --out"
         )
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    if path.exists() and (not path.is_dir() or not all(map(is_clutter, os.listdir(path)))):
         raise InputError(f"{path} already exists, and a run never overwrites anything; choose another --out")
     return path
 
@@ -126,8 +120,44 @@ def open_run(source: Source) -> Run:
         raise InputError(f"{path} is not a run folder: it has no {RUN_FILE}")
     try:
         experiment = Experiment.parse(record["experiment"] | {"seeds": record["seeds"]}, RUN_FILE)
-        if (path / OWN_DATASET).is_dir():  # wherever the run has since been moved
+        recorded_here = Path(experiment.env_config.get("dataset_path") or "").name == OWN_DATASET
+        if recorded_here and any(path.glob(f"{OWN_DATASET}/episodes-*.parquet")):  # the run may have moved
             experiment = experiment.overridden({"env_config.dataset_path": path / OWN_DATASET})
-        return Run(path, experiment, record["fingerprint"])
+        return Run(path, experiment, record["fingerprint"], record.get("other_inputs", {}))
     except (KeyError, TypeError) as error:
         raise InputError(f"{path / RUN_FILE} is damaged: {error!r}") from None
+
+
+def trials_in(folder: Path) -> list[Trial]:
+    """Those that have begun, in a run or any Tune experiment; or the folder itself, if it is a trial's."""
+    if is_run(folder):
+        candidates = open_run(folder).trials()
+    else:
+        candidates = [
+            Trial(path)
+            for path in (folder, *sorted(folder.glob("*/")))
+            if path == folder or not is_clutter(path.name)
+        ]
+    begun = [
+        trial
+        for trial in candidates
+        if (trial.path / "result.json").is_file() or trial.failure() or numbered_checkpoints(trial.path)
+    ]
+    return sorted(begun, key=lambda trial: (trial.variant or 0, trial.seed or 0))
+
+
+def best_checkpoint(run: Source, seed: int | None = None) -> Path:
+    """The checkpoint with the highest `score` of its own, and of equals the latest, in a Tune experiment or trial.
+
+    If none was evaluated, it is the latest.
+    """
+    folder = Path(run).expanduser().resolve()
+    ranked = [
+        (own_score(result), result[ITERATION], path)
+        for trial in trials_in(folder)
+        if seed in (None, trial.seed)
+        for path, result in trial.checkpoints().items()
+    ]
+    if not ranked:
+        raise InputError(f"{folder} has no checkpoint" + ("" if seed is None else f" for seed {seed}"))
+    return max(ranked)[2]

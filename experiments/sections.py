@@ -40,6 +40,10 @@ class Stopping(Settings):
     score: float | None = Field(None, description="end a trial once its validation `score` reaches this")
     minutes: PositiveFloat | None = Field(None, description="end a trial once it has trained for this long")
 
+    @property
+    def seconds(self) -> float | None:
+        return self.minutes and 60 * self.minutes
+
 
 def _dimensions(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, dict[str, list[Any]]]]:
     for name, given in table.items():

@@ -1,9 +1,11 @@
 """Starting and resuming a run, from the checks before it to the report after it."""
 
 import contextlib
+import dataclasses
 import itertools
 import re
 import shlex
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -14,8 +16,9 @@ from rllib_envs.experiments import cloning, tuning
 from rllib_envs.experiments.arena import arena_for
 from rllib_envs.experiments.dashboard import report
 from rllib_envs.experiments.duels import cross_play
-from rllib_envs.experiments.evaluation import conclude, fingerprint_of, reference
+from rllib_envs.experiments.evaluation import conclude, reference
 from rllib_envs.experiments.experiment import Experiment, Overrides, Source
+from rllib_envs.experiments.fingerprints import fingerprint_of, other_inputs, require_same_inputs
 from rllib_envs.experiments.loading import load_experiment
 from rllib_envs.experiments.nodes import check_nodes
 from rllib_envs.experiments.policies import load_policy
@@ -67,15 +70,32 @@ def train(
     loaded = _with_starting_model(load_experiment(experiment, changes))
     path = unused_folder(out, re.sub(r"[:\\]", "-", Path(experiment).stem))
     console = plain_console(quiet=quiet)
-    if loaded.clones:
-        loaded = cloning.with_live_env(_with_dataset(loaded, path, console))
-    if loaded.uses_server and loaded.evaluation.interval:
-        loaded = _within_sessions(loaded, console)
-    with _joined(address):
-        run = Run(path, loaded, fingerprint_of(loaded))
-        _check(run, console)
+    with contextlib.ExitStack() as stack:
+        # Nothing is written to `out` until every setting has passed, so a default dataset waits elsewhere.
+        own_dataset = None
+        if loaded.clones:
+            if loaded.entry.group != "replay":
+                raise InputError(f"{loaded.algorithm} learns from a dataset, so env must be Replay-v0")
+            if not loaded.env_config.get("dataset_path"):
+                own_dataset = _default_dataset(
+                    Path(stack.enter_context(tempfile.TemporaryDirectory())), console
+                )
+                loaded = loaded.overridden({"env_config.dataset_path": own_dataset})
+            loaded = cloning.with_live_env(loaded)
+        if loaded.uses_server and loaded.evaluation.interval:
+            loaded = _within_sessions(loaded, console)
+        stack.enter_context(_joined(address))
+        variants = _checked_variants(loaded, console)
+        run = Run(path, loaded, fingerprint_of(loaded), other_inputs(loaded))
+        if own_dataset:
+            moved = {"env_config.dataset_path": path / OWN_DATASET}
+            run, variants = (
+                dataclasses.replace(run, experiment=loaded.overridden(moved)),
+                [v.overridden(moved) for v in variants],
+            )
+        check_nodes(variants, path)
         callbacks = trackers(run)
-        run.create()
+        run.create(own_dataset)
         console.print(f"Training {printable(loaded.env)} for {loaded.steps:,} steps into {printable(path)}")
         return _complete(run, callbacks, console)
 
@@ -83,13 +103,14 @@ def train(
 def resume(run: Source, *, address: str | None = None, quiet: bool = False) -> Path:
     """Carry each stopped, killed or failed trial on from its last checkpoint, and start those not begun."""
     opened, console = open_run(run), plain_console(quiet=quiet)
-    if fingerprint_of(opened.experiment) != opened.fingerprint:
-        raise InputError(f"the data has changed since {opened.path} began; put it back, or start a new run")
+    require_same_inputs(opened)
     with _joined(address):
-        _check(opened, console)
+        check_nodes(_checked_variants(opened.experiment, console), opened.path)
         trials = opened.trials()
         left = sum(not trial.is_finished() for trial in trials)
         console.print(f"Resuming {left} of {len(trials)} trials in {printable(opened.path)}")
+        for damaged in (path for trial in trials for path in trial.damaged_checkpoints()):
+            console.print(f"{printable(damaged)} is not whole, so it is passed over. Nothing is deleted.")
         return _complete(opened, trackers(opened), console)
 
 
@@ -103,8 +124,8 @@ def _joined(address: str | None) -> Iterator[None]:
         yield
 
 
-def _check(run: Run, console: Console) -> None:
-    experiment, variants = run.experiment, []
+def _checked_variants(experiment: Experiment, console: Console) -> list[Experiment]:
+    variants = []
     is_grid = all("grid" in dimension for dimension in experiment.search.space.values())
     refusals = []
     for settings in itertools.islice(drawn_variants(experiment.search), _CHECKED_VARIANTS):
@@ -121,7 +142,7 @@ def _check(run: Run, console: Console) -> None:
         arena_for(experiment, 1).play_baseline("random")
     if not experiment.clones and config.env_runner_cls and (obstacle := config_obstacle(config)):
         console.print(f"Using stock RLlib, because {obstacle}.")
-    check_nodes(variants, run.path)
+    return variants
 
 
 def _complete(run: Run, callbacks: list[object], console: Console) -> Path:
@@ -196,15 +217,11 @@ def _within_sessions(experiment: Experiment, console: Console) -> Experiment:
     return experiment
 
 
-def _with_dataset(experiment: Experiment, path: Path, console: Console) -> Experiment:
-    if experiment.entry.group != "replay":
-        raise InputError(f"{experiment.algorithm} learns from a dataset, so env must be Replay-v0")
-    if experiment.env_config.get("dataset_path"):
-        return experiment
+def _default_dataset(folder: Path, console: Console) -> Path:
     source, policy, episodes = cloning.DEFAULT_SOURCE, cloning.DEFAULT_POLICY, cloning.DEFAULT_EPISODES
     console.print(f"No dataset_path is set, so recording {episodes:,} {policy} episodes of {source}")
-    record(source, path / OWN_DATASET, policy=policy, episodes=episodes)
-    return experiment.overridden({"env_config.dataset_path": path / OWN_DATASET})
+    record(source, folder, policy=policy, episodes=episodes)
+    return folder
 
 
 def _prepare(experiment: Experiment, console: Console) -> None:
@@ -222,5 +239,5 @@ def _prepare(experiment: Experiment, console: Console) -> None:
 
 @contextlib.contextmanager
 def _output_to(log: Path) -> Iterator[None]:
-    with writing(log.parent), log.open("a", buffering=1) as file, ray_output_to(file):
+    with writing(log.parent), log.open("a", buffering=1, encoding="utf-8") as file, ray_output_to(file):
         yield

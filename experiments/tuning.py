@@ -1,6 +1,7 @@
 """Running a run's unfinished trials through Tune."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,18 +9,21 @@ from typing import Any
 import ray
 from ray import tune
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.utils import force_list
 from ray.tune.schedulers import ASHAScheduler
 from rich.console import Console
 
 from rllib_envs import registry
+from rllib_envs.callbacks.milestones import EvaluateAtMilestones
 from rllib_envs.experiments.cloning import cloning_config
 from rllib_envs.experiments.configs import experiment_config
 from rllib_envs.experiments.experiment import Experiment
+from rllib_envs.experiments.halving import Halving
 from rllib_envs.experiments.logs import RunLogs
 from rllib_envs.experiments.runs import Run
 from rllib_envs.experiments.search import Variants
 from rllib_envs.experiments.trials import STEPS, Trial
-from rllib_envs.files import writing
+from rllib_envs.files import set_aside, writing
 from rllib_envs.rllib.cluster import available_resources, environment
 from rllib_envs.rllib.noise import ray_output_to
 from rllib_envs.rllib.tune_trials import DriverCallback, Plan, PlannedTrials
@@ -27,6 +31,8 @@ from rllib_envs.validation import InputError
 
 _ITERATIONS = 50  # Tune's bookkeeping costs as much as a small batch, so an iteration holds several
 _RETRIES_ON_A_CLUSTER = 3
+
+_Halving = ASHAScheduler  # the name that version 0.1.0 pickled into its runs
 
 
 def trial_config(experiment: Experiment) -> AlgorithmConfig:
@@ -37,6 +43,10 @@ def trial_config(experiment: Experiment) -> AlgorithmConfig:
     else:
         config = experiment_config(experiment)
         config.reporting(min_sample_timesteps_per_iteration=per_iteration, min_time_s_per_iteration=0)
+    ends = functools.partial(
+        EvaluateAtMilestones, [*experiment.rungs, experiment.steps], experiment.stop.seconds
+    )
+    config.callbacks([ends, *force_list(config.callbacks_class)])
     try:
         with ray_output_to(None):  # validation announces which API stack it is on
             needed = config.algo_class.default_resource_request(config.to_dict()).required_resources
@@ -50,21 +60,6 @@ def trial_config(experiment: Experiment) -> AlgorithmConfig:
                 "so Tune would wait forever; lower env_runners.num_env_runners or the [learners] settings"
             )
     return config
-
-
-class _Halving(ASHAScheduler):
-    """ASHA, told of the results from before a resume."""
-
-    def __init__(self, run: Path, steps: int) -> None:
-        super().__init__(STEPS, max_t=steps, grace_period=max(steps // 8, 1), reduction_factor=2)
-        self._run = run
-
-    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
-        super().on_trial_add(tune_controller, trial)
-        reached = trial.last_result.get(STEPS, 0)
-        for result in Trial(self._run / str(trial)).results():
-            if result[STEPS] <= reached:
-                self.on_trial_result(tune_controller, trial, result)
 
 
 class _ClusterShrank(Exception):
@@ -98,11 +93,10 @@ def _plans(run: Run, variants: Variants, most_runners: int | None) -> Iterator[P
                 trial.fail(str(error))
                 variants.note_end_of(trial)
             continue
-        minutes = experiment.stop.minutes
         limits = {
             STEPS: experiment.steps,
             "score": experiment.stop.score,
-            "time_total_s": minutes and 60 * minutes,
+            "time_total_s": experiment.stop.seconds,
         }
         stop = {key: limit for key, limit in limits.items() if limit is not None}
         for trial in run.trials_of(number):
@@ -152,8 +146,7 @@ def fit(run: Run, callbacks: list[Any], console: Console) -> None:
 def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
     experiment, variants = run.experiment, Variants(run)
     registry.register()
-    for stale in run.path.glob("experiment_state-*.json"):
-        stale.unlink()
+    set_aside(run.path, run.path.glob("experiment_state-*.json"))  # Tune reads whichever sorts last
     interval, search = experiment.evaluation.interval or 1, experiment.search
     # Optuna is asked as late as possible, when it knows most.
     waiting = 1 if search.searcher == "optuna" else max(_cpus(), 1)
@@ -169,7 +162,7 @@ def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
                 metric="score",
                 mode="max",
                 search_alg=PlannedTrials(_plans(run, variants, most_runners), experiment.uses_server),
-                scheduler=_Halving(run.path, experiment.steps) if search.scheduler == "asha" else None,
+                scheduler=Halving(run) if search.scheduler == "asha" else None,
             ),
             run_config=tune.RunConfig(
                 name=run.path.name,

@@ -65,6 +65,10 @@ class Game(ABC):
         """Identifies the data that episodes are drawn from, if there is any beyond the arguments."""
         return None
 
+    def older_fingerprints(self) -> list[str]:
+        """What earlier releases stored for the same data."""
+        return []
+
     def preparation(self) -> tuple[int, Iterator[None]]:
         """Slow work that is better done before training than during it: its steps, and their number."""
         return 0, iter(())

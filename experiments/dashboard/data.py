@@ -11,10 +11,10 @@ from rllib_envs import registry
 from rllib_envs.experiments.arena import extremes
 from rllib_envs.experiments.curves import figures_in
 from rllib_envs.experiments.intervals import t_multiplier
-from rllib_envs.experiments.runs import Run, is_run, open_run, stored
+from rllib_envs.experiments.runs import Run, is_run, open_run, stored, trials_in
 from rllib_envs.experiments.summaries import figure_name, figures_of, over_seeds, seed_difference
 from rllib_envs.experiments.text_play import Account
-from rllib_envs.experiments.trials import ITERATION, STEPS, Trial, score_of, trials_in
+from rllib_envs.experiments.trials import ITERATION, STEPS, Trial, score_of
 from rllib_envs.files import whole_lines
 from rllib_envs.transcripts import Transcript, read_transcripts
 from rllib_envs.validation import InputError

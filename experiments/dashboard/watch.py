@@ -30,7 +30,7 @@ class Watcher(http.server.ThreadingHTTPServer):
             for s in self._sources
             for f in ([s] if s.is_file() else (f for p in patterns for f in s.glob(p)))
         ]
-        ours = [file for file in files if not file.name.startswith("experiment_state")]
+        ours = [file for file in files if file.is_file() and not file.name.startswith("experiment_state")]
         stamp = hashlib.sha256(repr([(file, file.stat().st_mtime_ns) for file in ours]).encode()).hexdigest()
         if stamp != self._data["stamp"]:
             self._data = page_data(self._sources) | {"stamp": stamp}

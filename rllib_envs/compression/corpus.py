@@ -3,13 +3,12 @@
 import dataclasses
 import functools
 import hashlib
-import os
 import random
 import sysconfig
-from collections.abc import Iterator
 from pathlib import Path
 
 from rllib_envs.compression import generated
+from rllib_envs.files import visible_files
 from rllib_envs.validation import InputError, read_text
 
 MAX_FILES = 20_000
@@ -72,27 +71,15 @@ def load_corpus(folder: Path | None) -> Corpus:
             f"corpus {folder} is not a folder" if folder.exists() else f"corpus {folder} does not exist"
         )
     listing, total = [], 0
-    for entry in _visible_files(folder):
-        status = entry.stat()
-        listing.append((entry.path, status.st_size, status.st_mtime_ns))
+    for path in visible_files(folder):
+        status = path.stat()
+        listing.append((str(path), status.st_size, status.st_mtime_ns))
         total += status.st_size
         if len(listing) > MAX_FILES or total > MAX_CORPUS_BYTES:
             raise InputError(
                 f"corpus {folder} is past the limit of {MAX_FILES:,} files or {MAX_CORPUS_BYTES >> 20} MiB"
             )
     return _read_folder(folder, tuple(sorted(listing)))
-
-
-def _visible_files(folder: Path) -> Iterator[os.DirEntry[str]]:
-    try:
-        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
-    except OSError as error:
-        raise InputError(f"cannot read {folder}: {error.strerror}") from None
-    for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
-            yield from _visible_files(Path(entry.path))
-        elif entry.is_file():
-            yield entry
 
 
 @functools.lru_cache(maxsize=4)

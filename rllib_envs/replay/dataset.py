@@ -56,6 +56,7 @@ class Dataset(ABC):
     action_space: Space[Any]
     size: int
     agents = 1
+    episodes_per_group = 1  # once flattened, the neighbouring episodes that were one, and share a split
     recorded_in: dict[str, Any] | None = None  # `env` and `env_config`, if `record` played it
 
     def __init__(self, path: Path) -> None:

@@ -3,16 +3,22 @@
 import itertools
 import json
 import re
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tree
 from gymnasium import Space
 
 from rllib_envs.extras import require
+from rllib_envs.files import appearing_whole
 from rllib_envs.replay.dataset import Dataset, Episode, Track, naming
 from rllib_envs.validation import InputError
+
+_WRITTEN_AT_ONCE = 100  # episodes
+_BYTES_PER_ARRAY = 8192  # more than HDF5's own records take
 
 
 class MinariDataset(Dataset):
@@ -74,19 +80,27 @@ def _info_rows(infos: Any, count: int) -> list[dict[str, Any]] | None:
 
 
 def write_minari(folder: Path, spaces: tuple[Space[Any], Space[Any]], tracks: Iterable[Track]) -> int:
+    """The dataset appears whole or not at all. The caller holds the folder's lock."""
     minari = require("minari", "minari")
     name = re.sub(r"[^\w-]", "-", folder.name)
-    storage = minari.dataset.minari_storage.MinariStorage.new(folder / "data", *spaces, jpeg_encoding=False)
-    storage.update_metadata(
-        {
-            "dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0",
-            "minari_version": minari.__version__,
-        }
-    )
-    remaining = iter(tracks)
-    while chunk := list(itertools.islice(remaining, 1000)):
-        storage.update_episodes([minari.data_collector.EpisodeBuffer(**_fields(track)) for track in chunk])
-    return int(storage.total_episodes)
+    with appearing_whole(folder / "data") as unfinished:
+        storage = minari.dataset.minari_storage.MinariStorage.new(unfinished, *spaces, jpeg_encoding=False)
+        dataset_id = name if re.search(r"-v\d+$", name) else f"{name}-v0"
+        storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
+        remaining = iter(tracks)
+        while chunk := [_fields(track) for track in itertools.islice(remaining, _WRITTEN_AT_ONCE)]:
+            _require_room(unfinished, chunk)
+            storage.update_episodes([minari.data_collector.EpisodeBuffer(**fields) for fields in chunk])
+        return int(storage.total_episodes)
+
+
+def _require_room(folder: Path, episodes: list[dict[str, Any]]) -> None:
+    """HDF5 can crash the process when a write fails, so the space is claimed and given back first."""
+    arrays = tree.flatten(episodes)
+    size = sum(2 * np.asarray(array).nbytes + _BYTES_PER_ARRAY for array in arrays)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        for start in range(0, size, 1 << 20):
+            file.write(bytes(min(size - start, 1 << 20)))
 
 
 def _fields(track: Track) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Choosing a reader from a path."""
 
 import dataclasses
+import hashlib
 import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,11 +10,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rllib_envs.files import visible_files
 from rllib_envs.replay import columns
 from rllib_envs.replay.arguments import ReplayArguments
 from rllib_envs.replay.dataset import Dataset, Episode, Track
 from rllib_envs.streams import derive_seed
 from rllib_envs.validation import InputError
+
+_PARQUET = (".parquet", ".pq")
+_FINGERPRINTED_AT_ONCE = 100_000  # episodes
 
 _open: weakref.WeakValueDictionary[object, Dataset] = weakref.WeakValueDictionary()
 
@@ -21,11 +26,30 @@ _open: weakref.WeakValueDictionary[object, Dataset] = weakref.WeakValueDictionar
 def _files(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(f"the dataset {path} does not exist")
-    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    return list(visible_files(path)) if path.is_dir() else [path]
 
 
-def fingerprint(path: Path) -> str:
-    return f"{derive_seed([(file.name, file.stat().st_size) for file in _files(path)]):016x}"
+def fingerprint(dataset: "Flattened") -> str:
+    """Of the episodes as they are read, so that how a file is named or saved makes no difference."""
+    digest = hashlib.sha256()
+    for start in range(0, dataset.size, _FINGERPRINTED_AT_ONCE):
+        for (track,) in dataset.read(range(start, min(start + _FINGERPRINTED_AT_ONCE, dataset.size))):
+            digest.update(repr((len(track.rewards), track.terminated)).encode())
+            for column in (track.observations, track.actions, track.rewards):
+                digest.update(column.tobytes())
+    return digest.hexdigest()[:32]
+
+
+def older_fingerprints(path: Path) -> list[str]:
+    """Of names and sizes, as version 0.1.0 took them: with the files that hold no episodes, and without."""
+    every = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    visible = _files(path)
+    listings = (
+        every,
+        visible,
+        [file for file in visible if file.suffix.lower() in (*_PARQUET, ".hdf5", ".arrow", ".json")],
+    )
+    return [f"{derive_seed([(file.name, file.stat().st_size) for file in files]):016x}" for files in listings]
 
 
 def open_dataset(arguments: ReplayArguments) -> Dataset:
@@ -57,11 +81,7 @@ def _reader(path: Path, minari: Path | None, files: list[Path], arguments: Repla
 
     rows = None
     if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
-        files = [
-            file
-            for file in files
-            if file.suffix.lower() in (".parquet", ".pq") and not file.name.startswith(".")
-        ]
+        files = [file for file in files if file.suffix.lower() in _PARQUET]
         if not files:
             raise InputError(
                 f"{path} is empty, or not a dataset: expected .pkl, .csv, .parquet or a Minari folder"
@@ -80,6 +100,7 @@ class Flattened(Dataset):
     def __init__(self, inner: Dataset) -> None:
         super().__init__(inner.path)
         self._inner, self.size, self.recorded_in = inner, inner.size * inner.agents, inner.recorded_in
+        self.episodes_per_group = inner.agents
         seen, acted = inner.observation_space, inner.action_space
         has_text = any(isinstance(leaf, spaces.Text) for (leaf,) in columns.leaves(seen))
         if has_text or not isinstance(acted, spaces.Discrete | spaces.MultiDiscrete | spaces.Box):

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from gymnasium import Space
 
+from rllib_envs.files import replace_file
 from rllib_envs.replay import columns, rllib_format
 from rllib_envs.replay.dataset import Dataset, Episode, Track, naming
 from rllib_envs.replay.parquet import Rows
@@ -101,8 +102,13 @@ def write_episodes(
         note = {"version": FORMAT_VERSION, "file": f"{recording}-{written}", "recorded_in": recorded_in}
         table = pa.table({"item": items}, metadata={_NOTE: json.dumps(note)})
         per_group = max(_GROUP_BYTES * len(items) // size, 1)
-        pq.write_table(table, folder / ".unfinished", per_group, use_dictionary=False, write_statistics=False)
-        (folder / ".unfinished").rename(folder / f"episodes-{written:010}.parquet")
+        pq.write_table(
+            table, content := pa.BufferOutputStream(), per_group, use_dictionary=False, write_statistics=False
+        )
+        try:
+            replace_file(folder / f"episodes-{written:010}.parquet", content.getvalue().to_pybytes())
+        except InputError as error:
+            raise InputError(f"{error}. The first {written:,} episodes are kept") from None
 
     for track in tracks:
         items.append(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rllib_envs.compiled import Array
+from rllib_envs.files import visible_files
 from rllib_envs.replay.arguments import ReplayArguments
 from rllib_envs.replay.dataset import Dataset, Episode
 from rllib_envs.replay.opening import open_dataset
@@ -25,13 +26,15 @@ def torch_permutation(size: int, seed: int) -> Array:
 def split_of(dataset: Dataset, split: str) -> Array:
     if split == "all":
         return np.arange(dataset.size)
-    if dataset.size < 3:
+    each = dataset.episodes_per_group
+    if (played := dataset.size // each) < 3:
         raise InputError(
-            f"the {split} split of {dataset.path} is empty: it has {dataset.size} episode(s), and needs 3"
+            f"the {split} split of {dataset.path} is empty: it has {played} episode(s), and needs 3"
         )
-    held_out = max(dataset.size // 10, 1)
-    test, validation, train = np.split(torch_permutation(dataset.size, 0), [held_out, 2 * held_out])
-    return np.sort({"test": test, "validation": validation, "train": train}[split])
+    held_out = max(played // 10, 1)
+    test, validation, train = np.split(torch_permutation(played, 0), [held_out, 2 * held_out])
+    groups = np.sort({"test": test, "validation": validation, "train": train}[split])
+    return np.asarray(groups[:, None] * each + np.arange(each)).ravel()
 
 
 class Shard:
@@ -72,7 +75,9 @@ class Shard:
 
     def _is_small(self) -> bool:
         path = self.dataset.path
-        return sum(file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path])) < 8 << 20
+        return (
+            sum(file.stat().st_size for file in (visible_files(path) if path.is_dir() else [path])) < 8 << 20
+        )
 
     def _load(self) -> None:
         ascending = sorted(self.indices.tolist())

@@ -6,9 +6,7 @@ weights older than their own.
 
 import copy
 import functools
-import pickle
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_LEARNER_GROUP, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
@@ -50,11 +48,6 @@ def _then_sync(algorithm: Any, restore: Callable[..., None]) -> Callable[..., No
 def _take_state(runner: Any, state: dict[str, Any]) -> None:
     runner._weights_seq_no = 0
     runner.set_state(state)
-
-
-def read_weights(modules: Path) -> dict[str, Any]:
-    """Each module's, from a checkpoint's folder of them."""
-    return {path.parent.name: pickle.loads(path.read_bytes()) for path in modules.glob("*/module_state.pkl")}
 
 
 def start_from_weights(*, algorithm: Any, weights: dict[str, Any], **_: Any) -> None:

@@ -82,3 +82,8 @@ def restored_iteration(trial: Any) -> int:
     """The iteration that a trial which is about to start will go on from."""
     checkpoint = trial.latest_checkpoint_result
     return int(checkpoint.metrics["training_iteration"]) if checkpoint else 0
+
+
+def pending_uploads(logger: Any) -> set[Any]:
+    """The calls in which Tune's Weights & Biases logger talks to the service. Other loggers have none."""
+    return set(getattr(logger, "_trial_logging_futures", {}).values())

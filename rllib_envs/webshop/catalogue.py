@@ -19,12 +19,12 @@ from rllib_envs.webshop.generated import write_catalogue
 from rllib_envs.webshop.indexing import build_index, text_key
 from rllib_envs.webshop.products import Product, Sources, find_sources, read_json
 
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 MAX_RESULTS = 50
 
 
 def map_arrays(folder: Path) -> dict[str, Array]:
-    return {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in folder.glob("*.npy")}
+    return {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in folder.glob("[!.]*.npy")}
 
 
 class Catalogue:
@@ -50,6 +50,10 @@ class Catalogue:
 
     def fingerprint(self) -> str:
         """Of the content, so that it is the same wherever the files are."""
+        return f"{derive_seed(self.arrays['digest'].tobytes(), self.colors):016x}"
+
+    def older_fingerprint(self) -> str:
+        """Of lengths and prices alone, as version 0.1.0 took it."""
         return f"{derive_seed(*(self.arrays[name].tobytes() for name in ('ends', 'low_prices'))):016x}"
 
     def search(self, query: str) -> list[int]:

@@ -33,6 +33,9 @@ class WebShop(Game):
     def fingerprint(self) -> str:
         return self._goals.catalogue.fingerprint()
 
+    def older_fingerprints(self) -> list[str]:
+        return [self._goals.catalogue.older_fingerprint()]
+
     def reset(self, options: Mapping[str, Any] | None = None) -> None:
         refuse_unknown("reset option", options or {}, ["goal"])
         for row in range(self.size):

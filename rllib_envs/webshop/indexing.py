@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from rllib_envs.compiled import Array, compiled
+from rllib_envs.files import digest_of
 from rllib_envs.validation import InputError
 from rllib_envs.webshop.analyzer import analyse
 from rllib_envs.webshop.products import Sources, read_products
@@ -69,6 +70,8 @@ def build_index(sources: Sources, folder: Path) -> None:
         if not asins:
             raise InputError(f"{sources.products} holds no products; it must be a JSON list of them")
         arrays = {name: np.array(values) for name, values in columns.items()}
+        store.flush()
+        arrays["digest"] = np.frombuffer(bytes.fromhex(digest_of(folder / "products")), np.uint8)
         arrays["asin_ranks"] = np.argsort(np.argsort(asins))
         arrays["goal_weights"] = np.zeros(len(asins))
         for number, attributes in instructed:
