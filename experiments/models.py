@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from rllib_envs.extras import require
+from rllib_envs.text.reasoning import left_open
 from rllib_envs.text.turns import CountedReply, FailedCall, TextPolicy, Turn
 from rllib_envs.validation import InputError, Settings
 
@@ -101,7 +102,7 @@ class LocalModel:
         written = outputs[:, inputs["input_ids"].shape[1] if self._continues else 1 :]
         return [
             CountedReply(
-                tokenizer.decode(tokens, skip_special_tokens=True),
+                left_open(tokenizer.decode(prompt[-8:])) + tokenizer.decode(tokens, skip_special_tokens=True),
                 (len(prompt), int((tokens != tokenizer.pad_token_id).sum())),
             )
             for prompt, tokens in zip(prompts, written, strict=True)

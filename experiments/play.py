@@ -15,7 +15,7 @@ from rllib_envs.negotiation.baselines import time_based_side
 from rllib_envs.negotiation.duel_rules import AGENTS, BUYER
 from rllib_envs.negotiation.table import Table
 from rllib_envs.terminal import printable
-from rllib_envs.text.replies import InvalidReply
+from rllib_envs.text.errors import InvalidReply
 from rllib_envs.validation import unknown
 
 
@@ -105,7 +105,7 @@ def _ask(table: Table, person: int, usage: str) -> object:
     while (line := read_line()) is not None:
         action = line if line.startswith("{") else _typed_action(line, language.issues_of(table.scenario))
         try:
-            language.read_move(action, table.scenario, table.highest_price(person))
+            table.read(action, person)
         except InvalidReply as problem:
             _say(f"{problem}.\n{usage}")
         else:

@@ -9,7 +9,7 @@ from rllib_envs.compression import scoring
 from rllib_envs.compression.code_rules import Attempt, Contest, baselines_of
 from rllib_envs.compression.corpus import Corpus, Document, built_in_essays, load_corpus
 from rllib_envs.compression.sandbox.client import Sandbox, shared_sandbox
-from rllib_envs.compression.submissions import MAX_SOURCE_BYTES
+from rllib_envs.compression.submissions import FORM, MAX_SOURCE_BYTES
 from rllib_envs.outcomes import schema_of
 from rllib_envs.text.env import OptionalInt, TextEnv, View, prompt
 from rllib_envs.validation import InputError, Location, Settings, Split, refuse_unknown, unknown
@@ -29,11 +29,6 @@ _RULES = {
         "essay, and the worse of the two results counts. You are paid only for rising above your best so far."
     ),
     "reference": "You get 1 more for an output smaller than the mean of your earlier ones. Print nothing.",
-}
-_EXAMPLE = {
-    "compression_code": "<Python that defines compress>",
-    "decompression_code": "<Python that defines decompress>",
-    "algo_name": "<a short name>",
 }
 
 
@@ -165,7 +160,7 @@ class CompressionCodeEnv(TextEnv):
             f"<essay>\n{fields['essay_text']}\n</essay>",
             f"The essay has {len(essay.data):,} bytes. The baselines give: {baselines}.\n{progress}",
         ]
-        return View(prompt(paragraphs, last.error if last else None, None if over else _EXAMPLE), fields)
+        return View(prompt(paragraphs, last.error if last else None, None if over else FORM), fields)
 
 
 def _essay_fields(essay: Document) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from rllib_envs.compression.codecs import BASELINE_NAMES, baseline_sizes
 from rllib_envs.compression.corpus import Document
 from rllib_envs.compression.sandbox.client import Sandbox, SubmissionFailed
 from rllib_envs.compression.submissions import Submission, read_submission
-from rllib_envs.text.replies import InvalidReply
+from rllib_envs.text.errors import InvalidReply
 
 TOP_RUNG = 20.0
 # Always the same words, because an exception's text could carry the hidden essay.

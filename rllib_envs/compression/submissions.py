@@ -2,14 +2,22 @@
 
 import dataclasses
 import json
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rllib_envs.text.replies import InvalidReply, answer_parts, checked_text, fenced_blocks, json_action
+from rllib_envs.compression.fenced_code import FUNCTIONS, defines, sources_from
+from rllib_envs.text.answers import Code, FinalAnswer, choose
+from rllib_envs.text.errors import InvalidReply, checked_text
+from rllib_envs.text.replies import json_action, json_moves, lower_fields
 
 MAX_SOURCE_BYTES = 16384
+FORM = {
+    "compression_code": "<Python that defines compress>",
+    "decompression_code": "<Python that defines decompress>",
+    "algo_name": "<a short name>",
+}
+_KEY = "compression_code"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,17 +28,9 @@ class Submission:
 
 
 def read_submission(reply: object) -> Submission:
-    try:
-        action = json_action(reply, "compression_code")
-    except InvalidReply:
-        if (
-            not isinstance(reply, str)
-            or '"compression_code"' in reply
-            or not (action := _from_code_blocks(reply))
-        ):
-            raise
+    action = json_action(reply, _KEY) if isinstance(reply, Mapping) else _final_answer(checked_text(reply))
     sources = []
-    for key in ("compression_code", "decompression_code"):
+    for key in FUNCTIONS:
         source = action.get(key)
         if not isinstance(source, str):
             raise InvalidReply(f"{key} must be a string of Python")
@@ -43,17 +43,27 @@ def read_submission(reply: object) -> Submission:
     )
 
 
-def _from_code_blocks(reply: str) -> dict[str, Any]:
-    """Models asked for code often send Python fences: one with both functions, or one for each."""
-    answer = "\n".join(answer_parts(checked_text(reply)))
-    blocks = {block.partition("\n")[2] for block in fenced_blocks(answer)}
-    action: dict[str, Any] = {}
-    for function in ("compress", "decompress"):
-        defining = [block for block in blocks if re.search(rf"^def {function}\(", block, re.MULTILINE)]
-        if len(defining) > 1:
-            raise InvalidReply(f"the reply is ambiguous: {len(defining)} code blocks define {function}")
-        action |= {f"{function}ion_code": block for block in defining}
-    return action
+def _final_answer(text: str) -> dict[str, Any]:
+    """Models asked for code often send it in code blocks, in place of the JSON object or beside it."""
+    found = list(json_moves(FinalAnswer(text, lower_fields, has_code=True).candidates, _KEY, FORM))
+    blocks = [each.value for each in found if isinstance(each.value, Code)]
+    in_json = "".join(
+        "".join(str(v) for each in found if isinstance(each.value, dict) for v in each.value.values()).split()
+    )
+
+    def is_new(block: Code) -> bool:
+        return (
+            any(defines(block, name) for name in FUNCTIONS.values())
+            and "".join(block.source.split()) not in in_json
+        )
+
+    last = max(
+        (place for place, each in enumerate(found) if isinstance(each.value, Code) and is_new(each.value)),
+        default=None,
+    )
+    moves = [each for place, each in enumerate(found) if place == last or not isinstance(each.value, Code)]
+    chosen = choose(moves, f'JSON object with "{_KEY}"')
+    return sources_from(blocks) if isinstance(chosen, Code) else dict(chosen)
 
 
 def _wrapper(library: str, level: str) -> Submission:

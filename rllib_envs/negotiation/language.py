@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 
 from rllib_envs.negotiation import contracts
-from rllib_envs.negotiation.scenario import Scenario
-from rllib_envs.text.replies import InvalidReply, brief, checked_text, json_action, lower_fields, snake_case
+from rllib_envs.negotiation.scenario import Scenario, as_decimal
+from rllib_envs.text.errors import InvalidReply, brief, checked_text
+from rllib_envs.text.loose_json import WrittenNumber
+from rllib_envs.text.replies import json_action, lower_fields, snake_case
 from rllib_envs.validation import read_toml
 
 MOVES = ("make_offer", "accept", "reject", "bundle")
@@ -61,8 +63,17 @@ def issues_of(scenario: Scenario) -> list[str]:
     return ["price"] + ["payment_days"] * bool(scenario.days) + ["support_hours"] * bool(scenario.hours)
 
 
-def read_move(reply: object, scenario: Scenario, highest_price: float) -> Move:
-    action = json_action(reply, "move_type")
+def reply_form(scenario: Scenario) -> dict[str, Any]:
+    return {
+        "move_type": "make_offer",
+        "terms": {name: f"<{name}>" for name in issues_of(scenario)},
+        "message": "...",
+    }
+
+
+def read_move(reply: object, scenario: Scenario, highest_price: float, standing: Mapping[str, float]) -> Move:
+    """`standing` is the terms that `accept` would sign, if there are any."""
+    action = json_action(reply, "move_type", reply_form(scenario))
     named = action["move_type"]
     name = snake_case(named) if isinstance(named, str) else None
     if name not in (*MOVES, "offer"):
@@ -71,6 +82,8 @@ def read_move(reply: object, scenario: Scenario, highest_price: float) -> Move:
     message = action.get("message")
     if not isinstance(message, str | None):
         raise InvalidReply("message must be a string")
+    if kind == contracts.ACCEPT and standing:
+        _require_same_terms(action, standing)
     if kind in (contracts.ACCEPT, contracts.REJECT):
         return Move(kind, checked_text(message or ""))
     return Move(
@@ -78,30 +91,54 @@ def read_move(reply: object, scenario: Scenario, highest_price: float) -> Move:
     )
 
 
+def _require_same_terms(action: Mapping[str, Any], standing: Mapping[str, float]) -> None:
+    """An `accept` that names other terms, under `terms` or beside it, has not agreed to these."""
+    terms = action.get("terms")
+    named = [*lower_fields(terms).items()] if isinstance(terms, Mapping) else [("price", terms)]
+    named += [(name, action[name]) for name in ("price", *_GRIDS) if name in action]
+    # Without the issue, a contract has the least of it.
+    signed = {name: float(grid[0]) for name, grid in _GRIDS.items()} | dict(standing)
+    for name, value in named:
+        if value is None or (isinstance(value, str | list) and not value):
+            continue
+        if name not in signed or not math.isclose(
+            _read_number(name, value, signed[name]), signed[name], rel_tol=1e-12
+        ):
+            raise InvalidReply(
+                f"accept signs the standing terms, {describe(standing)}, and yours differ; "
+                "leave them out, or use make_offer"
+            )
+
+
 def _read_contract(terms: object, scenario: Scenario, highest_price: float) -> tuple[int, int, int]:
     issues = issues_of(scenario)
     given = lower_fields(terms) if isinstance(terms, Mapping) else {}
     if given.keys() != set(issues):
         raise InvalidReply(f"terms must be an object with exactly these keys: {', '.join(issues)}")
-    price = _read_number("price", given["price"])
+    price = _read_number("price", given["price"], scenario.target)
     if not 0 < price <= highest_price:
         raise InvalidReply(f"price must be above 0 and at most {dollars(highest_price)}")
     steps = []
     for name, grid in _GRIDS.items():
-        amount = _read_number(name, given.get(name, grid[0]))
+        amount = _read_number(name, given.get(name, grid[0]), grid[0])
         if not grid[0] <= amount <= grid[-1]:
             raise InvalidReply(f"{name} must be between {grid[0]} and {grid[-1]}")
         steps.append(int(amount - grid[0]) // grid.step)
     return scenario.ticks_down(price), steps[0], steps[1]
 
 
-def _read_number(name: str, value: object) -> float:
-    number = math.nan
-    if isinstance(value, str) and len(value) < 40 and (match := _AMOUNT.fullmatch(value.strip().lower())):
+def _read_number(name: str, value: object, typical: float) -> float:
+    """Three digits after a point may be thousands, unless the number is already about the `typical` size."""
+    number, written = math.nan, value.written if isinstance(value, WrittenNumber) else value
+    if (
+        isinstance(written, str)
+        and len(written) < 40
+        and (match := _AMOUNT.fullmatch(written.strip().lower()))
+    ):
         whole, fraction, thousands = match.groups("")
-        if len(whole) <= 3 and len(fraction) == 4 and not thousands:
-            raise InvalidReply(f"{name} {brief(value)} is ambiguous; write it without a separator")
-        number = float(whole.replace(",", "") + fraction) * (1000 if thousands else 1)
+        number = float(whole.replace(",", "") + fraction + ("e3" if thousands else ""))
+        if len(whole) <= 3 and len(fraction) == 4 and not thousands and 1 <= number < typical / 2:
+            raise InvalidReply(f"{name} {brief(written)} is ambiguous; write it without a separator")
     elif isinstance(value, numbers.Real) and not isinstance(value, bool):
         with contextlib.suppress(OverflowError):
             number = float(value)
@@ -111,7 +148,7 @@ def _read_number(name: str, value: object) -> float:
 
 
 def terms_for(scenario: Scenario, price: int, days: int, hours: int) -> dict[str, float]:
-    amount = round(scenario.target + int(price) * scenario.tick, 9)
+    amount = scenario.price_at(int(price))
     whole = scenario.target.is_integer() and scenario.tick.is_integer()
     terms = {
         "price": int(amount) if whole else amount,
@@ -122,7 +159,10 @@ def terms_for(scenario: Scenario, price: int, days: int, hours: int) -> dict[str
 
 
 def dollars(amount: float) -> str:
-    return f"${amount:,.2f}".removesuffix(".00")
+    """With cents if there are any, and every further digit."""
+    exact = as_decimal(amount).normalize()
+    places = -int(exact.as_tuple().exponent)
+    return f"${exact:,.{max(places, 2) if places > 0 else 0}f}"
 
 
 def describe(terms: Mapping[str, float]) -> str:

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 from collections.abc import Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
@@ -15,6 +16,11 @@ TASKS = ("single_issue", "multi_issue", "adversarial")
 MAX_ROUNDS = 50
 MAX_PRICE_TICKS = 1000
 TOLERANCE = 1e-9
+
+
+def as_decimal(amount: float) -> Decimal:
+    """The amount that was written. In binary, a cent near 250,000 is off by enough to round down."""
+    return Decimal(f"{amount:.15g}")
 
 
 def _ordered(pair: tuple[float, float]) -> tuple[float, float]:
@@ -57,11 +63,21 @@ class Scenario(Settings):
     days: Issue | None = Field(None, description="payment days, as a table of `weight` and `cost`")
     hours: Issue | None = Field(None, description="support hours, likewise")
 
+    def price_at(self, ticks: int) -> float:
+        return float(as_decimal(self.target) + ticks * as_decimal(self.tick))
+
     def ticks_down(self, price: float) -> int:
-        return math.floor((price - self.target) / self.tick + TOLERANCE)
+        return math.floor(self._ticks_to(price) + as_decimal(TOLERANCE))
 
     def ticks_up(self, price: float) -> int:
-        return math.ceil((price - self.target) / self.tick - TOLERANCE)
+        return math.ceil(self._ticks_to(price) - as_decimal(TOLERANCE))
+
+    def rounded(self, amount: float) -> float:
+        """To the cent, or where a tick is finer than that, to a tenth of one."""
+        return round(amount, 2 if self.tick >= 0.01 else 1 - math.floor(math.log10(self.tick)))
+
+    def _ticks_to(self, price: float) -> Decimal:
+        return (as_decimal(price) - as_decimal(self.target)) / as_decimal(self.tick)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -73,6 +89,8 @@ class Scenario(Settings):
             raise ValueError("the floor's range must lie between the target and the lowest opening")
         if (max(self.worst, self.opening[1]) - self.target) / self.tick > MAX_PRICE_TICKS:
             raise ValueError(f"prices span more than the limit of {MAX_PRICE_TICKS} ticks; use a larger tick")
+        if self.tick < self.worst * 1e-13:
+            raise ValueError("the tick is too small to tell prices of this size apart")
         if self.ticks_up(self.opening[0]) > self.ticks_down(self.opening[1]):
             raise ValueError("no price in the opening's range is the target plus a whole number of ticks")
         return self

@@ -14,7 +14,7 @@ from rllib_envs.negotiation.duel_rules import AGENTS, BUYER
 from rllib_envs.negotiation.games import Bargaining, TaskArguments
 from rllib_envs.negotiation.language import Move
 from rllib_envs.streams import derive_seed
-from rllib_envs.text.replies import InvalidReply
+from rllib_envs.text.errors import InvalidReply
 from rllib_envs.validation import InputError
 
 MAX_RELAYED_CHARACTERS = 1000
@@ -78,6 +78,13 @@ class Table:
         slot = self.slot
         return language.terms_for(self.scenario, slot[which], slot[f"{which}_days"], slot[f"{which}_hours"])
 
+    def standing(self, agent: int) -> dict[str, float]:
+        """The other side's terms, which this agent can accept. There are none before the buyer's first offer."""
+        return self.terms("quote") if agent == BUYER else self.terms("offer") if self.slot["offered"] else {}
+
+    def read(self, reply: object, agent: int) -> Move:
+        return language.read_move(reply, self.scenario, self.highest_price(agent), self.standing(agent))
+
     def highest_price(self, agent: int) -> float:
         scenario = self.scenario
         return scenario.budget if agent == BUYER else 10 * max(scenario.worst, scenario.opening[1])
@@ -85,7 +92,7 @@ class Table:
     def play(self, reply: object) -> Exchange:
         mover, round_number = int(self.slot["mover"]), int(self.slot["round"]) + 1
         try:
-            move, reason = language.read_move(reply, self.scenario, self.highest_price(mover)), ""
+            move, reason = self.read(reply, mover), ""
         except InvalidReply as problem:
             move, reason = Move(contracts.INVALID), str(problem)
         tone = self._classify(move.message) if not reason else "neutral"

@@ -7,7 +7,7 @@ from typing import Any
 from rllib_envs.negotiation import contracts
 from rllib_envs.negotiation.contracts import DAYS, HOURS
 from rllib_envs.negotiation.duel_rules import AGENTS, BUYER
-from rllib_envs.negotiation.language import describe, dollars
+from rllib_envs.negotiation.language import describe, dollars, reply_form
 from rllib_envs.negotiation.table import ENDINGS, Exchange, Table
 from rllib_envs.text.env import View, prompt
 
@@ -34,9 +34,6 @@ _DUEL_MOVES = (
 
 def view(table: Table, agent: int) -> View:
     other, scenario, done = AGENTS[1 - agent], table.scenario, table.done
-    standing = (
-        table.terms("quote") if agent == BUYER else table.terms("offer") if table.slot["offered"] else {}
-    )
     dealt = table.slot["ending"] == contracts.DEAL
     code, reason = table.errors.get(agent, (None, None))
     metadata: dict[str, Any] = {"episode_id": table.episode_id}
@@ -48,7 +45,7 @@ def view(table: Table, agent: int) -> View:
         "round_number": table.rounds_played,
         "max_rounds": scenario.rounds,
         f"{other}_message": next((e.message for e in reversed(table.exchanges) if e.speaker == other), ""),
-        "current_offer": table.terms("deal") if dealt else standing,
+        "current_offer": table.terms("deal") if dealt else table.standing(agent),
         "last_4_exchanges": [dataclasses.asdict(exchange) for exchange in table.exchanges[-_RECENT:]],
         f"{AGENTS[agent]}_constraints": _buyer_constraints(table)
         if agent == BUYER
@@ -58,11 +55,6 @@ def view(table: Table, agent: int) -> View:
         "reward": float(table.game.rewards[0, agent]) if done else 0.0,
         "metadata": metadata,
     }
-    example = {
-        "move_type": "make_offer",
-        "terms": {name: f"<{name}>" for name in table.terms("quote")},
-        "message": "...",
-    }
     moves = "" if done else _DUEL_MOVES if len(table.game.agents) > 1 else _SCRIPTED_MOVES
     paragraphs = [
         briefing(table, agent),
@@ -70,7 +62,7 @@ def view(table: Table, agent: int) -> View:
         "\n".join(map(narrate, table.exchanges[-_RECENT:])),
         status(table, agent),
     ]
-    return View(prompt(paragraphs, reason, None if done else example), fields)
+    return View(prompt(paragraphs, reason, None if done else reply_form(scenario)), fields)
 
 
 def _buyer_constraints(table: Table) -> dict[str, Any]:
@@ -85,7 +77,9 @@ def _buyer_constraints(table: Table) -> dict[str, Any]:
         }
     }
     for name, grid, weight in _extras(table, slot["day_weight"], slot["hour_weight"]):
-        constraints[name] = _range(grid) | {"dollars_each": round(weight * span / (grid[-1] - grid[0]), 2)}
+        constraints[name] = _range(grid) | {
+            "dollars_each": scenario.rounded(weight * span / (grid[-1] - grid[0]))
+        }
     return constraints
 
 
@@ -93,10 +87,13 @@ def _supplier_constraints(table: Table) -> dict[str, Any]:
     scenario, slot = table.scenario, table.slot
     span = scenario.worst - scenario.target
     constraints: dict[str, Any] = {
-        "price": {"cost": round(float(scenario.target + slot["floor"] * span), 2), "tick": scenario.tick}
+        "price": {
+            "cost": scenario.rounded(float(scenario.target + slot["floor"] * span)),
+            "tick": scenario.tick,
+        }
     }
     for name, grid, cost in _extras(table, slot["day_cost"], slot["hour_cost"]):
-        constraints[name] = _range(grid) | {"cost_at_max": round(cost * span, 2)}
+        constraints[name] = _range(grid) | {"cost_at_max": scenario.rounded(cost * span)}
     return constraints
 
 

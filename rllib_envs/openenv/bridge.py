@@ -18,7 +18,8 @@ from rllib_envs.openenv.schemas import Derivation
 from rllib_envs.openenv.sessions import LocalSession, Refused, RemoteSession, Reply, ServerUnavailable
 from rllib_envs.terminal import printable
 from rllib_envs.text.env import prompt, text_spaces
-from rllib_envs.text.replies import InvalidReply, json_object
+from rllib_envs.text.errors import InvalidReply
+from rllib_envs.text.replies import json_object
 from rllib_envs.validation import InputError, Settings, unknown
 
 _Named = str | Callable[..., Any] | None
@@ -120,7 +121,7 @@ class Bridge(gym.Env[Any, Any]):
 
     def _decoded(self, action: Any) -> Any:
         if self._action is None:
-            return json_object(action)
+            return json_object(action, self._schemas["action"])
         try:
             return self._action.decode(action)
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:

@@ -13,7 +13,7 @@ from openenv.core.env_server.types import EnvironmentMetadata
 from pydantic import ConfigDict, Field, SkipValidation
 
 from rllib_envs import registry
-from rllib_envs.text.replies import brief
+from rllib_envs.text.errors import brief
 from rllib_envs.validation import InputError, unknown
 
 # With more at once, a submission could run out of wall-clock time through no fault of its own.

@@ -11,7 +11,7 @@ import gymnasium as gym
 
 from rllib_envs.lifecycle import no_episode
 from rllib_envs.outcomes import OutcomeSchema
-from rllib_envs.text.replies import MAX_REPLY_CHARACTERS
+from rllib_envs.text.errors import MAX_REPLY_CHARACTERS
 from rllib_envs.text.space import UnicodeText
 
 MAX_OBSERVATION_CHARACTERS = 1 << 21

@@ -1,137 +1,115 @@
-"""Finding the action in a reply, as language models write them."""
+"""Reading the move in a reply. A reply plays the model's final answer, or nothing."""
 
-import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-MAX_REPLY_CHARACTERS = 200_000
-_MAX_BROKEN_OBJECTS = 100  # each costs a pass over the reply
+from rllib_envs.text.answers import Candidate, FinalAnswer, Standing, choose
+from rllib_envs.text.errors import InvalidReply, brief, checked_text
+from rllib_envs.text.loose_json import MAX_DEPTH, Broken, read_object
 
-_OBJECT_START = re.compile(r'\{\s*"')
-_TAG = re.compile(r"<(/?)(action|think|thinking)>", re.IGNORECASE)
-_PLACEHOLDER = re.compile("\0(\\d+)\0")
+# The keys under which a tool call, or a reply with several parts, holds the move.
+_ARGUMENTS = ("arguments", "args", "parameters", "input", "action_input")
+_WRAPPERS = (*_ARGUMENTS, "action", "move", "answer", "final_answer", "response", "reply")
+_CALLS = ("function", "function_call", "tool_call", "tool_calls")
 
-
-class InvalidReply(Exception):
-    """The reply is not a move. The message tells the agent why."""
-
-
-def brief(value: object) -> str:
-    """Part of an agent's text, safe to quote back to it."""
-    shown = (
-        f"an integer of {value.bit_length()} bits"
-        if isinstance(value, int) and abs(value) > 10**40
-        else ascii(value)
-    )
-    return shown if len(shown) <= 60 else shown[:57] + "..."
-
-
-def checked_text(reply: object) -> str:
-    if not isinstance(reply, str):
-        raise InvalidReply(f"a reply must be text, not {type(reply).__name__}")
-    if len(reply) > MAX_REPLY_CHARACTERS:
-        raise InvalidReply(f"the reply is longer than the limit of {MAX_REPLY_CHARACTERS:,} characters")
-    return reply
-
-
-def answer_parts(text: str) -> list[str]:
-    """The contents of <action> tags if there are any, or else the whole text. Thinking is left out."""
-    parts: list[str] = []
-    start, opened = 0, None
-    for tag in _TAG.finditer(text):
-        closing, is_action = bool(tag[1]), tag[2].lower() == "action"
-        if closing and not is_action:
-            parts, start, opened = [], tag.end(), None
-        elif is_action and not closing:
-            opened = tag.end()
-        elif is_action and opened is not None:
-            parts.append(text[opened : tag.start()])
-            opened = None
-    return parts or [text[start if opened is None else opened :]]
-
-
-def tagged_action(reply: object) -> str:
-    """The one action in <action> tags, or with no tags, the reply as it is."""
-    text = checked_text(reply)
-    if not _TAG.search(text):
-        return text
-    actions = {part.strip() for part in answer_parts(text)}
-    if len(actions) > 1:
-        raise _ambiguous(len(actions))
-    return actions.pop()
-
-
-def fenced_blocks(text: str) -> list[str]:
-    """What stands between pairs of ``` marks, the language's name included."""
-    return text.split("```")[1::2]
+Fields = dict[str, Any]
 
 
 def snake_case(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
-def lower_fields(pairs: Any) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, value in pairs.items() if isinstance(pairs, Mapping) else pairs:
-        name = snake_case(key) if isinstance(key, str) else brief(key)
+def lower_fields(pairs: Any) -> Fields:
+    named = pairs.items() if isinstance(pairs, Mapping) else pairs
+    return unique_fields(
+        (snake_case(key) if isinstance(key, str) else brief(key), value) for key, value in named
+    )
+
+
+def unique_fields(pairs: Iterable[tuple[str, Any]]) -> Fields:
+    fields: Fields = {}
+    for name, value in pairs:
         if name in fields and fields[name] != value:
             raise InvalidReply(f"{brief(name)} is given twice, with different values")
         fields[name] = value
     return fields
 
 
-def json_action(reply: object, required_key: str) -> dict[str, Any]:
-    """The one JSON object with this key, its keys in lower case. A mapping is taken as it is.
+def json_action(reply: object, key: str, form: Mapping[str, Any] | None = None) -> Fields:
+    """The final answer, a JSON object with this key, with its keys in lower case. A mapping needs no reading.
 
-    Objects in <action> tags outrank those in a code fence, and those outrank any in the prose.
+    `form` is the prompt's example, which is never a move. A tool call's name may stand for the key's value.
     """
     if isinstance(reply, Mapping):
-        action = lower_fields(reply)
-        if required_key not in action:
-            raise InvalidReply(f'the action has no "{required_key}"')
+        if key not in (action := lower_fields(reply)):
+            raise InvalidReply(f'the action has no "{key}"')
         return action
-    return _one_object(checked_text(reply), required_key, lower_fields)
+    candidates = FinalAnswer(checked_text(reply), lower_fields).candidates
+    return dict(choose(json_moves(candidates, key, form, by_name=True), f'JSON object with "{key}"'))
 
 
-def json_object(reply: object) -> dict[str, Any]:
-    """The same for another's env: any object, with its keys as they are."""
-    return dict(reply) if isinstance(reply, Mapping) else _one_object(checked_text(reply), None, dict)
+def json_object(reply: object, schema: Mapping[str, Any]) -> Fields:
+    """The same for someone else's env, whose action has this JSON schema. Keys stay as they are."""
+    if isinstance(reply, Mapping):
+        return dict(reply)
+    known = schema.get("properties", {}).keys()
+
+    def unwrapped(value: Any) -> Any:
+        inner = list(_within(value, lambda fields: bool(fields.keys() & known), None, unique_fields))
+        return inner[0] if len(inner) == 1 else value
+
+    text = checked_text(reply)
+    candidates = FinalAnswer(text, unique_fields).candidates
+    moves = [Candidate(unwrapped(each.value), each.standing) for each in candidates if each.value != schema]
+    return {} if text.strip() == "{}" else dict(choose(moves, "JSON object"))
 
 
-def _one_object(text: str, required_key: str | None, as_dict: Callable[[Any], Any]) -> dict[str, Any]:
-    prose, objects, problem = _without_objects(text, as_dict)
-    answer = "\n".join(answer_parts(prose))
-    for scope in ("\n".join(fenced_blocks(answer)), answer):
-        found = [objects[int(number)] for number in _PLACEHOLDER.findall(scope)]
-        actions = [action for action in found if required_key is None or required_key in action]
-        if any(action != actions[0] for action in actions[1:]):
-            raise _ambiguous(len(actions))
-        if actions:
-            return actions[0]
-    wanted = f' with "{required_key}"' if required_key else ""
-    raise InvalidReply(f"found no JSON object{wanted}" + (f" ({problem})" if problem else ""))
-
-
-def _ambiguous(actions: int) -> InvalidReply:
-    return InvalidReply(f"the reply is ambiguous: it holds {actions} actions that differ; send one")
-
-
-def _without_objects(
-    text: str, as_dict: Callable[[Any], Any]
-) -> tuple[str, list[dict[str, Any]], str | None]:
-    """Swaps JSON objects for placeholders, so that tags and fences within their strings are just text."""
-    decoder = json.JSONDecoder(object_pairs_hook=as_dict, strict=False)
-    prose, objects, problems = list[str](), list[dict[str, Any]](), list[str]()
-    copied = position = 0
-    while len(problems) < _MAX_BROKEN_OBJECTS and (start := _OBJECT_START.search(text, position)):
-        try:
-            value, position = decoder.raw_decode(text, start.start())
-        except (ValueError, RecursionError) as error:
-            problems.append(f"the JSON is broken: {getattr(error, 'msg', 'it is too large or too deep')}")
-            position = start.end()
+def json_moves(
+    candidates: Iterable[Candidate], key: str, form: Mapping[str, Any] | None, by_name: bool = False
+) -> Iterator[Candidate]:
+    """The objects with this key, out of any wrapper. Whatever is not JSON passes through."""
+    for each in candidates:
+        if not isinstance(each.value, dict):
+            yield each
             continue
-        prose += [text[copied : start.start()].replace("\0", " "), f"\0{len(objects)}\0"]
-        objects.append(value)
-        copied = position
-    return "".join(prose) + text[copied:].replace("\0", " "), objects, problems[0] if problems else None
+        moves = list(
+            _within(each.value, lambda fields: key in fields, key if by_name else None, lower_fields)
+        )
+        yield from (Candidate(move, each.standing) for move in moves if move != form)
+        if not moves and each.standing > Standing.MENTIONED:  # an earlier one cannot stand in for it
+            yield Candidate(Broken(f'found no JSON object with "{key}"'), each.standing)
+
+
+def _within(
+    value: Any,
+    is_move: Callable[[Fields], bool],
+    name_key: str | None,
+    as_dict: Callable[[Any], Fields],
+    depth: int = 0,
+) -> Iterator[Any]:
+    """The value if it is a move, or else the moves that it wraps. A call's name goes under `name_key`."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):  # tool calls give their arguments as text
+        text = value.strip()
+        value, end = read_object(text, 0, as_dict)
+        value = value if end == len(text) else None
+    if isinstance(value, list):
+        yield from (move for item in value for move in _within(item, is_move, name_key, as_dict, depth + 1))
+    elif isinstance(value, Broken) or (isinstance(value, dict) and is_move(value)):
+        yield value
+    elif isinstance(value, dict) and depth < MAX_DEPTH:
+        parts = [value[name] for name in (*_WRAPPERS, *_CALLS) if name in value]
+        moves = [move for part in parts for move in _within(part, is_move, name_key, as_dict, depth + 1)]
+        yield from moves or (_named(value, name_key, as_dict) if name_key else ())
+
+
+def _named(call: Fields, name_key: str, as_dict: Callable[[Any], Fields]) -> Iterator[Any]:
+    """From `{"name": "accept", "arguments": {...}}`, or `{"action": "accept", ...}`."""
+    arguments = [call[name] for name in _ARGUMENTS if name in call]
+    name = call.get("action", call.get("name") if arguments else None)
+    if not isinstance(name, str):
+        return
+    if not arguments:
+        yield {name_key: name} | {key: value for key, value in call.items() if key != "action"}
+    for fields in _within(arguments[:1], lambda _: True, None, as_dict):
+        yield fields if isinstance(fields, Broken) else {name_key: name} | fields

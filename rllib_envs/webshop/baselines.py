@@ -105,7 +105,7 @@ def _in_words(choose: Callable[[Session], Purchase], env: Any) -> Callable[[Any]
     def play(played: Any) -> str:
         session = played.session
         if session.page == "search":
-            return f"search[{session.goal.instruction.replace('[', '(')}]"
+            return f"search[{session.goal.instruction.replace('[', '(').replace(']', ')')}]"
         return f"click[{next_click(session)}]"
 
     return play

@@ -1,21 +1,18 @@
 """`WebShopText-v0`: `search[...]` and `click[...]` on the original's pages."""
 
-from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import Field
 
 from rllib_envs.outcomes import schema_of
 from rllib_envs.text.env import TextEnv, prompt
-from rllib_envs.text.replies import InvalidReply, checked_text, tagged_action
+from rllib_envs.text.errors import InvalidReply
 from rllib_envs.validation import refuse_unknown
+from rllib_envs.webshop.actions import FORM, read_action
 from rllib_envs.webshop.pages import render
 from rllib_envs.webshop.session import OUTCOME_FIELDS, Session, ShopArguments, catalogue_label
 
-MAX_QUERY_CHARACTERS = 2000
-
 _TASK = "You are shopping in a web shop. Buy the product, with the options, that best meets the instruction."
-_FORM = "<action>search[words]</action> or <action>click[one of the clickables]</action>"
 
 
 class TextArguments(ShopArguments):
@@ -25,21 +22,6 @@ class TextArguments(ShopArguments):
     )
     show_attrs: bool = Field(False, description="give products an Attributes page")
     max_steps: int | None = Field(100, ge=1, description="steps until the episode is truncated")
-
-
-def _read_action(reply: object) -> tuple[str, str]:
-    if not isinstance(reply, str) and isinstance(reply, Mapping):
-        verb, argument = checked_text(reply.get("action")), checked_text(reply.get("argument"))
-    else:
-        # The original's greedy `(.+)\[(.+)\]` on the first line, without its quadratic worst case.
-        head = tagged_action(reply).partition("\n")[0].rpartition("]")[0]
-        verb, _, argument = head[:-1].rpartition("[")
-        argument += head[-1:]
-    if verb not in ("search", "click") or not argument:
-        raise InvalidReply("an action is search[words] or click[label]")
-    if len(argument) > MAX_QUERY_CHARACTERS:
-        raise InvalidReply(f"the argument is longer than the limit of {MAX_QUERY_CHARACTERS:,} characters")
-    return verb, argument.lower()
 
 
 class WebShopTextEnv(TextEnv):
@@ -75,10 +57,12 @@ class WebShopTextEnv(TextEnv):
     def _play(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
         session, error = self.session, None
         try:
-            verb, argument = _read_action(reply)
+            as_original = self._arguments.observation_mode != "prompt"
+            verb, argument = read_action(reply, as_original=as_original)
             if verb == "search":
                 session.search(argument, self.np_random)
-            elif not session.click(argument):
+            # The prompt lists the clickables in quotes.
+            elif not (session.click(argument) or (not as_original and session.click(argument.strip("'\"")))):
                 error = "this page has nothing of that name to click"
         except InvalidReply as problem:
             error = str(problem)
@@ -98,7 +82,7 @@ class WebShopTextEnv(TextEnv):
         if mode == "prompt":
             over = session.page == "done" or session.out_of_steps
             observation = prompt(
-                [_TASK, observation.strip(), f"Clickables: {clickables}"], error, None if over else _FORM
+                [_TASK, observation.strip(), f"Clickables: {clickables}"], error, None if over else FORM
             )
         return observation, {
             "available_actions": {"has_search_bar": session.page == "search", "clickables": clickables},

@@ -148,9 +148,9 @@ def test_accepting_above_the_budget_is_invalid():
 
 
 def test_an_accept_carrying_a_low_price_does_not_clear_the_flag():
-    moves = [offer(44_000 + 500 * n, "thanks") for n in range(3)] + [ACCEPT | {"terms": {"price": 1}}]
+    moves = [offer(44_000 + 500 * n, "thanks") for n in range(3)] + [ACCEPT | {"terms": {"price": 1}}, ACCEPT]
     outcome = episode(started(), moves, seed=1)
-    assert outcome["conceded"] and outcome["deal_price"] > 45_000
+    assert outcome["conceded"] and outcome["deal_price"] > 45_000 and outcome["invalid_actions"] == 1
 
 
 def test_editing_what_is_returned_changes_nothing():

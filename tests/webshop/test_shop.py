@@ -16,11 +16,11 @@ from support import command, python
 from rllib_envs import InputError, make
 from rllib_envs.game import play_once
 from rllib_envs.registry import ENTRIES
-from rllib_envs.text.replies import InvalidReply
+from rllib_envs.text.errors import InvalidReply
 from rllib_envs.webshop import build_webshop_envs
+from rllib_envs.webshop.actions import read_action
 from rllib_envs.webshop.baselines import BASELINES, TEXT_BASELINES
 from rllib_envs.webshop.generated import write_catalogue
-from rllib_envs.webshop.text_env import _read_action
 
 PRODUCTS, ATTRIBUTES = "items_shuffle_generated.json", "items_ins_v2_generated.json"
 PIECES = [
@@ -83,10 +83,10 @@ def test_any_string_is_a_safe_action(actions, mode):
 def test_actions_parse_as_the_originals_pattern_does(action):
     match = re.match(r"(.+)\[(.+)\]", action)
     if match and match[1] in ("search", "click"):
-        assert _read_action(action) == (match[1], match[2].lower())
+        assert read_action(action, as_original=True) == (match[1], match[2].lower())
     else:
         with pytest.raises(InvalidReply):
-            _read_action(action)
+            read_action(action, as_original=True)
 
 
 def test_tags_and_mappings_are_actions_too_and_steps_run_out():
