@@ -8,6 +8,7 @@ import copy
 import functools
 import logging
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -16,9 +17,11 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.utils import force_list
 
 from rllib_envs.negotiation.duel_rules import AGENTS
-from rllib_envs.outcomes import NO_SCORE, Columns, OutcomeSchema, Tally, as_columns
+from rllib_envs.outcomes import NO_SCORE, Columns, Tally, as_columns, check_outcome
+from rllib_envs.rllib.bad_values import checks_itself, declared_schema, stop_on_bad_values
 from rllib_envs.rllib.matchmaking import Matchmaker, opponent_among
 from rllib_envs.rllib.seeding import separate_streams
+from rllib_envs.validation import InputError, unknown
 
 _Hook = TypeVar("_Hook", bound=Callable[..., None])
 
@@ -55,16 +58,19 @@ class OutcomeMetrics(RLlibCallback):
 
     def on_environment_created(self, *, env_runner: Any, **_: Any) -> None:
         separate_streams(env_runner=env_runner)
+        stop_on_bad_values(env_runner)
 
     @_served_by_on_outcomes
     def on_episode_end(self, *, episode: Any, env_runner: Any, **_: Any) -> None:
         infos = episode.get_infos(-1)
-        for info in infos.values() if isinstance(episode, MultiAgentEpisode) else [infos]:
-            if info and isinstance(info.get("outcome"), Mapping):
-                self._ended.append(dict(info["outcome"]))
-                if isinstance(env_runner.config.policy_mapping_fn, Matchmaker):
-                    self._ended[-1]["opponent"] = opponent_among(map(episode.module_for, AGENTS))
-                break
+        every = infos.values() if isinstance(episode, MultiAgentEpisode) else [infos]
+        outcome = next((i["outcome"] for i in every if i and isinstance(i.get("outcome"), Mapping)), None)
+        if (outcome is not None or episode.is_terminated) and not checks_itself(env_runner.config):
+            check_outcome(outcome or {}, declared_schema(env_runner) or {})
+        if outcome is not None:
+            self._ended.append(dict(outcome))
+            if isinstance(env_runner.config.policy_mapping_fn, Matchmaker):
+                self._ended[-1]["opponent"] = opponent_among(map(episode.module_for, AGENTS))
 
     def on_outcomes(self, *, outcomes: Columns, episodes: int, **_: Any) -> None:
         """Called before `on_sample_end`, on either path, with a column per name and a row per episode."""
@@ -81,7 +87,7 @@ class OutcomeMetrics(RLlibCallback):
     def on_algorithm_init(self, *, algorithm: Any, **_: Any) -> None:
         groups = [group for group in (algorithm.env_runner_group, algorithm.eval_env_runner_group) if group]
         for group in groups:
-            for schema in group.foreach_env_runner(_declared_schema):
+            for schema in group.foreach_env_runner(declared_schema):
                 self._reported.merge(Tally(schema).dumps())
         for callback in force_list(algorithm.callbacks):  # such as a league, which adds a label
             self._reported.merge(Tally(getattr(callback, "outcome_schema", None)).dumps())
@@ -133,21 +139,34 @@ class OutcomeMetrics(RLlibCallback):
     def _headline_of(self, figures: Mapping[str, Any]) -> str | None:
         return self.headline
 
+    def _may_lack(self, headline: str) -> bool:
+        """The return is not an outcome, and one of our tasks' callbacks may be listening in on another task."""
+        ours = [owner for owner in type(self).__mro__ if owner.__module__.startswith("rllib_envs.")]
+        return headline in (
+            "episode_return",
+            "episode_return_mean",
+            *(vars(owner).get("headline") for owner in ours),
+        )
+
     def _report_score(self, results: Mapping[str, Any], result: dict[str, Any]) -> None:
         wanted = self._headline_of(results[self.group])
         names = (wanted, f"{wanted}_mean", f"{wanted}_rate") if wanted else ()
-        headline = next((name for name in names if name in results[self.group]), None)  # none in another task
+        headline = next((name for name in names if name in results[self.group]), None)
+        if wanted and not headline and not self._may_lack(wanted) and results.get("num_episodes"):
+            figures = [name for name, value in results[self.group].items() if not isinstance(value, Mapping)]
+            known = {re.sub(r"_(mean|rate|min|max)$", "", name) for name in figures} - {
+                "episodes",
+                "evaluated_at",
+            }
+            raise InputError(
+                f"{unknown('headline', wanted, {*known, 'episode_return'})} "
+                "(declare a rare outcome in the env's outcome_schema)"
+            )
         score = results[self.group][headline] if headline else results.get("episode_return_mean", math.nan)
         if math.isfinite(score):
             self._score = float(score)
         if headline or "score" not in result:  # a task's own figure wins over the mean return
             result["score"] = self._score
-
-
-def _declared_schema(runner: Any) -> OutcomeSchema | None:
-    env = getattr(runner.env, "unwrapped", None)
-    env = env.envs[0].unwrapped if env is not None and hasattr(env, "envs") else env
-    return getattr(env, "outcome_schema", None)
 
 
 @functools.cache

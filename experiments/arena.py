@@ -11,12 +11,13 @@ import numpy as np
 from rllib_envs import registry
 from rllib_envs.compiled import Array
 from rllib_envs.experiments.experiment import Experiment, Overrides
+from rllib_envs.experiments.runs import EvaluationFailed
 from rllib_envs.experiments.summaries import Played, as_played
 from rllib_envs.faces import spaces_of
 from rllib_envs.foreign import ForeignEnv, add_to_path
-from rllib_envs.game import Game, Player, play_once
+from rllib_envs.game import CLUSTER, Game, Player, play_once
 from rllib_envs.streams import derive_seed
-from rllib_envs.transcripts import Agent, Episode, Transcript, narrator_of
+from rllib_envs.transcripts import Episode, Transcript, narrator_of
 from rllib_envs.validation import InputError, unknown
 
 MAX_EPISODES = 1_000_000
@@ -25,11 +26,12 @@ _BATCH = 4000
 _PICTURED_EPISODES = 2000
 
 
-def require_spaces(policy: Any, seen: Any, acted: Any) -> None:
+def require_spaces(policy: Any, seen: Any, acted: Any, advice: str = "") -> None:
     if (policy.observation_space.shape, policy.action_space) != (seen.shape, acted):
         raise InputError(
-            f"the policy was trained on other spaces than this env's ({policy.action_space}, not {acted}); "
-            "set env_config to match, or train with shared_spaces=true to move between tasks"
+            f"the policy was trained on other spaces than this env's "
+            f"({policy.observation_space.shape} and {policy.action_space}, "
+            f"not {seen.shape} and {acted}); set env_config to match{advice}"
         )
 
 
@@ -56,7 +58,7 @@ def side_by_side(policies: Sequence[Callable[[Array], Array]]) -> Player:
 def trained_player(checkpoint: Path, game: Game) -> Player:
     policies = [_load(checkpoint, agent if len(game.agents) > 1 else None) for agent in game.agents]
     for policy in policies:
-        require_spaces(policy, *spaces_of(game))
+        require_spaces(policy, *spaces_of(game), game.advice_on_spaces())
     return side_by_side(policies)
 
 
@@ -85,6 +87,7 @@ class Arena(ABC):
         self.episodes = default if episodes is None else episodes
         if not 1 <= self.episodes <= MAX_EPISODES:
             raise InputError(f"episodes must be between 1 and {MAX_EPISODES:,}, not {episodes}")
+        self.ranges = self.entry.ranges(self.experiment.env_config)
         self.baselines: Mapping[str, Callable[[Any], Player]] = self.entry.load(self.entry.baselines)
 
     def make_env(self) -> Any:
@@ -98,7 +101,9 @@ class Arena(ABC):
     def require_fit(self, policy: Any) -> None:
         with contextlib.closing(self.make_env()) as env:
             spaces = (env.observation_space, env.action_space)
-        require_spaces(policy, *(space["buyer"] if self.entry.multi_agent else space for space in spaces))
+            advice = env.game.advice_on_spaces() if self.entry.game else ""
+        seen, acted = (space["buyer"] if self.entry.multi_agent else space for space in spaces)
+        require_spaces(policy, seen, acted, advice)
 
     def baseline(self, name: str) -> Callable[[Any], Player]:
         if name.lower() not in self.baselines:
@@ -118,7 +123,9 @@ class GameArena(Arena):
             play_once(self.game(min(_BATCH, self.episodes - start)), player, self.seed_of(start))
             for start in range(0, self.episodes, _BATCH)
         ]
-        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        columns = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        clusters = columns.pop(CLUSTER)
+        return Played(columns, clusters)
 
     def play_baseline(self, name: str) -> Played:
         return self.play(self.baseline(name)(self.game(1)))
@@ -151,36 +158,41 @@ class ForeignArena(Arena):
         return ForeignEnv(self.experiment.foreign_config())
 
     def play_baseline(self, name: str) -> Played:
-        with contextlib.closing(self.make_env()) as env:
-            script = self.baseline(name)(env)
-        return self._played(self._episodes(lambda *_: script(None), self.episodes))
+        return self._played(self._episodes(self.baseline(name), self.episodes))
 
     def play_checkpoint(self, checkpoint: Path) -> Played:
         return self._played(self._episodes(self._agent(checkpoint), self.episodes))
 
     def details(self, checkpoint: Path) -> dict[str, Any]:
         episodes = self._episodes(self._agent(checkpoint), min(self.episodes, 30), keep_steps=True)
-        ranked = extremes(self._played(episodes)[self.entry.headline])
+        ranked = extremes(self._played(episodes).numbers(self.entry.headline))
         return {"count": len(episodes), "episodes": {r: episodes[n].transcript() for r, n in ranked.items()}}
 
-    def _agent(self, checkpoint: Path) -> Agent:
+    def _agent(self, checkpoint: Path) -> Callable[[Any], Player]:
         self.require_fit(policy := _load(checkpoint))
-        return lambda _, observation: policy.for_env(observation)
+        return lambda _: lambda env: policy.for_env(env.last_observation)
 
-    def _episodes(self, agent: Agent, count: int, keep_steps: bool = False) -> list[Episode]:
+    def _episodes(
+        self, make_player: Callable[[Any], Player], count: int, keep_steps: bool = False
+    ) -> list[Episode]:
         episodes = []
         with contextlib.closing(self.make_env()) as env:
+            player = make_player(env)
             for number in range(count):
-                episodes.append(Episode(env, number, self.seed_of(number)).finished_by(agent))
+                episodes.append(
+                    Episode(env, number, self.seed_of(number)).finished_by(lambda *_: player(env))
+                )
                 if not keep_steps:
                     episodes[-1].steps.clear()
         return episodes
 
     def _played(self, episodes: list[Episode]) -> Played:
-        played = as_played([each.outcome_with_return() for each in episodes])
-        names = [name for name, column in played.items() if str not in set(map(type, column))]
+        if all(each.failure for each in episodes):
+            raise EvaluationFailed(f"no episode could be scored: {episodes[0].failure}")
+        played = as_played([None if each.failure else each.outcome_with_return() for each in episodes])
+        names = [name for name, column in played.columns.items() if str not in set(map(type, column))]
         if self.entry.headline not in names:
-            raise unknown("headline", self.entry.headline, set(names) - {"cluster"})
+            raise unknown("headline", self.entry.headline, names)
         return played
 
 

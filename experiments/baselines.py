@@ -12,7 +12,7 @@ from rich import progress
 from rllib_envs import registry
 from rllib_envs.experiments.arena import arena_for
 from rllib_envs.experiments.evaluation import summary_of
-from rllib_envs.experiments.experiment import Experiment, Overrides, Source
+from rllib_envs.experiments.experiment import EVALUATED, Experiment, Overrides, Source, refuse_other_overrides
 from rllib_envs.experiments.loading import load_experiment
 from rllib_envs.experiments.models import ModelSettings, language_model
 from rllib_envs.experiments.runs import EvaluationFailed, is_run, open_run
@@ -20,7 +20,7 @@ from rllib_envs.experiments.tables import plain_console
 from rllib_envs.experiments.text_play import Account, TextArena, TextPlayer
 from rllib_envs.foreign import import_named
 from rllib_envs.text.turns import Turn, replies_of
-from rllib_envs.validation import InputError
+from rllib_envs.validation import InputError, unknown
 
 
 def baseline(
@@ -39,13 +39,16 @@ def baseline(
     For a text env, `policy` can also be `module:function`, `hf:MODEL` or `openai:MODEL@URL`, and `supplier`
     another for the duel's other side. `transcripts` is a JSON lines file, which a repeated call goes on from.
     """
+    refuse_other_overrides(overrides, EVALUATED, "an evaluation")
     loaded = (
         open_run(experiment).experiment.live()
         if is_run(experiment)
         else load_experiment(experiment, overrides)
     )
     settings = ModelSettings.parse(model_settings, "eval")
-    if not _is_text(loaded.overridden(overrides)):
+    is_text = _is_text(loaded.overridden(overrides))
+    settings.refuse_idle([policy, supplier or policy] if is_text else [])
+    if not is_text:
         if transcripts or supplier or ":" in policy:
             raise InputError(
                 f"transcripts, functions and models are for text envs, and {loaded.env} is numeric"
@@ -71,9 +74,9 @@ def baseline(
         name: arena.play_baseline(name, sorted(account.outcomes)) for name in arena.baselines if ":" in label
     }
     row = {"seed": None, "policy": label, "usage": account.usage()}
-    return summary_of(arena, [(row, account.played())], rivals) | {
-        "unscored_episodes": arena.episodes - len(account.outcomes)
-    }
+    summary = summary_of(arena, [(row, account.played())], rivals)
+    summary["unscored_episodes"] += arena.episodes - len(account.outcomes)
+    return summary
 
 
 def _is_text(experiment: Experiment) -> bool:
@@ -85,6 +88,9 @@ def _is_text(experiment: Experiment) -> bool:
 
 def _player(arena: TextArena, name: str, settings: ModelSettings) -> TextPlayer:
     if ":" not in name:
+        if name.lower() not in arena.baselines:
+            forms = "a policy can also be hf:MODEL, openai:MODEL@URL or module:function"
+            raise InputError(f"{unknown('policy', name, arena.baselines)} ({forms})")
         return arena.script(name)
     policy = language_model(name, settings) or import_named(name, os.getcwd())
     if not callable(policy):

@@ -48,10 +48,18 @@ def demo(out: Out = None) -> None:
 
 @app.command("list")
 def list_(
-    preset: Annotated[str | None, typer.Argument(help="Print this preset, to start a file from.")] = None,
+    preset: Annotated[
+        str | None, typer.Argument(help="Print this preset, or an env's, to start a file from.")
+    ] = None,
 ) -> None:
     """List the envs, their baselines and the presets."""
     if preset is not None:
+        if entry := registry.find_entry(preset):
+            if not entry.default_preset:
+                raise InputError(
+                    f"{entry.id} is an env that has no preset; `rllib-envs list` shows those that do"
+                )
+            preset = entry.default_preset
         if preset.lower() not in PRESETS:
             raise unknown("preset", preset, PRESETS)
         print(PRESETS[preset.lower()].read_text(), end="")
@@ -150,9 +158,10 @@ def eval_(
             summary = baseline(source, policy, quiet=False, **shared, **given)
     print(to_json(summary)) if as_json else print_evaluation(plain_console(), summary)
     if unscored := summary.get("unscored_episodes"):
-        causes = "; ".join(
-            f"{n} x {cause}" for cause, n in summary["trials"][0]["usage"]["failed_calls"].items()
-        )
+        failures = summary["trials"][0].get("usage", {}).get("failed_calls")
+        if not failures:
+            raise EvaluationFailed(f"{unscored} episodes are left out, because the env failed during them")
+        causes = "; ".join(f"{count} x {cause}" for cause, count in failures.items())
         mend = (
             "Run this again to play them." if transcripts else "With --transcripts, a rerun plays only those."
         )
@@ -172,6 +181,8 @@ def report(
     from rllib_envs.experiments.dashboard import report
     from rllib_envs.experiments.dashboard.watch import Watcher
 
+    if port and not watch:
+        raise InputError("--port has no effect without --watch")
     if out or not watch:
         print(f"Report: {printable(report(runs, out))}")
     if watch:
@@ -256,6 +267,8 @@ def play(
 
     env_config, group = _env_config(assignments), registry.entry_of(env).group
     if group == "webshop":
+        if against or role.lower() != "buyer":
+            raise InputError("a shopper has no other side, so --against and --as have no effect")
         shop(seed, env_config)
     elif group == "negotiation":
         negotiate(env, role, against, seed, env_config)

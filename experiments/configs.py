@@ -11,6 +11,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.appo import APPOConfig
 from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
@@ -29,7 +30,11 @@ from rllib_envs.callbacks import (
 )
 from rllib_envs.experiments.checkpoints import weight_files
 from rllib_envs.experiments.experiment import Experiment
-from rllib_envs.experiments.loading import with_tuned_settings
+from rllib_envs.experiments.loading import (
+    STOCK_EVALUATION_EPISODES,
+    with_training_defaults,
+    with_tuned_settings,
+)
 from rllib_envs.experiments.runs import best_checkpoint
 from rllib_envs.experiments.sections import Evaluating
 from rllib_envs.foreign import ForeignEnv
@@ -41,7 +46,12 @@ from rllib_envs.rllib.modules import MaskedModule, OrdinalModule
 from rllib_envs.rllib.private import changed_hook
 from rllib_envs.rllib.restoring import start_from_weights, sync_after_restores
 from rllib_envs.rllib.rollout import agent_to_own_module
-from rllib_envs.rllib.runner import ArrayEnvRunner, MultiAgentArrayEnvRunner, say_once
+from rllib_envs.rllib.runner import (
+    ArrayEnvRunner,
+    MultiAgentArrayEnvRunner,
+    say_once,
+    step_aside_for_subclasses,
+)
 from rllib_envs.rllib.seeding import separate_streams
 from rllib_envs.rllib.targets import WITH_TARGET
 from rllib_envs.validation import InputError, unknown
@@ -51,7 +61,6 @@ _CALLBACKS = {
     for callback in (NegotiationMetrics, CompressionMetrics, ReplayMetrics, WebShopMetrics, OutcomeMetrics)
 }
 _ONLINE = {"PPO": PPOConfig, "APPO": APPOConfig, "IMPALA": IMPALAConfig}
-_STOCK_EVALUATION_EPISODES = 100  # it evaluates with one env, at a few hundred steps a second
 _ARRAY_RUNNERS = (ArrayEnvRunner, MultiAgentArrayEnvRunner)
 
 
@@ -113,11 +122,13 @@ def fast_path(config: PPOConfig) -> PPOConfig:
         say_once("the config has an env runner of its own, or records episodes")
         return config
     config.env_runners(env_runner_cls=_ARRAY_RUNNERS[config.is_multi_agent])
-    if config.learner_class is config.get_default_learner_class():
+    if config.learner_class is PPOTorchLearner is config.get_default_learner_class():
         config.learners(learner_class=ArrayLearner)
-    if not config.is_multi_agent and _has_vector_entry_point(config.env):
+    if isinstance(config.env, type) and issubclass(config.env, gym.vector.VectorEnv):
         config.env_runners(gym_env_vectorize_mode="vector_entry_point")
     _add_hook(config, "on_algorithm_init", sync_after_restores)
+    for hook in ("on_algorithm_init", "on_env_runners_recreated"):
+        _add_hook(config, hook, step_aside_for_subclasses)
     return config
 
 
@@ -129,9 +140,15 @@ def ppo_config(
     The learning rate and the entropy weight fall over `steps`, by default the preset's, and then stay low.
     """
     experiment = Experiment.parse({"env": env_id, "env_config": env_config or {}, "fast": fast}, "ppo_config")
-    own: dict[str, Any] = {} if experiment.is_foreign else {"evaluation": dict(Evaluating())}
+    own: dict[str, Any] = (
+        {}
+        if experiment.is_foreign
+        else {"evaluation": dict(Evaluating() if fast else Evaluating(episodes=STOCK_EVALUATION_EPISODES))}
+    )
     return experiment_config(
-        with_tuned_settings(experiment, own | ({} if steps is None else {"steps": steps}))
+        with_tuned_settings(
+            with_training_defaults(experiment), own | ({} if steps is None else {"steps": steps})
+        )
     )
 
 
@@ -165,10 +182,9 @@ def apply_settings(config: AlgorithmConfig, experiment: Experiment) -> None:
             getattr(config, name)(**settings)
     except (ValueError, TypeError, AssertionError) as error:
         raise InputError(f"RLlib refuses these settings: {error}") from None
-    episodes = experiment.evaluation.episodes
     config.evaluation(
         evaluation_interval=experiment.evaluation.interval or None,
-        evaluation_duration=episodes if config.env_runner_cls else min(episodes, _STOCK_EVALUATION_EPISODES),
+        evaluation_duration=experiment.evaluation.episodes,
     )
 
 
@@ -233,10 +249,3 @@ def _add_hook(config: AlgorithmConfig, name: str, hook: Callable[..., None]) -> 
     hooks = force_list(getattr(config, f"callbacks_{name}"))
     if hook not in hooks:
         config.callbacks(**{name: [hook, *hooks]})
-
-
-def _has_vector_entry_point(env: object) -> bool:
-    if isinstance(env, type):
-        return issubclass(env, gym.vector.VectorEnv)
-    spec = gym.registry.get(str(env).rpartition(":")[2])
-    return spec is not None and spec.vector_entry_point is not None

@@ -14,7 +14,7 @@ from rllib_envs.experiments.configs import ppo_config
 from rllib_envs.experiments.experiment import Source
 from rllib_envs.experiments.policies import load_policy, scripted_module
 from rllib_envs.experiments.runs import FORMAT, Run, as_paths, best_checkpoint, open_run, store
-from rllib_envs.experiments.summaries import estimate
+from rllib_envs.experiments.summaries import difference, estimate
 from rllib_envs.experiments.trials import STEPS
 from rllib_envs.negotiation.baselines import time_based_side
 from rllib_envs.negotiation.duel_rules import AGENTS, BUYER, SUPPLIER
@@ -29,6 +29,7 @@ MAX_PAIRS = 100
 
 _PAYOFFS = ("grade", "supplier_utility")
 _FIGURES = (*_PAYOFFS, "welfare", "deal")
+_SHARE = (0.0, 1.0)  # the range of each
 _OPENING_MARGINS = {"soft": 0.2, "hard": 0.6}  # beside `time_based`'s 0.4
 
 Side = Callable[[Array], Array]
@@ -84,7 +85,7 @@ def cross_play(runs: Source | Iterable[Source], *, episodes: int = 5000) -> dict
 
     def figures(buyer: Side, supplier: Side) -> dict[str, Any]:
         played = arena.play(side_by_side([buyer, supplier]))
-        return {name: estimate(played[name].astype(np.float64)) for name in _FIGURES}
+        return {name: estimate(played.numbers(name), limits=_SHARE) for name in _FIGURES}
 
     cells = {b: {s: figures(buyers[b], suppliers[s]) for s in suppliers} for b in buyers}
     record = {"episodes": arena.episodes, "cells": cells, "strangers": _against_strangers(pairs, cells)}
@@ -130,7 +131,7 @@ def exploitability(
                 on_progress(f"Training a {agent} against {pair.name}")
                 sides = list(pair.sides)
                 sides[side] = _best_response(arena, side, pair.sides[1 - side], steps)
-                gains[agent] = estimate(arena.play(side_by_side(sides))[_PAYOFFS[side]] - own[_PAYOFFS[side]])
+                gains[agent] = difference(arena.play(side_by_side(sides)), own, _PAYOFFS[side], _SHARE)
             # A side can always keep the policy that it has.
             trials[pair.name] = gains | {
                 "lower_bound": sum(max(gain["mean"], 0.0) for gain in gains.values())

@@ -7,15 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from rllib_envs.experiments.arena import Arena, ForeignArena, GameArena, arena_for
-from rllib_envs.experiments.experiment import DATA_ARGUMENTS, Experiment, Overrides, Source
+from rllib_envs.experiments.experiment import (
+    DATA_ARGUMENTS,
+    EVALUATED,
+    Experiment,
+    Overrides,
+    Source,
+    refuse_other_overrides,
+)
 from rllib_envs.experiments.fingerprints import warn_if_test_split_is_known
-from rllib_envs.experiments.runs import FORMAT, Run, best_checkpoint, open_run, store
+from rllib_envs.experiments.runs import FORMAT, Run, best_checkpoint, open_run, store, trials_in
 from rllib_envs.experiments.summaries import (
     Played,
     Row,
-    differences,
+    difference,
     figure_name,
     figures_of,
+    limits_of,
     over_seeds,
     seed_difference,
 )
@@ -32,6 +40,13 @@ def evaluate(
     After a search, the figures over seeds are those of the variant that did best on validation.
     """
     opened, overrides = open_run(run), overrides or {}
+    refuse_other_overrides(overrides, EVALUATED, "an evaluation")
+    if (
+        episodes is not None
+        and opened.experiment.clones
+        and not opened.experiment.overridden(overrides).live_env
+    ):
+        raise InputError("episodes has no effect without a live_env: every held-out episode is used")
     if not {key.lower().removeprefix("env_config.") for key in overrides} & {"env_config", *DATA_ARGUMENTS}:
         warn_if_test_split_is_known(opened)
     for damaged in (path for trial in opened.trials() for path in trial.damaged_checkpoints()):
@@ -42,10 +57,16 @@ def evaluate(
     for number, settings in enumerate(opened.variants()):
         if trials := [trial for trial in opened.trials_of(number) if trial.checkpoints()]:
             about: Row = {"variant": number, "settings": settings, "validation_score": best_score(trials)}
+            about |= {
+                "stopped_at": opened.stopped_at(number),
+                "unfinished": sum(not t.is_finished() for t in trials),
+            }
             variants.append((about, judge.summary(opened.experiment.overridden(settings), trials)))
     if not variants:
         raise InputError(f"{opened.path} has no checkpoint")
     about, best = max(variants, key=lambda variant: variant[0]["validation_score"])
+    begun = trials_in(opened.path)
+    best |= {"trials_left_out": [trial.path.name for trial in begun if not trial.checkpoints()]}
     if not opened.experiment.search.space:
         return best
     return best | {
@@ -84,36 +105,42 @@ def reference(experiment: Experiment) -> dict[str, Any]:
     return {
         "episodes": arena.episodes,
         "bound": _bound(arena, next(iter(played.values()))),
-        "baselines": {name: figures_of(each)["metrics"] for name, each in played.items()},
+        "baselines": {name: figures_of(each, arena.ranges)["metrics"] for name, each in played.items()},
     }
 
 
 def summary_of(
     arena: Arena, trials: list[tuple[dict[str, Any], Played]], baselines: dict[str, Played]
 ) -> dict[str, Any]:
-    entry = arena.entry
-    rows = [
-        about | figures_of(played) | {"differences": differences(played, baselines, entry.headline)}
-        for about, played in trials
-    ]
+    entry, ranges = arena.entry, arena.ranges
+    rows = [about | figures_of(played, ranges) for about, played in trials]
+    headline = figure_name(rows[0]["metrics"], entry.headline)
+    for row, (_, played) in zip(rows, trials, strict=True):
+        row["differences"] = {
+            name: difference(played, other, entry.headline, limits_of(headline, ranges))
+            for name, other in baselines.items()
+        }
+    everyone = [*(played for _, played in trials), *baselines.values()]
     return {
         "version": FORMAT,
         "env": entry.id,
         "env_config": arena.experiment.env_config,
-        "episodes": len(trials[0][1]["cluster"]),
-        "headline": figure_name(rows[0]["metrics"], entry.headline),
+        "episodes": len(everyone[0]),
+        "unscored_episodes": sum(len(played.unscored) for played in everyone),
+        "headline": headline,
         "shown": list(entry.shown),
-        "bound": _bound(arena, trials[0][1]),
+        "ranges": ranges,
+        "bound": _bound(arena, everyone[0]),
         "trials": rows,
-        "over_seeds": over_seeds(rows),
-        "baselines": {name: figures_of(played) for name, played in baselines.items()},
+        "over_seeds": over_seeds(rows, ranges),
+        "baselines": {name: figures_of(played, ranges) for name, played in baselines.items()},
     }
 
 
 def _bound(arena: Arena, played: Played) -> float | None:
-    if arena.entry.ceiling or arena.experiment.is_foreign or "regret" not in played:
+    if arena.entry.ceiling or arena.experiment.is_foreign or "regret" not in played.columns:
         return arena.entry.ceiling
-    return float((played[arena.entry.headline] + played["regret"]).mean())
+    return float((played.numbers(arena.entry.headline) + played.numbers("regret")).mean())
 
 
 class _Judge:
@@ -151,13 +178,18 @@ class _Judge:
         if experiment.live_env:
             summary = self._beside_baselines(arena_for(experiment.live(), self._episodes), rows)
         split = self._overrides.get("env_config.split", "test")
+        ranges = experiment.entry.ranges(experiment.env_config)
+        summary["ranges"] = {**ranges, **summary.get("ranges", {})}
         on_held_out = functools.partial(cloning.on_held_out, experiment, split=split)
         for row in summary["trials"]:
-            held_out = figures_of(on_held_out(Path(row["checkpoint"])))
+            held_out = figures_of(on_held_out(Path(row["checkpoint"])), ranges)
             row |= {part: figures | row.get(part, {}) for part, figures in held_out.items()}
             row["held_out_episodes"] = held_out["metrics"]["episodes"]
         summary["shown"] += [
             name for name in ("action_agreement", "action_error") if f"{name}_mean" in row["metrics"]
         ]
         headline = figure_name(row["metrics"], summary["shown"][0])
-        return summary | {"headline": headline, "over_seeds": over_seeds(summary["trials"])}
+        return summary | {
+            "headline": headline,
+            "over_seeds": over_seeds(summary["trials"], summary["ranges"]),
+        }

@@ -20,12 +20,26 @@ MAX_SEEDS = 1000
 # The env arguments that name files or folders.
 DATA_ARGUMENTS = ("corpus", "holdout_dir", "data", "attributes", "dataset_path")
 
+# What decides the episodes of an evaluation, and their score.
+EVALUATED = (
+    "env",
+    "env_config",
+    "live_env",
+    "live_env_config",
+    "module_folder",
+    "headline",
+    "evaluation.final_episodes",
+)
+BATCH_SIZES = {"train_batch_size", "train_batch_size_per_learner"}  # RLlib reads the second if it has both
+
 Source: TypeAlias = str | os.PathLike[str]
 Overrides: TypeAlias = Mapping[str, Any]  # dotted keys, such as "env_config.task"
 Section: TypeAlias = Annotated[dict[str, Any], AfterValidator(lower_keys)]
 
 
 def _env_name(name: str) -> str:
+    if not registry.is_foreign(name) and not registry.find_entry(name):
+        raise registry.unknown_env("env", name, registry.ENV_IDS)
     return name if registry.is_foreign(name) else registry.entry_of(name).id
 
 
@@ -155,6 +169,10 @@ class Experiment(Settings):
 
     def overridden(self, overrides: Overrides | None) -> Self:
         fields = copy.deepcopy(self.model_dump())
+        if {f"training.{name}" for name in BATCH_SIZES} & {dotted.lower() for dotted in overrides or {}}:
+            fields["training"] = {
+                key: value for key, value in self.training.items() if key not in BATCH_SIZES
+            }
         for dotted, value in (overrides or {}).items():
             *parents, key = dotted.split(".")
             table = fields
@@ -173,6 +191,8 @@ class Experiment(Settings):
         arguments = self.entry.parse(self.env_config).model_dump(mode="json", exclude_unset=True)
         if not self.curriculum:
             return self.model_copy(update={"env_config": arguments})
+        if arguments.get("shared_spaces") is False:
+            raise InputError("a curriculum needs env_config.shared_spaces, so leave that out")
         tasks = tuple(scenario.model_dump(mode="json") for scenario in self.curriculum.scenarios())
         return self.model_copy(
             update={
@@ -180,6 +200,12 @@ class Experiment(Settings):
                 "curriculum": self.curriculum.model_copy(update={"tasks": tasks}),
             }
         )
+
+
+def refuse_other_overrides(overrides: Overrides | None, sections: tuple[str, ...], job: str) -> None:
+    for dotted in overrides or {}:
+        if not f"{dotted.lower()}.".startswith(tuple(f"{section}." for section in sections)):
+            raise InputError(f"{dotted} has no effect on {job}, which takes: {', '.join(sections)}")
 
 
 def _spelt_as_in(table: Mapping[str, Any], key: str) -> str:

@@ -4,15 +4,18 @@ import contextlib
 import functools
 import os
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from rllib_envs import registry
-from rllib_envs.experiments.experiment import DATA_ARGUMENTS, Experiment, Overrides, Source
-from rllib_envs.validation import InputError, read_toml, unknown
+from rllib_envs.experiments.experiment import BATCH_SIZES, DATA_ARGUMENTS, Experiment, Overrides, Source
+from rllib_envs.experiments.runs import open_run
+from rllib_envs.validation import InputError, lower_keys, read_toml
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
+
+STOCK_EVALUATION_EPISODES = 100  # it evaluates with one env, at a few hundred steps a second
 
 _TUNED = ("steps", "training", "env_runners", "model", "evaluation")
 
@@ -28,18 +31,78 @@ def load_experiment(source: Source, overrides: Overrides | None = None) -> Exper
     own = written.model_dump(include={*_TUNED}, exclude_unset=True)
     if experiment.algorithm != written.algorithm:  # the file's settings were for another
         own = {name: own[name] for name in own.keys() & {"model"}}
-    return with_tuned_settings(experiment, own).overridden(overrides)
+    loaded = with_training_defaults(with_tuned_settings(experiment, own).overridden(overrides))
+    # A preset's settings are suggestions, where a user's own are not.
+    chosen = _dotted(own if path else {}) | _dotted(overrides)
+    if (not loaded.fast or "fast" in loaded.search.space) and "evaluation.episodes" not in chosen:
+        loaded = loaded.overridden(
+            {"evaluation.episodes": min(loaded.evaluation.episodes, STOCK_EVALUATION_EPISODES)}
+        )
+    if loaded.start_from:
+        loaded = _with_starting_model(loaded, chosen)
+    if path is None and loaded.description == written.description:
+        loaded = _described(loaded, written.resolved())
+    return loaded
+
+
+def _dotted(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """To the depth of a section's keys."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        name = prefix + key.lower()
+        flat |= (
+            _dotted(value, f"{name}.") if isinstance(value, Mapping) and "." not in name else {name: value}
+        )
+    return flat
+
+
+def _with_starting_model(experiment: Experiment, chosen: Mapping[str, Any]) -> Experiment:
+    model = open_run(experiment.start_from or "").experiment.model
+    for key, value in experiment.model.items():
+        if f"model.{key}" in chosen and value != model.get(key):
+            raise InputError(
+                f"model.{key} is {value}, but the weights in start_from were trained with {model.get(key, 'the default')}"
+            )
+    return experiment.model_copy(update={"model": model})
+
+
+def _described(experiment: Experiment, preset: Experiment) -> Experiment:
+    """A preset's description is of its own task, so it goes once that is changed."""
+    before, after = preset.env_config, experiment.env_config
+    if experiment.env == preset.env and all(after.get(key) == value for key, value in before.items()):
+        return experiment
+    changes = "".join(
+        f", with {key} {_in_brief(value)}" for key, value in after.items() if value != before.get(key)
+    )
+    return experiment.model_copy(
+        update={"description": f"{experiment.entry.summary or experiment.env}{changes}"}
+    )
+
+
+def _in_brief(argument: Any) -> Any:
+    return argument.get("name", "of its own") if isinstance(argument, dict) else argument
+
+
+def with_training_defaults(experiment: Experiment) -> Experiment:
+    if not experiment.entry.game:
+        return experiment
+    defaults = experiment.entry.parse(experiment.env_config).training_defaults()
+    return experiment.model_copy(update={"env_config": defaults | lower_keys(experiment.env_config)})
 
 
 def with_tuned_settings(experiment: Experiment, own: dict[str, Any]) -> Experiment:
-    tuned = _tuned_settings(experiment)
+    tuned = tuned_settings(experiment)
+    if own.get("training", {}).keys() & BATCH_SIZES:
+        tuned["training"] = {
+            key: value for key, value in tuned.get("training", {}).items() if key not in BATCH_SIZES
+        }
     merged = tuned | {
         name: tuned.get(name, {}) | value if isinstance(value, dict) else value for name, value in own.items()
     }
     return Experiment.parse(dict(experiment) | {name: {} for name in _TUNED[1:]} | merged, "experiment")
 
 
-def _tuned_settings(experiment: Experiment) -> dict[str, Any]:
+def tuned_settings(experiment: Experiment) -> dict[str, Any]:
     defaults = read_toml(Path(__file__).with_name("defaults.toml"))
     if not experiment.clones and not experiment.is_foreign and not experiment.entry.game:
         return {}  # nothing trains on it
@@ -70,10 +133,8 @@ def _presets_for(env: str) -> dict[str, Experiment]:
 
 def _fields_of(source: Source) -> tuple[dict[str, Any], Path | None]:
     name = str(source)
-    if entry := registry.find_entry(name):
-        name = next(reversed(_presets_for(entry.id)), "")
-        if not name:
-            return {"env": entry.id}, None
+    if (entry := registry.find_entry(name)) and not (name := entry.default_preset):
+        return {"env": entry.id}, None
     if name.lower() in PRESETS:
         return read_toml(PRESETS[name.lower()]), None
     path = Path(source).expanduser()
@@ -81,7 +142,7 @@ def _fields_of(source: Source) -> tuple[dict[str, Any], Path | None]:
         return read_toml(path), path
     if registry.is_foreign(name):
         return {"env": name}, None
-    raise unknown("preset", name, [*PRESETS, *registry.ENV_IDS])
+    raise registry.unknown_env("preset", name, [*PRESETS, *registry.ENV_IDS])
 
 
 def _with_absolute_paths(experiment: Experiment) -> Experiment:

@@ -4,11 +4,14 @@ import concurrent.futures
 import os
 import re
 import urllib.parse
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from rllib_envs.extras import require
+from rllib_envs.streams import derive_seed
 from rllib_envs.text.reasoning import left_open
 from rllib_envs.text.turns import CountedReply, FailedCall, TextPolicy, Turn
 from rllib_envs.validation import InputError, Settings
@@ -26,6 +29,19 @@ class ModelSettings(Settings):
         4, ge=0, le=100, description="further tries after a rate limit, time-out or empty reply"
     )
 
+    def refuse_idle(self, policies: list[str]) -> None:
+        """Refuses a setting that none of these text policies reads."""
+        kinds = {name.partition(":")[0].lower() for name in policies if ":" in name}
+        needs = dict.fromkeys(("max_tokens", "temperature"), ("hf", "openai")) | dict.fromkeys(
+            ("timeout", "retries"), ("openai",)
+        )
+        for name in sorted(self.model_fields_set):
+            if not policies or (name in needs and not kinds & {*needs[name]}):
+                wanted = " or ".join(f"{kind}:MODEL" for kind in needs.get(name, ()))
+                raise InputError(
+                    f"{name} has no effect here; it needs a text env" + (f" and {wanted}" if wanted else "")
+                )
+
 
 def language_model(name: str, settings: ModelSettings) -> TextPolicy | None:
     """None unless the name starts with `hf:` or `openai:`."""
@@ -37,6 +53,18 @@ def language_model(name: str, settings: ModelSettings) -> TextPolicy | None:
 
 def _messages(turn: Turn) -> list[dict[str, str]]:
     return [{"role": "user", "content": turn.observation.encode(errors="replace").decode()}]
+
+
+def _sampler(turns: list[Turn], temperature: float) -> Callable[[Any, Any], Any]:
+    """Gumbel noise, which makes the greedy choice a sample. Each turn has its own, whatever batch it is in."""
+    generators = [np.random.default_rng(derive_seed(t.episode_id, t.agent, len(t.history))) for t in turns]
+
+    def perturbed(_: Any, scores: Any) -> Any:
+        return scores / temperature + scores.new_tensor(
+            np.stack([each.gumbel(size=scores.shape[1]) for each in generators])
+        )
+
+    return perturbed
 
 
 class LocalModel:
@@ -63,7 +91,6 @@ class LocalModel:
         self._tokenizer.padding_side = "left" if self._continues else "right"
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         self._context = getattr(config, "max_position_embeddings", None) or self._tokenizer.model_max_length
-        torch.manual_seed(0)
 
     def __call__(self, turns: list[Turn]) -> list[Any]:
         prompts = [self._prompt(turn) for turn in turns]
@@ -76,7 +103,9 @@ class LocalModel:
         while waiting:
             size = max(_TOKENS_AT_ONCE // len(prompts[waiting[0]]), 1)
             batch, waiting = waiting[:size], waiting[size:]
-            for index, reply in zip(batch, self._generate([prompts[i] for i in batch]), strict=True):
+            for index, reply in zip(
+                batch, self._generate([prompts[i] for i in batch], [turns[i] for i in batch]), strict=True
+            ):
                 replies[index] = reply
         return replies
 
@@ -89,15 +118,16 @@ class LocalModel:
         text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
         return list(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
-    def _generate(self, prompts: list[list[int]]) -> list[CountedReply]:
+    def _generate(self, prompts: list[list[int]], turns: list[Turn]) -> list[CountedReply]:
         tokenizer, temperature = self._tokenizer, self._settings.temperature
         inputs = tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(self._model.device)
         outputs = self._model.generate(
             **inputs,
             max_new_tokens=self._settings.max_tokens,
             pad_token_id=tokenizer.pad_token_id,
-            do_sample=temperature > 0,
-            **({"temperature": temperature} if temperature else {}),
+            do_sample=False,
+            num_beams=1,
+            logits_processor=[_sampler(turns, temperature)] if temperature else None,
         )
         written = outputs[:, inputs["input_ids"].shape[1] if self._continues else 1 :]
         return [

@@ -18,6 +18,8 @@ from rllib_envs.terminal import printable
 from rllib_envs.text.errors import InvalidReply
 from rllib_envs.validation import unknown
 
+_HOW_TO_SHOP = "Type search[words] or click[label], or just the words or the label; quit to leave."
+
 
 def _say(text: str) -> None:
     print(printable(text))
@@ -26,11 +28,14 @@ def _say(text: str) -> None:
 def shop(seed: int | None, env_config: Mapping[str, Any]) -> None:
     env = registry.make("WebShopText-v0", **{"observation_mode": "text_rich", **env_config})
     page, info = env.reset(seed=seed)
-    _say("Type search[words] or click[label], or just the words or the label; quit to leave.\n")
+    _say(f"{_HOW_TO_SHOP}\n")
     while "outcome" not in info:
         _say(info["observation"]["error"] or page)
         if (line := read_line()) is None:
             return
+        if line.lower() in ("", "help", "?"):
+            _say(_HOW_TO_SHOP)
+            continue
         verb = "click" if line.lower() in info["available_actions"]["clickables"] else "search"
         page, *_, info = env.step(line if "[" in line else {"action": verb, "argument": line})
     scores = (
@@ -95,7 +100,7 @@ def _opponent(table: Table, agent: int, against: Path | None) -> Callable[[Any],
     from rllib_envs.experiments.policies import load_policy
 
     policy = load_policy(against, agent=AGENTS[agent])
-    require_spaces(policy, *spaces_of(table.game))
+    require_spaces(policy, *spaces_of(table.game), table.game.advice_on_spaces())
     return policy
 
 
@@ -103,14 +108,28 @@ def _ask(table: Table, person: int, usage: str) -> object:
     """Asks again after a typing mistake, which costs a person nothing. None to quit."""
     _say(f"\n{views.status(table, person)}")
     while (line := read_line()) is not None:
+        if line.lower() in ("", "help", "?"):
+            _say(usage)
+            continue
         action = line if line.startswith("{") else _typed_action(line, language.issues_of(table.scenario))
         try:
             table.read(action, person)
         except InvalidReply as problem:
-            _say(f"{problem}.\n{usage}")
+            _say(f"{problem if line.startswith('{') else _in_typed_words(problem, line, table)}.\n{usage}")
         else:
             return action
     return None
+
+
+def _in_typed_words(problem: InvalidReply, line: str, table: Table) -> str:
+    """A model is told of JSON's keys, which a person never typed."""
+    if str(problem).startswith("move_type"):
+        return f"{line.split()[0]!r} is not a move"
+    if str(problem).startswith("terms"):
+        issues = [issue.replace("_", " ") for issue in language.issues_of(table.scenario)]
+        example = " ".join(map(str, table.terms("quote").values()))
+        return f"An offer needs the {' and '.join(issues)}, such as: offer {example}"
+    return str(problem)
 
 
 def read_line() -> str | None:

@@ -10,7 +10,7 @@ import numpy as np
 from rich.progress import track as with_progress
 
 from rllib_envs.experiments.arena import trained_player
-from rllib_envs.experiments.experiment import Experiment, Overrides, Source
+from rllib_envs.experiments.experiment import Experiment, Overrides, Source, refuse_other_overrides
 from rllib_envs.experiments.loading import PRESETS, load_experiment
 from rllib_envs.experiments.runs import best_checkpoint, is_run, open_run, unused_folder
 from rllib_envs.experiments.tables import plain_console
@@ -21,9 +21,8 @@ from rllib_envs.registry import find_entry
 from rllib_envs.replay.arguments import ReplayArguments
 from rllib_envs.replay.dataset import Track
 from rllib_envs.replay.minari import write_minari
-from rllib_envs.replay.opening import open_dataset
 from rllib_envs.replay.rllib_episodes import write_episodes
-from rllib_envs.replay.shards import split_of
+from rllib_envs.replay.shards import Shard
 from rllib_envs.streams import derive_seed
 from rllib_envs.validation import InputError, refuse_unknown
 
@@ -50,6 +49,7 @@ def record(
     refuse_unknown("format", [format], ["rllib", "minari"])
     if episodes is not None and episodes < 1:
         raise InputError(f"episodes must be at least 1, not {episodes}")
+    refuse_other_overrides(overrides, ("env", "env_config"), "a recording")
     folder, from_run = unused_folder(out, ""), is_run(source)
     if (
         from_run
@@ -58,7 +58,7 @@ def record(
         or Path(source).suffix.lower() == ".toml"
         or policy
     ):
-        experiment = open_run(source).experiment.live() if from_run else load_experiment(source)
+        experiment = open_run(source).experiment.live() if from_run else load_experiment(source, overrides)
         experiment = experiment.overridden(overrides)
         game, count = experiment.entry.make_game(experiment.env_config, 1), episodes or EPISODES
         refuse_unknown("agent", [agent] if agent else [], game.agents)
@@ -74,10 +74,14 @@ def record(
             {"env": experiment.env, "env_config": experiment.env_config} if len(game.agents) == 1 else None
         )
     else:
+        if seed or agent:
+            raise InputError(
+                f"{'seed' if seed else 'agent'} has no effect on a dataset, which is converted as it is"
+            )
         given = Experiment(env="Replay-v0", env_config={"dataset_path": str(source)}).overridden(overrides)
         arguments = ReplayArguments.parse(given.env_config, "record")
-        dataset = open_dataset(arguments)
-        chosen = split_of(dataset, arguments.split)[:episodes].tolist()
+        dataset = (shard := Shard(arguments)).dataset
+        chosen = sorted(shard.indices.tolist())[:episodes]
         tracks, count = itertools.chain.from_iterable(dataset.read(chosen)), len(chosen) * dataset.agents
         spaces, recorded_in = (dataset.observation_space, dataset.action_space), dataset.recorded_in
 

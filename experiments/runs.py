@@ -80,6 +80,11 @@ class Run:
         number = variant if self.experiment.search.space else None
         return [Trial(self.path / trial_name(seed, number)) for seed in self.experiment.seeds]
 
+    def stopped_at(self, variant: int) -> int | None:
+        """The steps at which ASHA ended this variant, if it did."""
+        decisions = (stored(self.path, "halving") or {"passed": {}})["passed"].get(str(variant), {})
+        return min((int(rung) for rung, passed in decisions.items() if not passed), default=None)
+
     def trials(self) -> list[Trial]:
         """Every one that the run is to have, started or not."""
         return [t for variant in range(self.experiment.search.variants) for t in self.trials_of(variant)]
@@ -120,6 +125,17 @@ def open_run(source: Source) -> Run:
         raise InputError(f"{path} is not a run folder: it has no {RUN_FILE}")
     try:
         experiment = Experiment.parse(record["experiment"] | {"seeds": record["seeds"]}, RUN_FILE)
+        if (
+            experiment.entry.arguments and not experiment.entry.game
+        ):  # version 0.1.0 accepted these, and ignored them
+            idle = (
+                experiment.entry.load(experiment.entry.arguments)
+                .parse(experiment.env_config, RUN_FILE)
+                .idle_arguments()
+            )
+            experiment = experiment.model_copy(
+                update={"env_config": {k: v for k, v in experiment.env_config.items() if k not in idle}}
+            )
         recorded_here = Path(experiment.env_config.get("dataset_path") or "").name == OWN_DATASET
         if recorded_here and any(path.glob(f"{OWN_DATASET}/episodes-*.parquet")):  # the run may have moved
             experiment = experiment.overridden({"env_config.dataset_path": path / OWN_DATASET})

@@ -10,6 +10,7 @@ from rich.table import Table
 
 from rllib_envs.terminal import printable
 
+_LAST_DIGIT = 0.001
 _HEADINGS = {
     "deal": "deals",
     "episode_return": "return",
@@ -41,20 +42,30 @@ def figure(figures: Mapping[str, Any], name: str) -> str:
         return "-"
     if f"{name}_rate" in figures:
         return f"{value:.1%}"
-    return f"${value:,.{0 if value >= 100 else 2}f}" if name == "deal_price" else number(value)
+    return (
+        f"${value:,.{0 if value >= 100 else 2 if value >= 10 else 4}f}"
+        if name == "deal_price"
+        else number(value)
+    )
 
 
-def margin(interval: Sequence[float | None], is_rate: bool = False) -> str:
+def margin(mean: float, interval: Sequence[float | None], is_rate: bool = False) -> str:
+    """With the wider side, rounded up; or with both ends, where one side is much the wider."""
     low, high = interval
     if low is None or high is None or math.isnan(low):
         return ""
-    return f" ± {(high - low) / 2:.1%}" if is_rate else f" ± {number((high - low) / 2)}"
+    show = "{:.1%}".format if is_rate else number
+    narrow, wide = sorted((mean - low, high - mean))
+    if wide - narrow > max(wide / 4, _LAST_DIGIT):
+        return f" [{show(low)}, {show(high)}]"
+    return f" ± {show(math.ceil(wide / _LAST_DIGIT - 1e-9) * _LAST_DIGIT)}"
 
 
 def with_margin(estimate: Mapping[str, Any], signed: bool = False) -> str:
-    if estimate["mean"] is None or math.isnan(estimate["mean"]):
+    mean = estimate["mean"]
+    if mean is None or math.isnan(mean):
         return "-"
-    return "+" * (signed and estimate["mean"] >= 0) + number(estimate["mean"]) + margin(estimate["interval"])
+    return "+" * (signed and mean >= 0) + number(mean) + margin(mean, estimate["interval"])
 
 
 def _table(first: str, *others: str) -> Table:
@@ -67,7 +78,14 @@ def _table(first: str, *others: str) -> Table:
 
 def _settings(variant: Mapping[str, Any]) -> str:
     values = {key: f"{v:.3g}" if isinstance(v, float) else v for key, v in variant["settings"].items()}
-    return f"variant {variant['variant']}: " + ", ".join(f"{key}={value}" for key, value in values.items())
+    notes = [f"stopped at {variant['stopped_at']:,} steps"] if variant.get("stopped_at") else []
+    notes += (
+        [f"{variant['unfinished']} of {variant['seeds']} seeds unfinished"]
+        if variant.get("unfinished")
+        else []
+    )
+    settings = ", ".join(f"{key}={value}" for key, value in values.items())
+    return f"variant {variant['variant']}: {settings}" + "".join(f" ({note})" for note in notes)
 
 
 def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
@@ -77,7 +95,13 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
 
     def add(label: str, row: Mapping[str, Any], *more: str, style: str = "") -> None:
         first, *cells = (figure(row["metrics"], name) for name in shown)
-        spread = margin(row["intervals"].get(headline, (None, None)), headline.endswith("_rate"))
+        spread = margin(
+            row["metrics"].get(headline),
+            row["intervals"].get(headline, (None, None)),
+            headline.endswith("_rate"),
+        )
+        if (count := row.get("counts", {}).get(headline)) is not None and count < summary["episodes"]:
+            label += f" ({count:,} of {summary['episodes']:,} episodes)"
         table.add_row(printable(label), first + spread, *cells, *more, style=style)
 
     for variant in sorted(variants or (), key=lambda variant: -variant["validation_score"]):
@@ -111,8 +135,17 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
         f"{summary['episodes']:,} fresh episodes" + (f" of the {split} split" if split else "")
     ] * bool(summary["episodes"])
     samples += [f"{held_out:,} held-out recorded episodes"] if held_out else []
-    over = f", over {overall['seeds']} seeds where there are several" if several else ""
-    console.print(f"{' and '.join(samples)}; ± is a 95% interval{over}.")
+    over = f", over episodes and {overall['seeds']} seeds where there are several" if several else ""
+    console.print(f"{' and '.join(samples)}; ± and [low, high] are 95% intervals{over}.")
+    rows = [*trials, *summary["baselines"].values()]
+    if partial := [
+        name
+        for name in shown
+        if any({f"{name}_mean", f"{name}_rate"} & r.get("counts", {}).keys() for r in rows)
+    ]:
+        console.print(f"Over only the episodes that have one: {', '.join(map(heading, partial))}.")
+    if left_out := summary.get("trials_left_out"):
+        console.print(f"Left out, for want of a checkpoint: {', '.join(left_out)}.")
 
 
 def print_cross_play(console: Console, record: Mapping[str, Any]) -> None:

@@ -4,14 +4,15 @@ import collections
 import contextlib
 import dataclasses
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from rllib_envs.experiments.arena import Arena
 from rllib_envs.experiments.summaries import Played, as_played
-from rllib_envs.files import to_json, whole_lines, writing
+from rllib_envs.files import is_json, locked, to_json, writing
 from rllib_envs.openenv.sessions import ServerFull
+from rllib_envs.text.env import TextEnv
 from rllib_envs.text.turns import FailedCall, Turn
 from rllib_envs.transcripts import Episode, Transcript, read_transcripts
 from rllib_envs.validation import InputError
@@ -34,8 +35,11 @@ class Account:
     invalid_replies: float = 0
     tokens: tuple[int, int] = (0, 0)
 
-    def add(self, transcript: Transcript) -> None:
+    def add(self, transcript: Transcript, is_stored: bool = False) -> None:
         number, outcome = transcript["episode"], transcript["outcome"]
+        if number in self.outcomes:  # as two writers of one file could leave it
+            return
+        self.spend(transcript.get("tokens", (0, 0)) if is_stored else (0, 0))
         self.outcomes[number] = outcome
         self.clusters[number] = transcript.get("cluster", number)
         self.replies += len(transcript["steps"])
@@ -45,9 +49,10 @@ class Account:
         read, written = tokens
         self.tokens = (self.tokens[0] + read, self.tokens[1] + written)
 
-    def played(self) -> Played:
-        numbers = sorted(self.outcomes)
-        return as_played([self.outcomes[n] for n in numbers], [self.clusters[n] for n in numbers])
+    def played(self, numbers: Sequence[int] | None = None) -> Played:
+        """These episodes, scored or not; by default those that are."""
+        numbers = numbers or sorted(self.outcomes)
+        return as_played([self.outcomes.get(n) for n in numbers], [self.clusters.get(n, n) for n in numbers])
 
     def usage(self) -> dict[str, Any]:
         return {
@@ -60,16 +65,18 @@ class Account:
 
 
 class TextArena(Arena):
+    _in_order = True  # whether the env may choose each episode; evaluations begun by version 0.1.0 drew them
+
     def script(self, name: str) -> TextPlayer:
         with contextlib.closing(self.make_env()) as env:
             script = self.baseline(name)(env)
         return lambda envs, _: [script(env) for env in envs]
 
-    def play_baseline(self, name: str, numbers: Iterable[int] | None = None) -> Played:
-        account = Account()
-        for transcript in self._transcripts(self.script(name), numbers or range(self.episodes), account):
+    def play_baseline(self, name: str, numbers: Sequence[int] | None = None) -> Played:
+        account, numbers = Account(), numbers or range(self.episodes)
+        for transcript in self._transcripts(self.script(name), numbers, account):
             account.add(transcript)
-        return account.played()
+        return account.played(numbers)
 
     def play(
         self,
@@ -81,21 +88,45 @@ class TextArena(Arena):
     ) -> Account:
         """`about` tells this evaluation from others. Episodes that `log` already has are not played again."""
         account = Account()
-        env = {"env": self.entry.id, "env_config": self.experiment.env_config}
-        about = json.loads(to_json(env | about))
-        for transcript in _earlier(log, about) if log else ():
-            if transcript["episode"] < self.episodes:
-                account.add(transcript)
-                account.spend(transcript["tokens"])
-        show(account)
-        numbers = [number for number in range(self.episodes) if number not in account.outcomes]
-        for transcript in self._transcripts(player, numbers, account, at_once, show):
-            account.add(transcript := transcript | {"evaluation": about})
+        with contextlib.closing(self.make_env()) as env:
+            data = env.fingerprint() if isinstance(env, TextEnv) else None
+        about = json.loads(
+            to_json({"env": self.entry.id, "env_config": self.experiment.env_config, "data": data} | about)
+        )
+        with contextlib.ExitStack() as stack:
             if log:
-                with writing(log), log.open("a", encoding="utf-8") as file:
-                    print(json.dumps(transcript), file=file)
+                stack.enter_context(locked(log))
+                with writing(log):
+                    about = self._go_on_from(log, about, account)
+            show(account)
+            numbers = [number for number in range(self.episodes) if number not in account.outcomes]
+            for transcript in self._transcripts(player, numbers, account, at_once, show):
+                account.add(transcript := transcript | {"evaluation": about})
+                if log:
+                    with writing(log), log.open("a", encoding="utf-8") as file:
+                        print(json.dumps(transcript), file=file)
         show(account)
         return account
+
+    def _go_on_from(self, log: Path, about: dict[str, Any], account: Account) -> dict[str, Any]:
+        """Counts the episodes that the file has, and returns what its lines say of the evaluation."""
+        transcripts = list(read_transcripts(log))
+        if transcripts and "data" not in transcripts[0].get("evaluation", {}):
+            self._in_order, about = False, {key: value for key, value in about.items() if key != "data"}
+        theirs = next((t.get("evaluation") or {} for t in transcripts if t.get("evaluation") != about), None)
+        if theirs is not None:
+            differing = [key for key in about if theirs.get(key) != about[key]]
+            cause = f" (its {differing[0]} differs)" if theirs and differing else ""
+            raise InputError(f"{log} holds something other than this evaluation{cause}; choose another file")
+        _end_last_line(log)
+        for transcript in transcripts:
+            if transcript["episode"] < self.episodes:
+                account.add(transcript, is_stored=True)
+        return about
+
+    def _episode(self, env: Any, number: int) -> Episode:
+        options = env.evaluation_options(number) if self._in_order and isinstance(env, TextEnv) else None
+        return Episode(env, number, self.seed_of(number), options=options)
 
     def _transcripts(
         self,
@@ -112,7 +143,7 @@ class TextArena(Arena):
                 while waiting and len(running) < at_once:
                     env = free.pop() if free else envs.enter_context(contextlib.closing(self.make_env()))
                     try:
-                        running.append(Episode(env, waiting[0], self.seed_of(waiting[0])))
+                        running.append(self._episode(env, waiting[0]))
                         waiting.popleft()
                     except ServerFull:
                         if not running:
@@ -120,13 +151,15 @@ class TextArena(Arena):
                         at_once = len(running)
                 replies = player([episode.env for episode in running], list(map(_turn, running)))
                 for episode, reply in zip(running[:], replies, strict=True):
-                    if failed := isinstance(reply, FailedCall):
-                        account.failures[reply.reason] += 1
+                    if isinstance(reply, FailedCall):
+                        episode.failure = reply.reason
                     else:
                         account.spend(getattr(reply, "tokens", (0, 0)))
                         episode.play(reply)
+                    if failed := episode.failure is not None:
+                        account.failures[str(episode.failure)] += 1
                     failures_in_a_row = failures_in_a_row + 1 if failed else 0
-                    if episode.outcome is not None:
+                    if episode.outcome is not None and not failed:
                         if self.experiment.is_foreign:
                             episode.outcome = episode.outcome_with_return()
                         yield _transcript(episode)
@@ -155,14 +188,16 @@ def _transcript(episode: Episode) -> Transcript:
     }
 
 
-def _earlier(log: Path, about: dict[str, Any]) -> list[Transcript]:
-    with writing(log):
-        transcripts = list(read_transcripts(log))
-        size = sum(map(len, whole_lines(log)))
-        with log.open("a+b") as file:
-            file.seek(size)
-            rest = file.read(12)  # of a line that a kill cut short
-            if not b'{"version": '.startswith(rest) or any(t.get("evaluation") != about for t in transcripts):
-                raise InputError(f"{log} holds something other than this evaluation; choose another file")
-            file.truncate(size)
-    return transcripts
+def _end_last_line(log: Path) -> None:
+    """Adds a newline that an editor dropped, or removes a line of ours that a kill cut short."""
+    with log.open("a+b") as file:
+        file.seek(0)
+        last = collections.deque(file, 1)
+        if not last or last[0].endswith(b"\n"):
+            return
+        if is_json(last[0]) or last[0].isspace():
+            file.write(b"\n")
+        elif b'{"version": '.startswith(last[0][:12]):
+            file.truncate(file.tell() - len(last[0]))
+        else:
+            raise InputError(f"{log} holds something other than this evaluation; choose another file")

@@ -19,6 +19,7 @@ from rllib_envs.experiments.duels import cross_play
 from rllib_envs.experiments.evaluation import conclude, reference
 from rllib_envs.experiments.experiment import Experiment, Overrides, Source
 from rllib_envs.experiments.fingerprints import fingerprint_of, other_inputs, require_same_inputs
+from rllib_envs.experiments.honoured import idle_settings, refuse_ignored
 from rllib_envs.experiments.loading import load_experiment
 from rllib_envs.experiments.nodes import check_nodes
 from rllib_envs.experiments.policies import load_policy
@@ -67,7 +68,9 @@ def train(
     """
     given = {"seeds": list(seeds) if isinstance(seeds, Iterable) else seeds, "steps": steps}
     changes = dict(overrides or {}) | {key: value for key, value in given.items() if value is not None}
-    loaded = _with_starting_model(load_experiment(experiment, changes))
+    loaded = load_experiment(experiment, changes)
+    if loaded.start_from and not loaded.clones:  # refuses other spaces now, and not in the trial
+        arena_for(loaded).require_fit(load_policy(loaded.start_from, agent="buyer"))
     path = unused_folder(out, re.sub(r"[:\\]", "-", Path(experiment).stem))
     console = plain_console(quiet=quiet)
     with contextlib.ExitStack() as stack:
@@ -85,7 +88,7 @@ def train(
         if loaded.uses_server and loaded.evaluation.interval:
             loaded = _within_sessions(loaded, console)
         stack.enter_context(_joined(address))
-        variants = _checked_variants(loaded, console)
+        variants = _checked_variants(loaded, console, is_new=True)
         run = Run(path, loaded, fingerprint_of(loaded), other_inputs(loaded))
         if own_dataset:
             moved = {"env_config.dataset_path": path / OWN_DATASET}
@@ -105,7 +108,7 @@ def resume(run: Source, *, address: str | None = None, quiet: bool = False) -> P
     opened, console = open_run(run), plain_console(quiet=quiet)
     require_same_inputs(opened)
     with _joined(address):
-        check_nodes(_checked_variants(opened.experiment, console), opened.path)
+        check_nodes(_checked_variants(opened.experiment, console, is_new=False), opened.path)
         trials = opened.trials()
         left = sum(not trial.is_finished() for trial in trials)
         console.print(f"Resuming {left} of {len(trials)} trials in {printable(opened.path)}")
@@ -124,8 +127,8 @@ def _joined(address: str | None) -> Iterator[None]:
         yield
 
 
-def _checked_variants(experiment: Experiment, console: Console) -> list[Experiment]:
-    variants = []
+def _checked_variants(experiment: Experiment, console: Console, is_new: bool) -> list[Experiment]:
+    variants, idle = [], list[dict[str, str]]()
     is_grid = all("grid" in dimension for dimension in experiment.search.space.values())
     refusals = []
     for settings in itertools.islice(drawn_variants(experiment.search), _CHECKED_VARIANTS):
@@ -134,8 +137,15 @@ def _checked_variants(experiment: Experiment, console: Console) -> list[Experime
             config = tuning.trial_config(variant)
         except InputError as error:
             refusals.append(InputError(f"with {settings}: {error}") if settings else error)
+            continue
+        if is_new:
+            refuse_ignored(variant, config)
+            idle.append(idle_settings(variant, config))
     if refusals and (is_grid or len(refusals) == min(experiment.search.variants, _CHECKED_VARIANTS)):
         raise refusals[0]
+    for key, need in idle[0].items() if idle else ():
+        if all(key in each for each in idle):
+            raise InputError(f"{key} has no effect here; it needs {need}")
     if experiment.search.searcher == "optuna":
         require("optuna", "optuna")
     if experiment.is_foreign:
@@ -191,15 +201,6 @@ def _evaluate(run: Run, console: Console) -> None:
         ):
             cross_play(run.path, episodes=min(summary["episodes"], 2000))
     print_evaluation(console, summary)
-
-
-def _with_starting_model(experiment: Experiment) -> Experiment:
-    if experiment.start_from is None:
-        return experiment
-    source = open_run(experiment.start_from).experiment
-    if not experiment.clones:  # refuses other spaces now, and not in the trial
-        arena_for(experiment).require_fit(load_policy(experiment.start_from, agent="buyer"))
-    return experiment.model_copy(update={"model": source.model})
 
 
 def _within_sessions(experiment: Experiment, console: Console) -> Experiment:

@@ -1,7 +1,7 @@
 """Any `Game` as a Gymnasium env or vector env."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium as gym
 import numpy as np
@@ -133,6 +133,12 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
             info |= {"outcome": self._outcome_info(done), "_outcome": done}
         rewards = game.rewards if len(game.agents) > 1 else game.rewards[:, 0]
         return game.observations.copy(), rewards.copy(), done.copy(), np.zeros(game.size, np.bool_), info
+
+    @property
+    def envs(self) -> NoReturn:
+        raise AttributeError(
+            "a native batch has no separate envs; for those, leave fast_path out, or pass fast=False"
+        )
 
     def _choices(self, actions: Array) -> Array:
         row = self._action_shape

@@ -1,15 +1,16 @@
 """A user's own Gymnasium env, named in an experiment, in the flat form that RLlib's modules take."""
 
-import copy
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 
+from rllib_envs.finite import require_finite
+from rllib_envs.outcomes import check_outcome
 from rllib_envs.validation import InputError
 
 
@@ -56,15 +57,22 @@ class ForeignEnv(gym.ObservationWrapper[Any, Any, Any]):
         super().__init__(env)
         size = gym.spaces.flatdim(env.observation_space)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,))
+        self._name, self._schema = name, getattr(env.unwrapped, "outcome_schema", None)
 
     def observation(self, observation: Any) -> Any:
-        return np.asarray(gym.spaces.flatten(self.env.observation_space, observation), np.float32)
+        require_finite(observation, self._name, "an observation")
+        self.last_observation = np.asarray(
+            gym.spaces.flatten(self.env.observation_space, observation), np.float32
+        )
+        return self.last_observation
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        _, reward, terminated, truncated, info = result = super().step(action)
+        require_finite(reward, self._name, "a reward")
+        if self._schema and (terminated or (truncated and "outcome" in info)):  # a time limit gives none
+            check_outcome(info.get("outcome", {}), self._schema)
+        return result
 
 
-def _random(env: Any) -> Callable[[Any], Any]:
-    space = copy.deepcopy(env.action_space)
-    space.seed(0)
-    return lambda _: space.sample()
-
-
-BASELINES = {"random": _random}
+# An episode seeds its env's action space.
+BASELINES = {"random": lambda _: lambda env: env.action_space.sample()}

@@ -1,6 +1,7 @@
 """A batch of episodes as arrays: the one interface between a task's rules and its numeric faces."""
 
 import secrets
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -9,11 +10,12 @@ import numpy as np
 
 from rllib_envs.compiled import Array
 from rllib_envs.outcomes import OutcomeSchema, schema_of
-from rllib_envs.streams import stream_starts
+from rllib_envs.streams import side_draws, stream_starts
 from rllib_envs.validation import InputError
 
 OBSERVATION_LIMIT = 5.0
 MAX_BATCH = 1 << 20
+CLUSTER = "_cluster"  # the column that `play_once` adds to the outcomes
 
 # Every game's record of an episode starts with these.
 SLOT_FIELDS = [("stream", "u8"), ("done", "?"), ("mover", "i8")]
@@ -69,6 +71,10 @@ class Game(ABC):
         """What earlier releases stored for the same data."""
         return []
 
+    def advice_on_spaces(self) -> str:
+        """Ends the message about a policy that was trained on other spaces."""
+        return ""
+
     def preparation(self) -> tuple[int, Iterator[None]]:
         """Slow work that is better done before training than during it: its steps, and their number."""
         return 0, iter(())
@@ -94,11 +100,15 @@ Player: TypeAlias = Callable[[Any], Array]  # a game to the actions for all of i
 
 
 def random_player(game: Game) -> Player:
-    """Uniform over the options that are not masked."""
-    generator = np.random.default_rng(0)
+    """Uniform over the options that are not masked. Its draws follow from the episode's seed alone."""
+    # For each game, each slot's stream at the last draw, and how many draws there have been since it moved.
+    last_drawn = weakref.WeakKeyDictionary[Game, tuple[Array, Array]]()
 
     def play(played: Game) -> Array:
-        keys = generator.random((played.size, sum(played.choices)))
+        streams = played.slots["stream"].copy()
+        before, counts = last_drawn.get(played, (~streams, np.zeros_like(streams)))
+        last_drawn[played] = _, counts = streams, (counts + 1) * (streams == before)
+        keys = side_draws(streams, counts, sum(played.choices))
         if played.mask_size:
             keys *= played.observations[:, -played.mask_size :]
         parts = np.split(keys, np.cumsum(played.choices)[:-1], axis=1)
@@ -112,7 +122,7 @@ def play_once(game: Game, player: Player, seed: int) -> dict[str, Array]:
     game.seed(seed)
     game.reset()
     outcomes = game.outcomes.copy()
-    extra = {name: values.copy() for name, values in game.labels.items()} | {"cluster": game.clusters()}
+    extra = {name: values.copy() for name, values in game.labels.items()} | {CLUSTER: game.clusters()}
     playing = np.ones(game.size, np.bool_)
     while playing.any():
         game.step(np.ascontiguousarray(player(game), np.int64))

@@ -1,15 +1,20 @@
 """Exact figures over episodes' outcomes, from counts and sums that merge across runners."""
 
+import difflib
 import json
 import math
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from rllib_envs.validation import InputError
+
 # An outcome's names, each with `bool`, `float` or the strings that a label can be.
 OutcomeSchema: TypeAlias = Mapping[str, type | Sequence[str]]
+Ranges: TypeAlias = Mapping[str, tuple[Any, Any]]  # each numeric outcome's least and most
 Columns: TypeAlias = Mapping[str, NDArray[Any]]
 
 NO_SCORE = -1e30  # until an episode has ended; finite, because NaN wins Tune's rankings
@@ -22,9 +27,38 @@ _ALL: _Group = ("", "")
 _NO_VALUES: _Totals = (0, 0.0, math.inf, -math.inf)
 
 
+class WrongOutcome(InputError, TypeError):
+    """An env's outcome is not what it declares, or cannot be counted."""
+
+
 def schema_of(fields: DTypeLike) -> dict[str, type]:
     record = np.dtype(fields)
     return {name: bool if record[name] == np.bool_ else float for name in record.names or ()}
+
+
+def check_outcome(outcome: Mapping[str, Any], schema: OutcomeSchema) -> None:
+    """Every declared name has to be there, and of its kind. NaN or None means that it does not apply."""
+    for name, kind in schema.items():
+        if name not in outcome:
+            close = difflib.get_close_matches(name, map(str, outcome.keys() - schema.keys()), n=1)
+            raise WrongOutcome(
+                f'outcome_schema declares {name!r}, and info["outcome"] lacks it'
+                + "".join(f"; it has {each!r}" for each in close)
+            )
+        value = outcome[name]
+        if value is None or (isinstance(value, float | np.floating) and math.isnan(value)):
+            continue
+        is_flag = isinstance(value, bool | np.bool_)
+        if kind is bool:
+            fits, wanted = is_flag, "a boolean"
+        elif isinstance(kind, type) and kind is not str:
+            fits, wanted = isinstance(value, numbers.Real) and not is_flag, "a number"
+        else:
+            fits, wanted = isinstance(value, str), "a string"
+        if not fits:
+            raise WrongOutcome(
+                f'outcome_schema declares {name!r} as {wanted}, and info["outcome"] has {value!r}'
+            )
 
 
 def as_columns(outcomes: Sequence[Mapping[str, Any]]) -> dict[str, NDArray[Any]]:
@@ -39,7 +73,7 @@ class Tally:
         self._totals: dict[_Group, dict[str, _Totals]] = {_ALL: {}}
         for name, kind in (schema or {}).items():
             if isinstance(kind, type):
-                self._is_flag[name] = kind is bool
+                self._is_flag |= {} if kind is str else {name: kind is bool}
             else:
                 for value in kind:
                     self._add_group((name, value), 0, {})
@@ -56,6 +90,9 @@ class Tally:
                 self._is_flag[name] = self._is_flag.get(name, False) or bool(kinds & {bool, np.bool_})
                 numbers[name] = _as_floats(name, column)
         table = np.array(list(numbers.values())).reshape(len(numbers), episodes)
+        if np.isinf(table).any():
+            name = next(name for name, column in numbers.items() if np.isinf(column).any())
+            raise WrongOutcome(f'info["outcome"][{name!r}] is infinite; give NaN where it does not apply')
         overall = _totals(numbers, table)
         self._add_group(_ALL, episodes, overall)
         for name, column in labels.items():
@@ -112,7 +149,7 @@ def _as_floats(name: str, column: NDArray[Any]) -> NDArray[np.float64]:
     try:
         return column.astype(np.float64).reshape(len(column))
     except (TypeError, ValueError):
-        raise TypeError(f'info["outcome"][{name!r}] must be a boolean, a number or a string') from None
+        raise WrongOutcome(f'info["outcome"][{name!r}] must be a boolean, a number or a string') from None
 
 
 def _totals(names: Iterable[str], table: NDArray[np.float64]) -> dict[str, _Totals]:

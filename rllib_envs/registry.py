@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from rllib_envs.validation import InputError, Settings, unknown
+from rllib_envs.validation import EnvArguments, InputError, unknown
 
 if TYPE_CHECKING:
     from rllib_envs.game import Game
@@ -34,6 +35,7 @@ class Entry:
     is_text: bool = False
     module: str = ""  # an RLModule, if it needs one of its own
     baselines: str = ""
+    default_preset: str = ""  # what the bare id trains
     won: str = ""  # the outcome that a grouped rollout reports as a win
     narrator: str = ""  # puts a numeric env's episodes in words
     pictures: str = ""  # draws on what outcomes do not hold
@@ -46,9 +48,14 @@ class Entry:
     def load(self, name: str) -> Any:
         return resolve_name(f"rllib_envs.{name}")
 
-    def parse(self, arguments: Mapping[str, Any]) -> Settings:
-        parsed: Settings = self.load(self.arguments).parse(arguments, self.id)
+    def parse(self, arguments: Mapping[str, Any]) -> EnvArguments:
+        parsed: EnvArguments = self.load(self.arguments).parse(arguments, self.id)
+        for name, need in parsed.idle_arguments().items():
+            raise InputError(f"{self.id}: {name} has no effect without {need}")
         return parsed
+
+    def ranges(self, arguments: Mapping[str, Any]) -> Mapping[str, tuple[float, float]]:
+        return self.parse(arguments).outcome_ranges() if self.arguments else {}
 
     def require_game(self) -> None:
         if self.group == "replay":
@@ -83,6 +90,7 @@ ENTRIES = {
     for entry in (
         Entry(
             id="Negotiation-v0",
+            default_preset="negotiation-single",
             summary="A buyer bargains with a scripted supplier",
             group="negotiation",
             headline="grade",
@@ -95,6 +103,7 @@ ENTRIES = {
         ),
         Entry(
             id="NegotiationDuel-v0",
+            default_preset="negotiation-duel",
             summary="Buyer and supplier both learn",
             group="negotiation",
             headline="welfare",
@@ -109,6 +118,7 @@ ENTRIES = {
         ),
         Entry(
             id="Compression-v0",
+            default_preset="compression",
             summary="Choose a compression pipeline within a budget",
             group="compression",
             headline="score",
@@ -121,6 +131,7 @@ ENTRIES = {
         ),
         Entry(
             id="WebShop-v0",
+            default_preset="webshop",
             summary="Pick a product and its options from candidates",
             group="webshop",
             headline="task_score",
@@ -181,25 +192,31 @@ ENTRIES = {
             env_class="negotiation.duel_text_env:NegotiationDuelTextEnv",
             baselines="negotiation.baselines:DUEL_TEXT_BASELINES",
         ),
-        Entry(
-            id="CompressionCode-v0",
-            summary="Write a compressor in Python",
-            group="compression",
-            headline="score",
-            shown=(
-                "score",
-                "compression_ratio",
-                "beat_any_baseline",
-                "beat_best_baseline",
-                "invalid_attempts",
-            ),
-            final_arguments={"split": "test", "max_attempts": 5},
-            arguments="compression.code_env:CodeArguments",
-            is_text=True,
-            final_episodes=100,
-            env_class="compression.code_env:CompressionCodeEnv",
-            won="beat_best_baseline",
-            baselines="compression.submissions:BASELINES",
+        *(
+            Entry(
+                id=f"CompressionCode-{version}",
+                summary=summary,
+                group="compression",
+                headline="score",
+                shown=(
+                    "score",
+                    "compression_ratio",
+                    "beat_any_baseline",
+                    "beat_best_baseline",
+                    "invalid_attempts",
+                ),
+                final_arguments={"split": "test", "max_attempts": 5},
+                arguments=f"compression.code_env:{arguments}",
+                is_text=True,
+                final_episodes=100,
+                env_class="compression.code_env:CompressionCodeEnv",
+                won="beat_best_baseline",
+                baselines="compression.submissions:BASELINES",
+            )
+            for version, arguments, summary in (
+                ("v0", "CodeArguments", "Write a compressor in Python"),
+                ("v1", "HiddenEssayArguments", "The same, paid on a hidden essay alone"),
+            )
         ),
         *(
             Entry(
@@ -209,6 +226,7 @@ ENTRIES = {
                 headline="action_agreement",
                 shown=("action_agreement", "action_error", "recorded_return"),
                 multi_agent=bool(kind),
+                default_preset="" if kind else "replay-marwil",
                 arguments="replay.arguments:ReplayArguments",
                 env_class=f"replay.{module}:Replay{kind}Env",
             )
@@ -236,6 +254,15 @@ def find_entry(env: object) -> Entry | None:
 def is_foreign(name: str) -> bool:
     """Whether this could be a user's env: a Gymnasium id that is not ours, or `module:name`."""
     return (":" in name or name in gym.registry) and not name.startswith(_PREFIX) and name not in ENTRIES
+
+
+def unknown_env(kind: str, name: str, known: Iterable[str]) -> InputError:
+    hint = (
+        f" (for a Gymnasium id that a module registers, write module:{name})"
+        if re.search(r"-v\d+$", name)
+        else ""
+    )
+    return InputError(f"{unknown(kind, name, known)}{hint}")
 
 
 def entry_of(env_id: str) -> Entry:
@@ -288,6 +315,10 @@ def _create_for_rllib(env_id: str, env_config: Any) -> Any:
             env_config.worker_index - 1, env_config.num_workers
         )  # ReplayMetrics also parts the copies
     return env
+
+
+def is_our_creator(creator: object) -> bool:
+    return getattr(creator, "func", None) is _create_for_rllib
 
 
 def register() -> None:

@@ -33,6 +33,13 @@ def stream_starts(seeds: Array) -> Array:
     return starts
 
 
+def side_draws(streams: Array, counts: Array, size: int) -> Array:
+    """For each stream, `size` numbers in (0, 1] that are unrelated to its own draws and do not advance it."""
+    starts = stream_starts(stream_starts(~streams) + counts)
+    bits = stream_starts((starts[:, None] + np.arange(size, dtype=np.uint64)).ravel())
+    return np.asarray(((bits >> np.uint64(11)) + 1.0) / 2.0**53).reshape(len(streams), size)
+
+
 @compiled
 def uniform(slot: Record, low: float, high: float) -> float:
     slot.stream += _INCREMENT

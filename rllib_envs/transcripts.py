@@ -9,7 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rllib_envs.files import checked_version, whole_lines
+from rllib_envs.finite import require_finite
+from rllib_envs.lifecycle import ENV_FAILURE
 from rllib_envs.registry import Entry
+from rllib_envs.streams import derive_seed
 from rllib_envs.validation import InputError
 
 FORMAT = 1
@@ -28,10 +31,20 @@ def narrator_of(entry: Entry | None) -> Narrator | None:
 
 
 class Episode:
-    def __init__(self, env: Any, number: int, seed: int, narrator: Narrator | None = None) -> None:
+    def __init__(
+        self,
+        env: Any,
+        number: int,
+        seed: int,
+        narrator: Narrator | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> None:
         self.env, self.number, self._narrator = env, number, narrator
         self._multi_agent = hasattr(env, "possible_agents")
-        self._observations, self._infos = map(self._per_agent, env.reset(seed=seed))
+        self._observations, self._infos = map(self._per_agent, env.reset(seed=seed, options=options))
+        if not self._multi_agent:
+            env.action_space.seed(derive_seed("actions", seed))
+        self.failure: str | None = None  # why it was cut short, if that was not the game's doing
         self.steps: list[dict[str, Any]] = []
         self.total, self._length = 0.0, 0
         self.outcome: dict[str, Any] | None = None  # until it is over
@@ -47,12 +60,14 @@ class Episode:
         seen = seen.copy() if isinstance(seen, np.ndarray) else seen  # an env may reuse its buffer
         observations, reward, *ends, infos = self.env.step({agent: action} if self._multi_agent else action)
         self._observations, self._infos = self._per_agent(observations), self._per_agent(infos)
+        require_finite(reward, "the env", "a reward")
         if isinstance(seen, str) or len(self.steps) < _KEPT_NUMERIC_STEPS:
             self.steps.append({"agent": agent, "observation": seen, "reply": done, "reward": reward})
         self.total += float(sum(self._per_agent(reward).values()))
         self._length += 1
         if any(end["__all__"] if self._multi_agent else end for end in ends):
-            self.outcome = dict(next(iter(self._infos.values())).get("outcome", {}))
+            info = next(iter(self._infos.values()))
+            self.outcome, self.failure = dict(info.get("outcome", {})), info.get(ENV_FAILURE)
         elif self._length == MAX_EPISODE_STEPS:
             raise InputError(f"an episode ran for {MAX_EPISODE_STEPS:,} steps; give the env a time limit")
 
@@ -89,6 +104,6 @@ def read_transcripts(path: Path) -> Iterator[Transcript]:
     for number, line in enumerate(whole_lines(path), 1):
         try:
             record = json.loads(line)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise InputError(f"line {number} of {path} is not a transcript: {error}") from None
         yield checked_version(record, FORMAT, path)

@@ -59,6 +59,22 @@ class Settings(pydantic.BaseModel):
             raise InputError(f"{source}: {problems}") from None
 
 
+class EnvArguments(Settings):
+    """An env's arguments, and what follows from them before any env is built."""
+
+    def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:
+        """The least and the most that numeric outcomes can be. Intervals allow for a rare one at either end."""
+        return {}
+
+    def idle_arguments(self) -> dict[str, str]:
+        """Those that were given and that the others leave without effect, each with what it needs."""
+        return {}
+
+    def training_defaults(self) -> dict[str, Any]:
+        """The arguments that a new experiment adds, where it does not set them itself."""
+        return {}
+
+
 def lower_keys(given: Mapping[Any, Any]) -> dict[str, Any]:
     lowered: dict[str, Any] = {}
     for key, value in given.items():

@@ -88,8 +88,9 @@ def test_the_base_install_is_what_the_source_imports():
         "pydantic_core",
         "openenv",
         "starlette",
+        "uvicorn",
         "pyspiel",
-    }  # the last three after `require`
+    }  # the last four after `require`
     sources = "".join(
         path.read_text() for folder in ("rllib_envs", "experiments") for path in (ROOT / folder).rglob("*.py")
     )

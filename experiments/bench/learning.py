@@ -55,7 +55,7 @@ def _row(name: str, folder: Path) -> list[str]:
     return [
         f"`{name}`",
         heading(summary["shown"][0]),
-        number(overall["metrics"][figure]) + margin(overall["intervals"][figure]),
+        number(overall["metrics"][figure]) + margin(overall["metrics"][figure], overall["intervals"][figure]),
         ", ".join(f"`{rival}` {number(value)}" for rival, value in baselines.items()),
         number(summary["bound"]),
         with_margin(overall["differences"][best], signed=True),

@@ -1,14 +1,18 @@
 """Steps per CPU-second of every side, measured in turn so that a busy host slows them all alike."""
 
+import collections
 import functools
 import importlib.util
+import math
 import statistics
 import time
 import tracemalloc
 from collections.abc import Callable
+from typing import Any
 
 import gymnasium as gym
 import torch
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from rich import box
 from rich.console import Console
@@ -47,6 +51,18 @@ _RATIOS = [
 ]
 
 
+class StockWithSameSteps(PPOTorchLearner):
+    """Stock PPO counts its padding rows toward minibatches. This takes as many as the real steps need."""
+
+    def update(self, *arguments: Any, **keywords: Any) -> Any:
+        rows = collections.Counter[Any]()
+        for episode in keywords["training_data"].episodes:
+            for own in getattr(episode, "agent_episodes", {None: episode}).values():
+                rows[own.module_id] += len(own)
+        count = math.ceil(keywords["num_epochs"] * max(rows.values()) / keywords["minibatch_size"])
+        return super().update(*arguments, **keywords | {"num_total_minibatches": count})
+
+
 def _rllib(env_id: str, *, fast: bool, best_stock: bool = False, scale: int = 1) -> Work:
     config = (
         ppo_config(env_id, TASK, fast=fast)
@@ -56,6 +72,8 @@ def _rllib(env_id: str, *, fast: bool, best_stock: bool = False, scale: int = 1)
         .rl_module(rl_module_spec=RLModuleSpec(), model_config={"fcnet_hiddens": [64, 64]})
         .evaluation(evaluation_interval=None)
     )
+    if not fast:
+        config.learners(learner_class=StockWithSameSteps)
     if best_stock:
         config.env_runners(gym_env_vectorize_mode="vector_entry_point", episodes_to_numpy=False)
         config.environment(normalize_actions=False, clip_actions=False)

@@ -144,13 +144,18 @@ def _groups(
         groups.append(
             {
                 "label": "" if number is None else f"variant {number}",
+                "stopped_at": run.stopped_at(number or 0),
                 "chosen": chosen,
                 "settings": {key: value for key, value in base.items() if not key.startswith(replaced)}
                 | chosen,
                 "trials": curves,
                 "rows": evaluated,
                 "final": evaluated
-                and (over_seeds(evaluated) if evaluated[1:] else evaluated[0] | {"seeds": 1}),
+                and (
+                    over_seeds(evaluated, (evaluation or {}).get("ranges"))
+                    if evaluated[1:]
+                    else evaluated[0] | {"seeds": 1}
+                ),
             }
         )
     return groups
@@ -182,28 +187,33 @@ def _transcripts_file(path: Path) -> Record:
     transcripts, account = list(read_transcripts(path)), Account()
     try:
         for transcript in transcripts:
-            account.add(transcript)
-            account.spend(transcript.get("tokens", (0, 0)))
+            account.add(transcript, is_stored=True)
         played, about = account.played(), transcripts[0].get("evaluation", {})
+        if any(each.get("evaluation", {}) != about for each in transcripts):
+            raise InputError(f"{path} mixes several evaluations, whose episodes cannot share one mean")
         entry = registry.find_entry(about.get("env"))
-        headline = entry.headline if entry else next(iter(played))
-        final: Record = figures_of(played) | {"seeds": 1}
+        headline = entry.headline if entry else next(iter(played.columns))
+        final: Record = figures_of(played, entry.ranges(about["env_config"]) if entry else None) | {
+            "seeds": 1
+        }
         ranked = extremes([each["outcome"].get(headline, each.get("return")) for each in transcripts])
-    except (KeyError, IndexError, TypeError):
+    except (KeyError, IndexError, TypeError, StopIteration):
         raise InputError(f"{path} holds no transcripts") from None
     shown = entry.shown if entry else [headline]
     evaluation = {
         "headline": figure_name(final["metrics"], headline),
         "shown": shown,
-        "episodes": len(transcripts),
+        "episodes": len(played),
     }
     prices = [price for each in transcripts if (price := each["outcome"].get("deal_price")) is not None]
     return {
         "env": about.get("env", ""),
         "usage": account.usage(),
         "groups": [{"label": about.get("policy", ""), "settings": {}, "trials": [], "final": final}],
-        "evaluation": evaluation
-        | {"baselines": {}, "env_config": about.get("env_config", {}), "over_seeds": final},
+        # The `Transcripts` callback keeps the best episodes, whose mean would flatter the policy.
+        "evaluation": None
+        if "kept_as" in transcripts[0]
+        else evaluation | {"baselines": {}, "env_config": about.get("env_config", {}), "over_seeds": final},
         "details": {
             "count": len(transcripts),
             "deal_prices": prices[:5000],

@@ -28,8 +28,16 @@ function format(value, name = "") {
 // A cell has the text to show, and the value to sort by and to download.
 const cell = (value, name) => ({ value, text: format(value, name) });
 
+// With the wider side, rounded up; or with both ends, where one side is much the wider.
+function marginText(mean, [low, high], name) {
+  if (!isNumber(low)) return "";
+  const [narrow, wide] = [mean - low, high - mean].sort((a, b) => a - b);
+  if (wide - narrow > Math.max(wide / 4, 0.001)) return ` [${format(low, name)}, ${format(high, name)}]`;
+  return ` ± ${format(Math.ceil(1000 * wide - 1e-9) / 1000, name)}`;
+}
+
 function estimateCell(mean, interval, name = "_mean", signed = false) {
-  const margin = interval && isNumber(interval[0]) ? ` ± ${format((interval[1] - interval[0]) / 2, name)}` : "";
+  const margin = marginText(mean, interval ?? [], name);
   const sign = signed && isNumber(mean) && mean >= 0 ? "+" : "";
   return { value: mean, interval: interval ?? [], text: sign + format(mean, name) + margin };
 }

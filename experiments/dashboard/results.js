@@ -9,9 +9,9 @@ function resultsTable(runs) {
   const gap = (estimate) => estimate && estimateCell(estimate.mean, estimate.interval, "_mean", true);
   const rivals = Object.keys(baselines);
   const first = groups.find((group) => group.against)?.against.name;
-  const rows = groups.map(({ name, colour, final, against }) => ({
+  const rows = groups.map(({ name, colour, final, against, stopped_at: stopped }) => ({
     colour,
-    cells: [cell(name), ...figureCells(final), cell(final.seeds), ...(first ? [against?.name === first ? gap(against) : null] : []),
+    cells: [cell(stopped ? `${name} (stopped at ${format(stopped)} steps)` : name), ...figureCells(final), cell(final.seeds), ...(first ? [against?.name === first ? gap(against) : null] : []),
       ...rivals.map((rival) => gap(final.differences?.[rival]))],
   }));
   rows.push(...rivals.map((name) => ({ cells: [cell(name), ...figureCells(baselines[name])] })));
@@ -20,10 +20,12 @@ function resultsTable(runs) {
   const usage = runs.filter((run) => run.usage).map(({ name, usage: used }) =>
     `${name}: ${format(used.invalid_reply_rate, "_rate")} of ${format(used.replies)} replies were invalid; ${format(used.prompt_tokens + used.completion_tokens)} tokens.`);
   const sample = episodes ? `${format(episodes)} fresh episodes${split ? ` of the ${split} split` : ""}, the same for every policy` : "Held-out recorded episodes";
+  const partial = figures.filter((name) => [...groups.map((group) => group.final), ...Object.values(baselines)].some(({ counts }) => name in (counts ?? {})));
   const title = `Results on ${runs[0].evaluation.env ?? runs[0].env}`;
   const policies = [...groups.filter((group) => group.colour !== GREY).map(({ name, final }) => [name, final]), ...Object.entries(baselines)];
   return [
-    table(title, headings, rows, `${sample}. ± is a 95% interval, over seeds where there are several. Differences are paired.`, ...usage),
+    table(title, headings, rows, `${sample}. ± and [low, high] are 95% intervals, over seeds too where there are several. Differences are paired.`, ...usage,
+      partial.length && `Over only the episodes that have one: ${partial.map(words).join(", ")}.`),
     folded(`${runs[0].name}/figures`, "Every figure", false, everyFigure(policies)),
   ];
 }

@@ -1,18 +1,19 @@
-"""`CompressionCode-v0`: submit Python that compresses an essay."""
+"""`CompressionCode-v0` and `-v1`: submit Python that compresses an essay."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import Field
 
 from rllib_envs.compression import scoring
-from rllib_envs.compression.code_rules import Attempt, Contest, baselines_of
+from rllib_envs.compression.code_rules import HIDDEN_ONLY_MEMORY_BYTES, Attempt, Contest, baselines_of
 from rllib_envs.compression.corpus import Corpus, Document, built_in_essays, load_corpus
-from rllib_envs.compression.sandbox.client import Sandbox, shared_sandbox
+from rllib_envs.compression.sandbox.client import MAX_OUTPUT_BYTES, Sandbox, shared_sandbox
 from rllib_envs.compression.submissions import FORM, MAX_SOURCE_BYTES
 from rllib_envs.outcomes import schema_of
 from rllib_envs.text.env import OptionalInt, TextEnv, View, prompt
-from rllib_envs.validation import InputError, Location, Settings, Split, refuse_unknown, unknown
+from rllib_envs.validation import EnvArguments, InputError, Location, Split, refuse_unknown, unknown
 
 MAX_ESSAY_BYTES = 512 << 10
 DEFAULT_ATTEMPTS = 5
@@ -24,6 +25,12 @@ _TASK = (
     "a failure costs 1."
 )
 _RULES = {
+    "hidden": (
+        "Each source runs in a process of its own, and they share nothing. Each may use "
+        f"{HIDDEN_ONLY_MEMORY_BYTES >> 20:,} MiB of memory and return {MAX_OUTPUT_BYTES >> 20} MiB. The essay below "
+        "is only an example: you are paid for your result on a hidden essay, against that one's baselines (zlib, "
+        "bz2 and lzma at level 9), and only for rising above your best so far."
+    ),
     "holdout": (
         "Each source runs in a process of its own, and they share nothing. Your code is also run on a hidden "
         "essay, and the worse of the two results counts. You are paid only for rising above your best so far."
@@ -32,31 +39,57 @@ _RULES = {
 }
 
 
-class CodeArguments(Settings):
+class HiddenEssayArguments(EnvArguments):
+    """Version 1's."""
+
     corpus: Location | None = Field(
         None, description="a folder of UTF-8 essays; by default the built-in prose"
     )
     split: Split = Field("train", description="`train`, `validation`, `test` or `all`")
-    scoring: Literal["holdout", "reference"] = Field(
-        "holdout", description="`holdout` cannot be gamed; `reference` keeps the original's payouts and holes"
-    )
     sandbox: Literal["auto", "none"] = Field(
         "auto", description="`none` runs submitted code with your own rights"
+    )
+    max_attempts: int | None = Field(None, ge=1, description="by default 5")
+    holdout_dir: Location | None = Field(None, description="a private folder to draw hidden essays from")
+    margin: float = Field(0.0, ge=0, lt=1, description="the fraction by which a baseline has to be beaten")
+
+    @property
+    def rules(self) -> str:
+        return "hidden"
+
+    def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:
+        attempts = self.max_attempts or DEFAULT_ATTEMPTS
+        least = attempts * scoring.PENALTY
+        most = attempts * (scoring.TOP_RUNG + 1) if self.rules == "reference" else scoring.TOP_RUNG
+        return {"score": (least, most), "regret": (0.0, most - least), "invalid_attempts": (0.0, attempts)}
+
+
+class CodeArguments(HiddenEssayArguments):
+    """Version 0's."""
+
+    scoring: Literal["holdout", "reference"] = Field(
+        "holdout",
+        description="`holdout` also tries a hidden essay; `reference` keeps the original's payouts and holes",
     )
     max_attempts: int | None = Field(
         None,
         ge=1,
         description="by default 5 under `holdout`, and endless under `reference`, which it truncates",
     )
-    holdout_dir: Location | None = Field(None, description="a private folder to draw hidden essays from")
-    margin: float = Field(0.0, ge=0, lt=1, description="the fraction by which a baseline has to be beaten")
+
+    @property
+    def rules(self) -> str:
+        return self.scoring
+
+    def idle_arguments(self) -> dict[str, str]:
+        return {"holdout_dir": "holdout scoring"} if self.holdout_dir and self.scoring == "reference" else {}
 
 
 class CompressionCodeEnv(TextEnv):
-    def __init__(self, arguments: CodeArguments) -> None:
+    def __init__(self, arguments: HiddenEssayArguments) -> None:
         super().__init__()
         self._arguments = arguments
-        holdout = arguments.scoring == "holdout"
+        holdout = arguments.rules != "reference"
         corpus = load_corpus(arguments.corpus) if arguments.corpus else built_in_essays()
         private = load_corpus(arguments.holdout_dir) if arguments.holdout_dir else None
         self._corpora = (corpus, private) if private else (corpus,)
@@ -87,15 +120,18 @@ class CompressionCodeEnv(TextEnv):
     def state(self) -> dict[str, Any]:
         if self._contest is None:
             return {"episode_id": None, "step_count": 0}
-        sizes = [attempt.sizes[0] for attempt in self._contest.valid]
+        sizes = self._contest.shown_sizes
         return {
             "episode_id": self._episode_id,
             "step_count": len(self._contest.attempts),
             **_essay_fields(self._contest.essays[0]),
-            "num_successful_attempts": len(sizes),
+            "num_successful_attempts": len(self._contest.valid),
             "best_compressed_size_bytes": min(sizes, default=None),
             "last_compressed_size_bytes": sizes[-1] if sizes else None,
         }
+
+    def fingerprint(self) -> str:
+        return "+".join(corpus.fingerprint for corpus in self._corpora)
 
     def _sandbox(self) -> Sandbox:
         return _checked(shared_sandbox(self._arguments.sandbox != "none"), self._corpora)
@@ -110,7 +146,7 @@ class CompressionCodeEnv(TextEnv):
         shown = choices[self.np_random.integers(len(choices))]
         others = [essay for essay in self._hidden if essay.digest != shown.digest]
         hidden = others[self.np_random.integers(len(others))] if others else None
-        self._contest = Contest(shown, hidden, self._arguments.margin)
+        self._contest = Contest(shown, hidden, self._arguments.margin, self._arguments.rules == "hidden")
         self._episode_id, self.cluster = self.np_random.bytes(8).hex(), (hidden or shown).digest
         seen = self._view(self._contest, None, False)
         return seen.text, seen.info()
@@ -119,15 +155,15 @@ class CompressionCodeEnv(TextEnv):
         contest = self._contest
         assert contest is not None
         attempt = contest.submit(reply, self._sandbox())
-        over, holdout = len(contest.attempts) == self._max_attempts, self._arguments.scoring == "holdout"
+        over, holdout = len(contest.attempts) == self._max_attempts, self._arguments.rules != "reference"
         seen = self._view(contest, attempt, over)
         info = seen.info(contest.outcome() if over else None)
         return seen.text, attempt.reward, over and holdout, over and not holdout, info
 
     def _view(self, contest: Contest, last: Attempt | None, over: bool) -> View:
         essay = contest.essays[0]
-        size = OptionalInt(last.sizes[0]) if last and last.sizes else None
-        rung = contest.shown_rung(last) if last and last.sizes else None
+        size = OptionalInt(last.shown_size) if last and last.shown_size is not None else None
+        rung = None if size is None else contest.shown_rung(size)
         earlier = last.earlier_mean if last else None
         fields = _essay_fields(essay) | {
             "valid": not (last and last.error),
@@ -154,8 +190,12 @@ class CompressionCodeEnv(TextEnv):
         )
         if last and size is not None:
             progress += f" Your last gave {size:,} bytes and earned {last.reward:g}."
+        elif last and last.sizes:
+            progress += (
+                f" Your last failed on this essay, worked on the hidden one and earned {last.reward:g}."
+            )
         paragraphs = [
-            f"{_TASK} {_RULES[self._arguments.scoring]}"
+            f"{_TASK} {_RULES[self._arguments.rules]}"
             + (f" A baseline must be beaten by {margin:.1%}." if margin else ""),
             f"<essay>\n{fields['essay_text']}\n</essay>",
             f"The essay has {len(essay.data):,} bytes. The baselines give: {baselines}.\n{progress}",

@@ -1,5 +1,6 @@
 """The numeric compression game: two attempts at choosing a pipeline for a text, within a budget."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
 
@@ -13,7 +14,7 @@ from rllib_envs.compression.features import TEXT_FEATURES
 from rllib_envs.compression.pool import MAX_BUDGET, MIN_BUDGET, load_pool
 from rllib_envs.game import OBSERVATION_LIMIT, SLOT_FIELDS, Game
 from rllib_envs.streams import integer, log_uniform
-from rllib_envs.validation import InputError, Location, Settings, Split, refuse_unknown, unknown
+from rllib_envs.validation import EnvArguments, InputError, Location, Split, refuse_unknown, unknown
 
 ATTEMPTS = 2
 REWARD_PER_POINT = 0.1  # keeps returns within PPO's default value clipping
@@ -34,7 +35,7 @@ _ONE_HOT = np.vstack(
 )
 
 
-class CompressionArguments(Settings):
+class CompressionArguments(EnvArguments):
     corpus: Location | None = Field(
         None, description="a folder of UTF-8 text files; by default the built-in corpus"
     )
@@ -50,6 +51,11 @@ class CompressionArguments(Settings):
     def _has_texts(self) -> Self:
         load_corpus(self.corpus).split(self.split)
         return self
+
+    def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:
+        # No text comes near a saving of 100%, so as a limit that would only blur the interval.
+        most = scoring.TOP_RUNG if self.reward == "ladder" else math.inf
+        return {"score": (ATTEMPTS * scoring.PENALTY, most), "invalid_attempts": (0.0, ATTEMPTS)}
 
 
 class Compression(Game):

@@ -6,6 +6,7 @@ from rllib_envs.compiled import Array
 from rllib_envs.compression.codecs import BASELINE_NAMES
 
 PENALTY = -1.0
+TOP_RUNG = 20.0
 
 OUTCOME_FIELDS = [
     ("score", "f8"),

@@ -11,7 +11,7 @@ from rllib_envs.compiled import Array, Record, compiled
 from rllib_envs.game import Game, TurnGame
 from rllib_envs.negotiation import bound, contracts, duel_rules, encoding, rules
 from rllib_envs.negotiation.scenario import Scenario, load_scenario
-from rllib_envs.validation import Settings, refuse_unknown
+from rllib_envs.validation import EnvArguments, refuse_unknown
 
 SHARED_CHOICES = (encoding.MOVES, encoding.TONES, 36, len(contracts.DAYS), len(contracts.HOURS))
 
@@ -22,12 +22,32 @@ def _playable(task: object) -> Scenario:
     return scenario
 
 
-class TaskArguments(Settings):
+def _misfit_in_shared_spaces(task: Scenario) -> str | None:
+    prices = task.ticks_down(task.budget) + 1
+    if prices <= SHARED_CHOICES[2] and task.rounds <= encoding.MIN_ROUND_SLOTS:
+        return None
+    return (
+        f"shared_spaces holds {SHARED_CHOICES[2]} prices, from the target to the budget, and "
+        f"{encoding.MIN_ROUND_SLOTS} rounds; {task.name!r} has {prices} and {task.rounds}"
+    )
+
+
+class TaskArguments(EnvArguments):
     task: Annotated[Scenario, BeforeValidator(_playable)] = Field(
         "single_issue",
         validate_default=True,
         description="`single_issue`, `multi_issue`, `adversarial`, or a scenario as a mapping or TOML file",
     )
+
+    def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:
+        task = self.task
+        return dict.fromkeys(("grade", "bound", "rapport", "welfare", "supplier_utility"), (0.0, 1.0)) | {
+            "regret": (0.0, 1.0),
+            "deal_price": (task.floor[0], task.budget),
+            "savings": (task.opening[0] - task.budget, task.opening[1] - task.floor[0]),
+            "rounds": (1.0, task.rounds),
+            "invalid_actions": (0.0, 2.0 * task.rounds),
+        }
 
 
 class NegotiationArguments(TaskArguments):
@@ -37,12 +57,8 @@ class NegotiationArguments(TaskArguments):
 
     @model_validator(mode="after")
     def _fits_shared_spaces(self) -> Self:
-        prices = self.task.ticks_down(self.task.budget) + 1
-        if self.shared_spaces and (prices > SHARED_CHOICES[2] or self.task.rounds > encoding.MIN_ROUND_SLOTS):
-            raise ValueError(
-                f"shared_spaces holds {SHARED_CHOICES[2]} prices and {encoding.MIN_ROUND_SLOTS} rounds; "
-                f"{self.task.name!r} has {prices} and {self.task.rounds}"
-            )
+        if self.shared_spaces and (misfit := _misfit_in_shared_spaces(self.task)):
+            raise ValueError(misfit)
         return self
 
 
@@ -88,6 +104,11 @@ class Negotiation(Bargaining):
 
     def play(self, actions: Array, decoded: bool) -> None:
         _play_rounds(self.terms, self.slots, actions, decoded, self.observations, self.rewards, self.outcomes)
+
+    def advice_on_spaces(self) -> str:
+        if misfit := _misfit_in_shared_spaces(self.scenario):
+            return f", or train on this scenario itself ({misfit})"
+        return ", or train with shared_spaces=true to move between tasks"
 
 
 class Duel(Bargaining, TurnGame):

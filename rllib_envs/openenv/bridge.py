@@ -12,7 +12,8 @@ from typing import Annotated, Any, Literal, Self
 import gymnasium as gym
 from pydantic import BeforeValidator, Field, InstanceOf, PositiveFloat, PositiveInt, model_validator
 
-from rllib_envs.lifecycle import no_episode
+from rllib_envs.finite import require_finite
+from rllib_envs.lifecycle import ENV_FAILURE, no_episode
 from rllib_envs.openenv.codecs import Codec, Flat
 from rllib_envs.openenv.schemas import Derivation
 from rllib_envs.openenv.sessions import LocalSession, Refused, RemoteSession, Reply, ServerUnavailable
@@ -20,14 +21,14 @@ from rllib_envs.terminal import printable
 from rllib_envs.text.env import prompt, text_spaces
 from rllib_envs.text.errors import InvalidReply
 from rllib_envs.text.replies import json_object
-from rllib_envs.validation import InputError, Settings, unknown
+from rllib_envs.validation import EnvArguments, InputError, unknown
 
 _Named = str | Callable[..., Any] | None
 _Space = Literal["json"] | dict[str, Any] | InstanceOf[gym.Space[Any]]
 _KINDS: dict[str, type] = {"boolean": bool, "integer": float, "number": float}
 
 
-class BridgeArguments(Settings):
+class BridgeArguments(EnvArguments):
     url: str | None = Field(None, description="a server's address; a token is read from `OPENENV_TOKEN`")
     env_class: _Named = Field(None, description="or an `Environment` class, or its `module:Class`")
     env_kwargs: dict[str, Any] = Field({}, description="that class's arguments")
@@ -48,6 +49,14 @@ class BridgeArguments(Settings):
         if (self.url is None) == (self.env_class is None):
             raise ValueError("give either url or env_class")
         return self
+
+    def idle_arguments(self) -> dict[str, str]:
+        names = ("env_kwargs", "action_class", "observation_class") if self.url else ("timeout",)
+        return {
+            name: "env_class" if self.url else "url"
+            for name in names
+            if getattr(self, name) != type(self).model_fields[name].default
+        }
 
 
 @functools.lru_cache(maxsize=100)
@@ -113,7 +122,11 @@ class Bridge(gym.Env[Any, Any]):
         observation, info = self._show(fields, error, self._fields is None)
         if self._fields is None:
             info["outcome"] = self._outcome(fields, lost)
-        return observation, float(reply.get("reward") or 0.0), terminated, truncated, info
+        if lost:
+            info[ENV_FAILURE] = error
+        reward = float(reply.get("reward") or 0.0)
+        require_finite(reward, "the environment", "a reward")
+        return observation, reward, terminated, truncated, info
 
     def close(self) -> None:
         self._fields = None
@@ -152,6 +165,9 @@ class Bridge(gym.Env[Any, Any]):
         return kinds
 
     def _outcome(self, fields: dict[str, Any], lost: bool) -> dict[str, Any]:
+        unknown_yet = dict.fromkeys(self.outcome_schema, math.nan)
+        if lost:  # what the server last said is not how the episode would have ended
+            return unknown_yet | {"interrupted": True}
         own = fields["metadata"].get("outcome")  # as our own server gives
         picked = dict(own) if isinstance(own, Mapping) and not self._arguments.outcome else {}
         for path in self._arguments.outcome:
@@ -167,7 +183,7 @@ class Bridge(gym.Env[Any, Any]):
             if isinstance(value, str) or (isinstance(value, int | float) and math.isfinite(value))
         }
         invalid = self._invalid_actions + float(outcome.get("invalid_actions", 0))
-        return outcome | {"invalid_actions": invalid, "interrupted": lost}
+        return unknown_yet | outcome | {"invalid_actions": invalid, "interrupted": False}
 
 
 def _fields_of(reply: Reply) -> dict[str, Any]:

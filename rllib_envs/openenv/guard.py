@@ -2,6 +2,8 @@
 
 import asyncio
 import hmac
+import json
+import logging
 import urllib.parse
 from typing import Any
 
@@ -12,6 +14,49 @@ IDLE_SECONDS = 3600
 
 # The library's others keep sessions that nothing ends, or load pages from elsewhere.
 ROUTES = ("/ws", "/health", "/metadata", "/schema", "/openapi.json", "/reset", "/step", "/state")
+
+
+class _Socket:
+    """Stands between a client and the library, which takes every frame for an object and every client for present."""
+
+    def __init__(self, receive: Any, send: Any) -> None:
+        self._receive, self._send, self._has_left = receive, send, False
+
+    async def receive(self) -> Any:
+        while not self._has_left:
+            try:
+                message = await asyncio.wait_for(self._receive(), IDLE_SECONDS)
+            except TimeoutError:
+                break
+            if message["type"] != "websocket.receive" or not (problem := _problem_with(message.get("text"))):
+                return message
+            error = {"type": "error", "data": {"message": problem, "code": "INVALID_JSON"}}
+            await self.send({"type": "websocket.send", "text": json.dumps(error)})
+        return {"type": "websocket.disconnect", "code": 1001}
+
+    async def send(self, message: dict[str, Any]) -> None:
+        if self._has_left:
+            return
+        try:
+            await self._send(message)
+        except (OSError, RuntimeError):
+            self._has_left = True
+            if message["type"] != "websocket.close":
+                logging.getLogger("rllib_envs").warning("rllib-envs: a client left before it was answered")
+
+
+def _problem_with(frame: str | None) -> str | None:
+    try:
+        message = json.loads(frame or "")
+    except (ValueError, RecursionError):
+        message = None
+    if (
+        isinstance(message, dict)
+        and isinstance(message.get("type", ""), str)
+        and message.get("type", "").isascii()
+    ):
+        return None
+    return 'a frame must be text that holds a JSON object, such as {"type": "reset", "data": {}}'
 
 
 class Guard:
@@ -27,13 +72,11 @@ class Guard:
             await PlainTextResponse(refusal[1], refusal[0], {"Connection": "close"})(scope, receive, send)
             return
 
-        async def receive_in_time() -> Any:
-            try:
-                return await asyncio.wait_for(receive(), IDLE_SECONDS)
-            except TimeoutError:
-                return {"type": "websocket.disconnect", "code": 1001}
-
-        await self._app(scope, receive_in_time if scope["type"] == "websocket" else receive, send)
+        if scope["type"] == "websocket":
+            socket = _Socket(receive, send)
+            await self._app(scope, socket.receive, socket.send)
+        else:
+            await self._app(scope, receive, send)
 
     def _refusal(self, scope: dict[str, Any]) -> tuple[int, str] | None:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}

@@ -90,6 +90,7 @@ class WebShopObservation(_Page):
 MODELS: dict[str, tuple[Any, Any, str]] = {  # with the reset option that picks a task
     "NegotiationText-v0": (NegotiationAction, NegotiationObservation, "task"),
     "CompressionCode-v0": (CompressionAction, CompressionObservation, "essay"),
+    "CompressionCode-v1": (CompressionAction, CompressionObservation, "essay"),
     "WebShopText-v0": (WebShopAction, WebShopObservation, "goal"),
 }
 

@@ -13,7 +13,6 @@ from rllib_envs.openenv.sessions import is_loopback
 from rllib_envs.validation import InputError
 
 MIN_TOKEN_LENGTH = 16
-_SPARE_CONNECTIONS = 64  # beyond the sessions, so that an excess client is told why
 
 _QUIET = {
     "GRADIO_ANALYTICS_ENABLED": "False",
@@ -46,6 +45,8 @@ def serve(
             raise InputError("submitted code is never run unconfined for clients beyond loopback")
     app = _app(entry.id, arguments, max_sessions)
     uvicorn = require("uvicorn", "openenv")
+    from rllib_envs.openenv.connections import Impatient
+
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -57,7 +58,7 @@ def serve(
         log_level="warning",
         ws_max_size=MAX_FRAME_BYTES,
         ws_per_message_deflate=False,
-        limit_concurrency=max_sessions + _SPARE_CONNECTIONS,
+        http=Impatient,
         timeout_graceful_shutdown=2,
     )
     with listener:

@@ -1,11 +1,13 @@
 """The replay envs' arguments."""
 
+import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 from gymnasium import Space
 from pydantic import BeforeValidator, Field, InstanceOf, model_validator
 
-from rllib_envs.validation import Location, Settings, Split
+from rllib_envs.validation import EnvArguments, Location, Settings, Split
 
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given)
@@ -26,7 +28,7 @@ class ColumnNames(Settings):
     continuous_actions: bool = Field(False, description="treat whole-number actions as amounts, not choices")
 
 
-class ReplayArguments(Settings):
+class ReplayArguments(EnvArguments):
     dataset_path: Location | None = Field(
         None, description="a file or folder; its format is told from the path"
     )
@@ -52,3 +54,6 @@ class ReplayArguments(Settings):
         if self.env_id >= self.env_num:
             raise ValueError(f"env_id must be below env_num, {self.env_num}, not {self.env_id}")
         return self
+
+    def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:
+        return {"action_agreement": (0.0, 1.0), "action_error": (0.0, math.inf)}

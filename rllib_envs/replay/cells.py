@@ -1,6 +1,7 @@
 """The columns of a CSV or Parquet table as numbers, by names in any letter case."""
 
 import csv
+import functools
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -17,10 +18,22 @@ from rllib_envs.validation import InputError, read_text, unknown
 MAX_CSV_BYTES = 512 << 20  # reading takes about eight times as much memory
 _FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _HEADER_WITHIN_LINES = 50
+# 1,234 and 1.234 could each be a thousand or so, or just over one. These forms cannot.
+_EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+_DECIMAL = {
+    ".": r"[-+]?\d*\.\d+(?:[eE][-+]?\d+)?",
+    ",": r"[-+]?(?:\d*|[1-9]\d{0,2}(?:\.\d{3})+),\d+(?:[eE][-+]?\d+)?",
+}
 
 
 def _key(name: str) -> str:
     return " ".join(name.lower().replace("_", " ").split())
+
+
+def _decimal_marks(text: Any) -> set[str]:
+    """Those that some value of this column shows beyond doubt."""
+    plain = text[~text.str.fullmatch(_EITHER)]
+    return {mark for mark, form in _DECIMAL.items() if plain.str.fullmatch(form).any()}
 
 
 class Cells(ABC):
@@ -37,6 +50,9 @@ class Cells(ABC):
         if not places:
             raise InputError(f"{self.path}: {unknown('column', name, self.header)}")
         return places[0]
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, row {row + 1}"
 
     @abstractmethod
     def labels(self, name: str) -> Array: ...
@@ -80,6 +96,7 @@ class CsvCells(Cells):
             cause = f"no header names the column {landmark!r}; name yours with `columns`"
             raise InputError(f"cannot read {path}: {cause if text.strip() else 'it is empty'}")
         number, delimiter, header = found
+        self._delimiter = delimiter
         frame = pd.read_csv(
             io.BytesIO(text.encode()),  # a StringIO would take four bytes to a character
             sep=delimiter,
@@ -95,6 +112,9 @@ class CsvCells(Cells):
         self._parsed: dict[str, Array] = {}
         super().__init__(path, header, len(self._frame))
 
+    def where(self, row: int) -> str:
+        return f"{self.path}, line {self._frame.index[row]}"
+
     def labels(self, name: str) -> Array:
         cells = self._frame[self.place(name)]
         return np.asarray(cells.mask(cells == ""))
@@ -105,12 +125,29 @@ class CsvCells(Cells):
                 self._parsed[name] = self._numbers(name, self._frame[self.place(name)])
         return np.column_stack([self._parsed[name][slice(None) if rows is None else rows] for name in names])
 
+    @functools.cached_property
+    def _marks_in_file(self) -> set[str]:
+        return {
+            mark
+            for _, cells in self._frame.items()
+            for mark in _decimal_marks(cells.str.replace("\u2212", "-"))
+        }
+
     def _numbers(self, name: str, cells: Any) -> Array:
         text = cells.str.lower().replace(_FLAGS).str.replace("\u2212", "-")
-        # 1,234 could be either, so a comma is a decimal point only if some value shows it to be.
-        ambiguous = text[text.str.contains(",")].str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all()
-        if not ambiguous and not text.str.contains(".", regex=False).any():
-            text = text.str.replace(",", ".")
+        marks = _decimal_marks(text)
+        if not marks and len(doubtful := cells[text.str.fullmatch(_EITHER)]):
+            # A spreadsheet that separates with semicolons may well write decimal commas.
+            marks = self._marks_in_file or ({"."} if self._delimiter != ";" else set())
+            if len(marks) != 1 or not doubtful.str.contains(*marks, regex=False).all():
+                odd = doubtful[~doubtful.str.contains(*marks, regex=False)] if len(marks) == 1 else doubtful
+                raise InputError(
+                    f"{self.path}, line {odd.index[0]}: {name} is {odd.iloc[0]!r}, which could be thousands or a "
+                    "decimal; save the file with decimal points, no thousands separators, and commas between columns"
+                )
+        if marks == {","}:
+            is_number = text.str.fullmatch(f"{_DECIMAL[',']}|{_EITHER}")
+            text = text.mask(is_number, text.str.replace(".", "").str.replace(",", "."))
         if len(wrong := cells[~np.isfinite(pd.to_numeric(text, errors="coerce"))]):
             raise InputError(
                 f"{self.path}, line {wrong.index[0]}: {name} must be a plain number, not {wrong.iloc[0]!r}"

@@ -78,6 +78,28 @@ def action_space_for(actions: Any) -> Space[Any]:
     return spaces.MultiDiscrete(high - low + 1, start=low)
 
 
+def outside(space: Space[Any], actions: Any) -> Any:
+    """For each row of numbers, whether the space lacks it."""
+    size = int(np.prod(space.shape or ()))
+    if (rows := actions.reshape(len(actions), -1)).shape[1] != size:
+        return np.ones(len(rows), np.bool_)
+    if isinstance(space, spaces.Box):
+        low, high, slack = space.low.ravel(), space.high.ravel(), 1e-6 * np.abs(rows)
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        low, slack = np.ravel(getattr(space, "start", 0)), 0.0
+        high = (
+            low
+            + np.ravel(
+                2 if isinstance(space, spaces.MultiBinary) else getattr(space, "nvec", getattr(space, "n", 0))
+            )
+            - 1
+        )
+    else:
+        return np.ones(len(rows), np.bool_)
+    is_fraction = (rows != np.rint(rows)) & np.issubdtype(space.dtype, np.integer)
+    return ((rows < low - slack) | (rows > high + slack) | is_fraction).any(axis=1)
+
+
 def widened(space: Space[Any], *recorded: Column) -> Space[Any]:
     """Just enough to contain what was recorded: some envs declare a space that their observations leave."""
     if isinstance(space, spaces.Dict):

@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import Space
 
 from rllib_envs.compiled import Array
+from rllib_envs.finite import require_finite
 from rllib_envs.replay.columns import Column, cast
 from rllib_envs.validation import InputError
 
@@ -56,6 +57,7 @@ class Dataset(ABC):
     action_space: Space[Any]
     size: int
     agents = 1
+    reads_arguments: tuple[str, ...] = ()  # of those that only some formats take
     episodes_per_group = 1  # once flattened, the neighbouring episodes that were one, and share a split
     recorded_in: dict[str, Any] | None = None  # `env` and `env_config`, if `record` played it
 
@@ -90,6 +92,7 @@ class Dataset(ABC):
                 ) from None
         if infos is not None and len(infos) != steps + 1:
             raise ValueError(f"the length of its infos is {len(infos)}, not {steps + 1}")
+        require_finite(np.asarray(rewards, np.float64), self.path, "a reward")
         flags = bool(terminated), bool(truncated or not terminated)
         return Track(
             parts[0],

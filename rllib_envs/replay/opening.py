@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rllib_envs.files import visible_files
+from rllib_envs.finite import require_finite
 from rllib_envs.replay import columns
 from rllib_envs.replay.arguments import ReplayArguments
 from rllib_envs.replay.dataset import Dataset, Episode, Track
@@ -64,6 +65,13 @@ def open_dataset(arguments: ReplayArguments) -> Dataset:
     dataset = _open.get(key)
     if dataset is None:
         dataset = _open[key] = _reader(path, minari, files, arguments)
+    for name in {"columns", "normalized_actions"} - {*dataset.reads_arguments}:
+        if getattr(arguments, name) != ReplayArguments.model_fields[name].default:
+            raise InputError(f"{name} has no effect on the format of {path}")
+    if arguments.action_space not in (None, dataset.action_space):
+        raise InputError(
+            f"action_space is {arguments.action_space}, but {path} has its own, {dataset.action_space}"
+        )
     return Flattened(dataset) if arguments.flatten else dataset
 
 
@@ -134,6 +142,8 @@ class Flattened(Dataset):
 
     def _flat(self, track: Track) -> Track:
         space, seen = self._inner.observation_space, track.observations
+        require_finite(seen, self.path, "an observation")
+        require_finite(track.actions, self.path, "an action")
         if not isinstance(space, spaces.Box):
             seen = np.array([spaces.flatten(space, row) for row in columns.copied_rows(space, seen)])
         actions = track.actions if self._first_action is None else track.actions - self._first_action

@@ -24,6 +24,8 @@ _FILE_BYTES = 2 << 20  # the most that a killed recording loses
 
 
 class RLlibEpisodes(Dataset):
+    reads_arguments = ("normalized_actions",)
+
     def __init__(self, path: Path, rows: Rows, normalized_actions: bool) -> None:
         super().__init__(path)
         self._rows, self._normalized = rows, normalized_actions

@@ -8,11 +8,12 @@ from typing import Any
 
 import lz4.frame
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from rllib_envs.replay import columns, pickles
 from rllib_envs.replay.dataset import Dataset, Episode, naming
 from rllib_envs.replay.parquet import Rows, values
+from rllib_envs.validation import InputError
 
 NAMES = ("obs", "new_obs", "actions", "rewards", "terminateds", "truncateds")
 
@@ -24,6 +25,8 @@ def _unpacked(value: Any) -> Any:
 
 
 class RLlibSteps(Dataset):
+    reads_arguments = ("normalized_actions",)
+
     def __init__(
         self, path: Path, rows: Rows, action_space: Space[Any] | None, normalized_actions: bool
     ) -> None:
@@ -48,6 +51,14 @@ class RLlibSteps(Dataset):
             first = next(rows.batches(["obs"], np.array([0]), size=1))
             self.observation_space = columns.space_like(_unpacked(values(first, "obs")[0]))
             self.action_space = action_space or columns.action_space_for(self._all_actions())
+            # A Box's actions are stored unclipped, and perhaps on another scale.
+            if (
+                isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete)
+                and (wrong := columns.outside(action_space, self._all_actions())).any()
+            ):
+                raise InputError(
+                    f"{path}, row {wrong.argmax() + 1}: the action is not in action_space, {action_space}"
+                )
 
     def _all_actions(self) -> Any:
         (actions,) = self._rows.columns(["actions"])

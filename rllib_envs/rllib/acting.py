@@ -10,6 +10,7 @@ from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unsquash_action
 
 from rllib_envs.compiled import Array
+from rllib_envs.finite import NotFinite, require_finite
 from rllib_envs.rllib import categorical
 from rllib_envs.rllib.mlp import PlainNetwork
 from rllib_envs.validation import InputError
@@ -24,6 +25,15 @@ class Actor:
 
     def __call__(self, observations: Array, explore: bool, timestep: int = 0) -> dict[str, Array]:
         """The module's outputs, which always include `actions`."""
+        outputs = self._outputs(observations, explore, timestep)
+        for name in outputs.keys() & {Columns.ACTIONS, Columns.ACTION_LOGP}:
+            try:
+                require_finite(outputs[name], "the policy", name)
+            except NotFinite as error:
+                raise NotFinite(f"{error}; its training has diverged, or every action is masked") from None
+        return outputs
+
+    def _outputs(self, observations: Array, explore: bool, timestep: int) -> dict[str, Array]:
         inputs = torch.from_numpy(observations).to(self._device, torch.float32)
         if self._network:
             return self._choose(self._network.logits(inputs), explore)
@@ -46,11 +56,10 @@ class Actor:
         }
 
     def _draw(self, logits: torch.Tensor, explore: bool) -> dict[str, Any]:
-        if not explore:
-            greedy = self.module.get_inference_action_dist_cls().from_logits(logits).to_deterministic()
-            return {Columns.ACTIONS: greedy.sample()}
-        distribution = self.module.get_exploration_action_dist_cls().from_logits(logits)
-        actions = distribution.sample()
+        module = self.module
+        kind = module.get_exploration_action_dist_cls() if explore else module.get_inference_action_dist_cls()
+        distribution = kind.from_logits(logits)
+        actions = (distribution if explore else distribution.to_deterministic()).sample()
         return {Columns.ACTIONS: actions, Columns.ACTION_LOGP: distribution.logp(actions)}
 
 

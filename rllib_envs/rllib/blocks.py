@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 from ray.rllib.core.columns import Columns
@@ -41,6 +41,11 @@ class Block:
 
     def agent_steps(self) -> int:
         return self.steps
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"the fast path samples blocks of arrays, which have no {name}; for episodes, leave fast_path out"
+        )
 
 
 class Tape:

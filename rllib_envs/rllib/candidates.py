@@ -9,6 +9,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
 from rllib_envs.rllib.modules import MASKED_LOGIT
+from rllib_envs.validation import InputError
 
 
 class CandidateModule(TorchRLModule, ValueFunctionAPI):
@@ -17,6 +18,13 @@ class CandidateModule(TorchRLModule, ValueFunctionAPI):
     Only allowed rows go through the network. Each is scored beside a summary of the others, so that
     buying can be weighed against an option that is still to be chosen.
     """
+
+    model_fields = ("fcnet_hiddens",)
+
+    @staticmethod
+    def check_model(model: dict[str, Any]) -> None:
+        if len(model["fcnet_hiddens"]) != 1:
+            raise InputError("model.fcnet_hiddens takes one width here, such as [32], which every layer has")
 
     def setup(self) -> None:
         self._count = int(self.action_space.n)

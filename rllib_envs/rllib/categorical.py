@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
+from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical, TorchMultiCategorical
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from rllib_envs.compiled import Array, compiled
@@ -29,11 +30,25 @@ def head_sizes(module: Any) -> list[int] | None:
         module.get_train_action_dist_cls,
     )
     try:
-        if not all(getter().__module__.startswith("ray.rllib.") for getter in getters):
+        if not all(_is_plain_categorical(getter()) for getter in getters):
             return None
     except ValueError:  # it has no distribution, and returns actions itself
         return None
     return [int(space.n)] if isinstance(space, gym.spaces.Discrete) else space.nvec.tolist()
+
+
+def _is_plain_categorical(distribution: Any) -> bool:
+    """RLlib's own, or its partial form with nothing but the sizes filled in, such as a temperature."""
+    if "_merge_kwargs" in vars(distribution) and distribution.__module__.startswith("ray.rllib."):
+        return distribution._merge_kwargs().keys() <= {"space", "input_lens"} and _is_plain_categorical(
+            distribution.__base__
+        )
+    return distribution in (TorchCategorical, TorchMultiCategorical)
+
+
+def without_infinities(logits: torch.Tensor) -> torch.Tensor:
+    """A module may mask an option with minus infinity, which times its probability of 0 would be NaN."""
+    return logits.clamp_min(-1e30)
 
 
 @contextlib.contextmanager

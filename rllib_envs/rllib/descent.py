@@ -112,7 +112,10 @@ class Descent:
         tensors = {name: torch.from_numpy(column) for name, column in minibatch.items()}
         output = self._module.forward_train(tensors)
         logits = output[Columns.ACTION_DIST_INPUTS]
-        outputs, gradients = [logits], [self._policy_gradient(logits.detach().T, minibatch).T]
+        outputs, gradients = (
+            [logits],
+            [self._policy_gradient(categorical.without_infinities(logits.detach()).T, minibatch).T],
+        )
         if self._config.use_critic:
             outputs.append(self._module.compute_values(tensors, embeddings=output.get(Columns.EMBEDDINGS)))
             gradients.append(self._value_gradient(outputs[1].detach(), minibatch))
@@ -136,7 +139,8 @@ class Descent:
         if not self._config.use_kl_loss:
             return torch.from_numpy(gradient)
         old_log_probs = categorical.log_probabilities(
-            torch.from_numpy(minibatch[Columns.ACTION_DIST_INPUTS]).T, self._heads
+            categorical.without_infinities(torch.from_numpy(minibatch[Columns.ACTION_DIST_INPUTS])).T,
+            self._heads,
         )
         old_probs = old_log_probs.exp()
         self._figures["mean_kl_loss"] = float((old_probs * (old_log_probs - log_probs)).sum()) / rows

@@ -15,6 +15,7 @@ from rllib_envs.rllib import categorical
 from rllib_envs.rllib.blocks import Block
 from rllib_envs.rllib.connector import BlocksToBatch
 from rllib_envs.rllib.descent import Descent, FusedAdam, minibatch_rows
+from rllib_envs.validation import InputError
 
 _Batches = dict[str, dict[str, torch.Tensor]]
 
@@ -27,10 +28,25 @@ class ArrayLearner(PPOTorchLearner):
         self._blocks_to_batch = BlocksToBatch(
             gamma=self.config.gamma, lambda_=self.config.lambda_, device=self._device
         )
+        self._stock_connectors = self._connectors()
+
+    @property
+    def obstacle(self) -> str | None:
+        """Blocks pass through no connector, so one that a subclass adds needs episodes."""
+        if self._connectors() != self._stock_connectors:
+            return f"{type(self).__name__} changes the learner's connectors"
+        return None
+
+    def _connectors(self) -> list[Any]:
+        return list(getattr(self._learner_connector, "connectors", ()))
 
     def update(self, *arguments: Any, **keywords: Any) -> Any:
         blocks: Any = getattr(keywords.get("training_data"), "episodes", None) or keywords.get("episodes")
-        if not _are_blocks(blocks) or not self._can_descend_directly():
+        if (
+            not _are_blocks(blocks)
+            or keywords.get("num_total_minibatches")
+            or not self._can_descend_directly()
+        ):
             return super().update(*arguments, **keywords)
         batches, timesteps = self._batches(blocks), keywords.get("timesteps") or {}
         if batches:
@@ -47,12 +63,16 @@ class ArrayLearner(PPOTorchLearner):
         if not _are_blocks(training_data.episodes):
             return super()._make_batch_if_necessary(training_data)
         batches = {
-            module_id: SampleBatch(batch)
+            module_id: SampleBatch(batch if type(self) is ArrayLearner else _with_loss_mask(batch))
             for module_id, batch in self._batches(training_data.episodes).items()
         }
         return MultiAgentBatch(batches, env_steps=sum(map(len, training_data.episodes)))
 
     def _batches(self, blocks: list[Block]) -> _Batches:
+        if self.obstacle:
+            raise InputError(
+                f"{self.obstacle}, which need episodes; call fast_path(config) last, or leave it out"
+            )
         return self._blocks_to_batch(rl_module=self._trained_modules(), batch={}, episodes=blocks)
 
     def _trained_modules(self) -> dict[str, Any]:
@@ -132,6 +152,11 @@ class ArrayLearner(PPOTorchLearner):
                 reduce="lifetime_sum",
                 with_throughput=True,
             )
+
+
+def _with_loss_mask(batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """A loss written for stock PPO may read it. No row here is padding."""
+    return batch | {Columns.LOSS_MASK: torch.ones_like(batch[Columns.REWARDS], dtype=torch.bool)}
 
 
 def _are_blocks(episodes: Any) -> bool:

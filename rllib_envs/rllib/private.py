@@ -8,6 +8,7 @@ from typing import Any
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+from ray.tune.registry import ENV_CREATOR, _global_registry
 
 _RUNNER_HOOKS = {
     "_sample": "num_timesteps num_episodes explore random_actions force_reset",
@@ -29,6 +30,11 @@ def changed_hook() -> str | None:
             if method is None or _parameters(method) != expected.split():
                 return f"{owner.__name__}.{name}"
     return None
+
+
+def tune_env_creator(name: str) -> Any:
+    """What `register_env` has under this name, which RLlib prefers to a Gymnasium id."""
+    return _global_registry.get(ENV_CREATOR, name) if _global_registry.contains(ENV_CREATOR, name) else None
 
 
 def trial_folder(algorithm: Any) -> Path:

@@ -15,9 +15,18 @@ from ray.rllib.env.env_runner import ENV_STEP_FAILURE
 from ray.rllib.utils.spaces.space_utils import clip_action, unsquash_action
 
 from rllib_envs.compiled import Array, compiled
+from rllib_envs.finite import require_finite
+from rllib_envs.lifecycle import ENV_FAILURE
 from rllib_envs.rllib.acting import Actor
-from rllib_envs.rllib.blocks import IDLE, Block, Tape
-from rllib_envs.rllib.fallback import EpisodeStub
+from rllib_envs.rllib.bad_values import checks_itself, declared_schema
+from rllib_envs.rllib.blocks import IDLE, Block, Table, Tape
+from rllib_envs.rllib.fallback import EpisodeStub, batched_entry
+from rllib_envs.rllib.vector_outcomes import (
+    check_vector_outcomes,
+    copied_outcomes,
+    joined_outcomes,
+    rows_with_outcomes,
+)
 
 
 def agent_to_own_module(agent_id: str, episode: Any, **_: Any) -> str:
@@ -43,7 +52,9 @@ class Rollout:
 
     def __init__(self, runner: Any) -> None:
         self._runner, self.env = runner, runner.env
-        self._multi_agent = runner.config.is_multi_agent
+        self._multi_agent, self.has_failed = runner.config.is_multi_agent, False
+        self._is_ours = batched_entry(runner.config) is not None  # our games' values need no checking
+        self._schema = None if checks_itself(runner.config) else declared_schema(runner)
         self.agents = self.env.possible_agents if self._multi_agent else (DEFAULT_AGENT_ID,)
         shape = (runner.num_envs, len(self.agents))
         self._actors: dict[str, Actor] = {}
@@ -61,38 +72,42 @@ class Rollout:
         self._see(observations, info, np.ones(runner.num_envs, np.bool_))
         self._assign_modules(np.arange(runner.num_envs))
 
-    def play(
-        self, steps: int | None, episodes: int | None, explore: bool, random_actions: bool
-    ) -> Sample | None:
-        """At least `steps` steps, or exactly `episodes` episodes. None if the env failed and was replaced."""
-        runner, num_envs = self._runner, len(self._movers)
-        # A fixed quota for each env, since the first episodes to end are the short ones.
-        quota = (
-            np.full(num_envs, 2**62)
-            if episodes is None
-            else (episodes + np.arange(num_envs)[::-1]) // num_envs
-        )
+    def play(self, steps: int | None, quota: Array, explore: bool, random_actions: bool) -> Sample:
+        """At least `steps` steps, or else each env's `quota` of episodes, which this counts down.
+
+        If the env fails and is replaced, the sample ends there, and so does this rollout.
+        """
+        runner = self._runner
         self._movers[quota == 0] = IDLE
         ended: list[tuple[Array, ...]] = [self._finished(np.empty(0, np.int64))]
-        outcomes: list[tuple[Array, dict[str, Any]]] = []
+        outcomes: list[tuple[int, dict[str, Array]]] = []
         agent_steps, module_steps, taken = np.zeros(len(self.agents), np.int64), Counter[str](), 0
         while quota.any() if steps is None else taken < steps:
-            actions = self._act(explore, random_actions, taken, module_steps)
+            actions, decisions = self._act(explore, random_actions, taken)
             result = runner._try_env_step(actions)
             if result is ENV_STEP_FAILURE:
-                return None
+                self.has_failed = True
+                break
+            for module_id, envs, outputs in decisions:
+                module_steps[module_id] += len(envs)
+                if not runner.config.in_evaluation:
+                    self._tape.decide(module_id, envs, outputs)
             observations, rewards, terminated, truncated, info = result
             rewards = np.array(rewards, np.float64).reshape(self._returns.shape)
+            if not self._is_ours:
+                require_finite(rewards, "the env", "a reward")
             terminated, truncated = np.array(terminated, np.bool_), np.array(truncated, np.bool_)
             self._tape.advance(self._observations, self._movers, rewards, terminated, truncated)
             done = terminated | truncated
             finished = _account(self._movers, rewards, done, self._returns, self._lengths, agent_steps)
             taken = int(agent_steps.sum())
             if len(finished):
-                ended.append(self._finished(finished))
-                if isinstance(outcome := info.get("outcome"), dict):
-                    given = info["_outcome"][finished] if "_outcome" in info else slice(None)
-                    outcomes.append((finished[given], outcome))
+                failed = info.get(f"_{ENV_FAILURE}")
+                ended.append(self._finished(finished if failed is None else finished[~failed[finished]]))
+                if self._schema:
+                    check_vector_outcomes(info, finished, terminated, self._schema)
+                if len(rows := rows_with_outcomes(info, finished)):
+                    outcomes.append((len(rows), copied_outcomes(info["outcome"], rows)))
                 quota[finished] -= 1
                 self._returns[finished], self._lengths[finished] = 0.0, 0
                 self._started[finished] = time.perf_counter()
@@ -108,11 +123,13 @@ class Rollout:
             returns,
             modules,
             seconds,
-            outcomes=_outcome_columns(outcomes),
-            outcome_count=sum(len(rows) for rows, _ in outcomes),
+            outcomes=joined_outcomes(outcomes),
+            outcome_count=sum(count for count, _ in outcomes),
         )
 
     def _see(self, observations: Array, info: dict[str, Any], active: Array) -> None:
+        if not self._is_ours:
+            require_finite(observations, "the env", "an observation")
         self._observations = np.array(observations, np.float32)  # a copy, since an env may reuse its buffer
         self._movers = np.where(active, info["mover"] if self._multi_agent else 0, IDLE)
 
@@ -124,8 +141,11 @@ class Rollout:
             time.perf_counter() - self._started[envs],
         )
 
-    def _act(self, explore: bool, random_actions: bool, taken: int, module_steps: Counter[str]) -> Array:
-        runner, config = self._runner, self._runner.config
+    def _act(
+        self, explore: bool, random_actions: bool, taken: int
+    ) -> tuple[Array, list[tuple[str, Array, Table]]]:
+        """The actions for the env, and each module's envs and outputs."""
+        runner, config, decisions = self._runner, self._runner.config, []
         due = self._movers
         if self._multi_agent:
             due = np.where(due == IDLE, IDLE, self._assigned[np.arange(len(due)), due])
@@ -134,20 +154,18 @@ class Rollout:
             envs = np.flatnonzero(due == number)
             if not len(envs):
                 continue
-            module_steps[module_id] += len(envs)
             if random_actions:
-                self._tape.decide(module_id, envs, {Columns.ACTIONS: actions[envs]})
+                decisions.append((module_id, envs, {Columns.ACTIONS: actions[envs]}))
                 continue
             actor = self._actor(module_id)
             timestep = runner.num_env_steps_sampled_lifetime + taken * (config.num_env_runners or 1)
             outputs = actor(self._observations.take(envs, axis=0), explore, timestep)
-            if not config.in_evaluation:
-                self._tape.decide(module_id, envs, outputs)
+            decisions.append((module_id, envs, outputs))
             chosen, space = outputs[Columns.ACTIONS], actor.module.action_space
             if isinstance(space, gym.spaces.Box) and (config.normalize_actions or config.clip_actions):
                 chosen = (unsquash_action if config.normalize_actions else clip_action)(chosen, space)
             actions[envs] = chosen
-        return actions
+        return actions, decisions
 
     def _actor(self, module_id: str) -> Actor:
         module = self._runner.module[module_id] if self._multi_agent else self._runner.module
@@ -184,23 +202,3 @@ def _account(
             for agent in range(rewards.shape[1]):
                 returns[env, agent] += rewards[env, agent]
     return np.flatnonzero(done & (movers != IDLE))
-
-
-def _outcome_columns(steps: list[tuple[Array, dict[str, Any]]]) -> dict[str, Array]:
-    """From Gymnasium's vector infos, where `_name` says which envs gave `name`."""
-    names = dict.fromkeys(name for _, outcome in steps for name in outcome if not name.startswith("_"))
-    columns = {}
-    for name in names:
-        parts = []
-        for rows, outcome in steps:
-            part = np.asarray(outcome[name])[rows] if name in outcome else np.full(len(rows), np.nan)
-            given = outcome.get(f"_{name}")
-            parts.append(
-                part
-                if given is None or given[rows].all()
-                else np.where(given[rows], part.astype(object), np.nan)
-            )
-        # Joining booleans to floats would lose what they were.
-        mixed = len({part.dtype for part in parts}) > 1
-        columns[name] = np.concatenate([part.astype(object) for part in parts] if mixed else parts)
-    return columns

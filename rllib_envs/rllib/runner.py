@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
@@ -14,7 +15,10 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rllib_envs.compiled import Array
 from rllib_envs.registry import entry_of, make_vector
-from rllib_envs.rllib.fallback import built_obstacle, config_obstacle
+from rllib_envs.rllib.bad_values import stop_on_bad_values
+from rllib_envs.rllib.blocks import Block
+from rllib_envs.rllib.fallback import algorithm_obstacle, batched_entry, built_obstacle, config_obstacle
+from rllib_envs.rllib.learner import ArrayLearner
 from rllib_envs.rllib.matchmaking import Matchmaker, opponent_among
 from rllib_envs.rllib.rollout import Rollout, Sample
 from rllib_envs.rllib.seeding import separate_streams
@@ -24,6 +28,21 @@ from rllib_envs.validation import InputError
 @functools.cache
 def say_once(obstacle: str) -> None:
     logging.getLogger("rllib_envs").warning("rllib-envs: using stock RLlib, because %s.", obstacle)
+
+
+def step_aside_for_subclasses(*, algorithm: Any, **_: Any) -> None:
+    """A hook for `on_algorithm_init` and `on_env_runners_recreated`."""
+    config = algorithm.config
+    if config.learner_class is ArrayLearner and config.get_default_learner_class() not in (
+        PPOTorchLearner,
+        ArrayLearner,
+    ):
+        raise InputError(
+            f"ArrayLearner would replace {type(config).__name__}'s own learner; give fast_path that config"
+        )
+    if not config_obstacle(config) and (obstacle := algorithm_obstacle(algorithm)):
+        say_once(obstacle)
+        algorithm.env_runner_group.foreach_env_runner(lambda runner: runner.step_aside(obstacle))
 
 
 class _ArraySampling:
@@ -50,6 +69,13 @@ class _ArraySampling:
         if self.obstacle and (not kwargs.get("worker_index") or not config.create_local_env_runner):
             say_once(self.obstacle)
         separate_streams(env_runner=self)
+        stop_on_bad_values(self)
+
+    def step_aside(self, obstacle: str) -> None:
+        if not self.obstacle:
+            self.obstacle = obstacle
+            if self.env is not None:
+                self._replace_env_with_stock()
 
     def _unbiased(self, config: Any) -> Any:
         """The stock runner keeps the first episodes to end, which is fair only with one env."""
@@ -83,12 +109,30 @@ class _ArraySampling:
                 force_reset=force_reset,
             )
             return episodes
-        sample = None
-        while sample is None:
-            if self._rollout is None or self._needs_initial_reset or force_reset or num_episodes is not None:
-                self._rollout = Rollout(self)
+        # A fixed quota for each env, since the first episodes to end are the short ones.
+        count = self.config.num_envs_per_env_runner
+        quota = (
+            np.full(count, 2**62)
+            if num_episodes is None
+            else (num_episodes + np.arange(count)[::-1]) // count
+        )
+        blocks: list[Block] = []
+        while not blocks or (self._rollout and self._rollout.has_failed):
+            rollout = self._rollout
+            if (
+                rollout is None
+                or rollout.has_failed
+                or self._needs_initial_reset
+                or force_reset
+                or num_episodes is not None
+            ):
+                rollout = self._rollout = Rollout(self)
             self._needs_initial_reset = num_episodes is not None
-            sample = self._rollout.play(num_timesteps, num_episodes, explore, random_actions)
+            steps = None if num_timesteps is None else num_timesteps - sum(map(len, blocks))
+            blocks.append(self._report(rollout.play(steps, quota, explore, random_actions)))
+        return blocks
+
+    def _report(self, sample: Sample) -> Block:
         self._log_steps(sample)
         if len(sample.returns):
             self._log_episodes(sample)
@@ -97,7 +141,7 @@ class _ArraySampling:
         for callback in self._callbacks:
             if sample.outcome_count and hasattr(callback, "on_outcomes"):
                 callback.on_outcomes(outcomes=sample.outcomes, episodes=sample.outcome_count, env_runner=self)
-        return [sample.block]
+        return sample.block
 
     def _log_steps(self, sample: Sample) -> None:
         log = self.metrics.log_value
@@ -145,7 +189,13 @@ def _opponents(sample: Sample) -> Array:
 
 class ArrayEnvRunner(_ArraySampling, SingleAgentEnvRunner):
     def make_env(self) -> None:
-        super().make_env()
+        config, mode = self.config, self.config.gym_env_vectorize_mode
+        self._is_batched = not self.obstacle and batched_entry(config) is not None
+        try:  # only while it is built, so that stock RLlib gets the copies that the user chose
+            config.gym_env_vectorize_mode = "vector_entry_point" if self._is_batched else mode
+            super().make_env()
+        finally:
+            config.gym_env_vectorize_mode = mode
         if not self._building and not self.obstacle:
             self._finish_env()
 
@@ -155,7 +205,7 @@ class ArrayEnvRunner(_ArraySampling, SingleAgentEnvRunner):
             raise InputError(f"RLlib needs a vector env with next-step autoreset, not {mode}")
         if not self.obstacle:
             self.env = self.env.env  # without RLlib's wrapper, which splits infos into a dictionary per env
-        elif self._unbiased(self.config) is not self.config:
+        elif self._is_batched or self._unbiased(self.config) is not self.config:
             self._replace_env_with_stock()
 
 

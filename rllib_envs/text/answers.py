@@ -97,6 +97,9 @@ class FinalAnswer:
     `verbs` are those of commands such as `click[label]`. With `has_code`, fences may hold source code.
     """
 
+    _before: str  # the words that lead up to where the pass has got
+    _is_unfilled: bool  # a tag or a fence has opened, and no move has come yet
+
     def __init__(
         self,
         text: str,
@@ -128,7 +131,7 @@ class FinalAnswer:
         self.candidates: list[Candidate] = []
         self._before = ""
         self._tags, self._in_fence = 0, False
-        self._is_unfilled = False  # a tag or a fence has opened, and no move has come yet
+        self._is_unfilled = False
 
     def _pass(self, mark: re.Match[str]) -> int:
         """Takes note of a landmark, and returns where it ends."""

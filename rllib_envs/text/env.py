@@ -75,6 +75,14 @@ class TextEnv(gym.Env[str, Any], ABC):
     def render(self) -> Any:
         return self._shown
 
+    def fingerprint(self) -> str | None:
+        """Identifies the data that episodes are drawn from, if there is any beyond the arguments."""
+        return None
+
+    def evaluation_options(self, episode: int) -> dict[str, Any] | None:
+        """`reset`'s options for this episode of an evaluation, if its seed alone should not decide it."""
+        return None
+
     @abstractmethod
     def _start(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]: ...
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import logging
 import mmap
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,10 @@ class Catalogue:
 
         self.sources, self.generated = sources, generated
         self.folder = built_once(f"webshop-v{INDEX_VERSION}-{derive_seed(stamp):016x}", build)
+        if notes := (self.folder / "left-out.txt").read_text("utf-8"):
+            logging.getLogger("rllib_envs").warning(
+                "rllib-envs: of the products in %s, %s.", sources.products, notes
+            )
         self.arrays = map_arrays(self.folder)
         self.size = len(self.arrays["ends"])
         with (self.folder / "products").open("rb") as file:

@@ -62,7 +62,7 @@ class WebShop(Game):
         arguments = self._arguments
         if index is None:
             index = self._goals.draw(
-                arguments.split, arguments.split_by, arguments.sampling, _fraction(self.slots, row)
+                arguments.split, arguments.division, arguments.sampling, _fraction(self.slots, row)
             )
         session = Session(self._goals, index, arguments)
         session.search(session.goal.instruction.lower())

@@ -112,10 +112,13 @@ class Goals:
             indices = self._splits[name, by]
         else:
             start = TEST_GOALS if name in ("train", "validation") else 0
+            start += VALIDATION_GOALS if (name, by) == ("train", "held_out_goal") else 0
             end = {"test": TEST_GOALS, "validation": TEST_GOALS + VALIDATION_GOALS}.get(name, self.size)
             indices = range(start, min(end, self.size))
         if not len(indices):
-            raise InputError(f'the {name} split is empty: there are only {self.size} goals; use split="all"')
+            raise InputError(
+                f'the {name} split is empty: there are only {self.size} goals; use split="all", or split_by="product"'
+            )
         return indices
 
     def draw(self, split: str, by: str, sampling: str, fraction: float) -> int:

@@ -18,6 +18,13 @@ _TEXT_KEYS = ("asin", "name", "full_description", "category", "query", "product_
 _REQUIRED_KEYS = (*_TEXT_KEYS, "small_description", "pricing", "customization_options")
 
 
+MAX_ID_CHARACTERS = 10
+
+_AMOUNT = r"(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|(?:\d{1,3}(?:\.\d{3})+|\d+),\d\d?"
+_PRICE = rf"(?:US\s?\$|USD|\$)?\s?({_AMOUNT})(?:\s?(?:USD|\$(?!\s?\d)))?"
+_PLAIN_PRICES = re.compile(rf"{_PRICE}(?:\s*(?:-|\u2013|to)\s*{_PRICE})?")
+
+
 class Instruction(NamedTuple):
     text: str
     attributes: list[str]
@@ -133,8 +140,11 @@ def read_json(path: Path | None, kind: type) -> Any:
     return value
 
 
-def read_products(sources: Sources) -> Iterator[tuple[Product, int]]:
-    """In file order, each with the bytes read so far. The full catalogue is too large to parse at once."""
+def read_products(sources: Sources, left_out: dict[str, list[str]]) -> Iterator[tuple[Product, int]]:
+    """In file order, each with the bytes read so far. The full catalogue is too large to parse at once.
+
+    The original skips some entries. Their ids go into `left_out`, under the reason.
+    """
     tables = [read_json(path, dict) for path in (sources.attributes, sources.human, sources.nouns)]
     seen = set()
     with _reading(sources.products) as (stored, content):
@@ -144,7 +154,13 @@ def read_products(sources: Sources) -> Iterator[tuple[Product, int]]:
             if not isinstance(item, dict):
                 raise InputError(f"{sources.products}: entry {number} is not a product")
             asin = item.get("asin")
-            if isinstance(asin, str) and (asin in seen or asin == "nan" or len(asin) > 10):
+            if isinstance(asin, str) and (asin in seen or asin == "nan" or len(asin) > MAX_ID_CHARACTERS):
+                reason = (
+                    "repeats an earlier one"
+                    if asin in seen
+                    else f'is "nan" or longer than {MAX_ID_CHARACTERS} characters'
+                )
+                left_out.setdefault(reason, []).append(asin)
                 continue
             try:
                 product = _product(item, *(table.get(asin) for table in tables))
@@ -155,6 +171,25 @@ def read_products(sources: Sources) -> Iterator[tuple[Product, int]]:
                 raise InputError(f"{sources.products}: product {number} ({asin}) {problem}") from None
             seen.add(asin)
             yield product, stored.tell()
+
+
+def _prices(pricing: object) -> list[float]:
+    """One price, or the two ends of a range. As in the original, a product without one costs $100."""
+    if pricing is None or not str(pricing).strip():
+        return [100.0]
+    text = str(pricing).strip()
+    if match := _PLAIN_PRICES.fullmatch(text):
+        return [_amount(written) for written in match.groups() if written]
+    if "$" not in text or re.search(r"\d,\d\d?\b|^\$?-", text):
+        raise ValueError(f'cannot read the price {text[:40]!r}; write dollars, as "$19.99" or "$10 to $20"')
+    return [float(re.sub(r"[^\d.]", "", piece)) for piece in text.split("$")[1:3]]  # as the original reads it
+
+
+def _amount(written: str) -> float:
+    has_decimal_comma = re.search(r",\d\d?$", written)
+    return float(
+        written.replace(".", "").replace(",", ".") if has_decimal_comma else written.replace(",", "")
+    )
 
 
 def _product(item: dict[str, Any], tagged: Any, human: Any, nouns: Any) -> Product:
@@ -173,7 +208,7 @@ def _product(item: dict[str, Any], tagged: Any, human: Any, nouns: Any) -> Produ
         query.lower().strip(),
         product_category,
         bullets,
-        [float(re.sub(r"[^\d.]", "", piece)) for piece in (pricing or "").split("$")[1:3]] or [100.0],
+        _prices(pricing),
         {
             group.lower(): [choice["value"].strip().replace("/", " | ").lower() for choice in choices]
             for group, choices in (options or {}).items()

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from rllib_envs.validation import Location, Settings, Split
+from rllib_envs.validation import EnvArguments, Location, Split
 from rllib_envs.webshop import reward
 from rllib_envs.webshop.catalogue import MAX_RESULTS, Catalogue, open_catalogue
 from rllib_envs.webshop.goals import Goals, goals_of
@@ -28,7 +28,7 @@ OUTCOME_FIELDS = [
 ]
 
 
-class ShopArguments(Settings):
+class ShopArguments(EnvArguments):
     data: Location | None = Field(
         None,
         description="a folder of the official files, or its products file; by default a generated catalogue",
@@ -41,6 +41,7 @@ class ShopArguments(Settings):
     split_by: Literal["goal", "product"] = Field(
         "goal", description="`product` shares no product between splits"
     )
+    hold_out: bool = Field(False, description="split by goal, leave the validation goals out of `train`")
     sampling: Literal["weight", "uniform", "product"] = Field(
         "weight",
         description="how `reset` draws a goal: by the original's weights, evenly, or evenly over products",
@@ -54,11 +55,26 @@ class ShopArguments(Settings):
     shuffle_seed: int = Field(233, description="seeds the order of the goals")
     max_steps: int | None = Field(15, ge=1, description="steps until the episode is truncated")
 
+    @property
+    def division(self) -> str:
+        """How `Goals.split` divides them."""
+        return "held_out_goal" if self.hold_out and self.split_by == "goal" else self.split_by
+
+    def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:
+        scores = {name: (0.0, 1.0) for name, _ in OUTCOME_FIELDS if name.endswith("_score")}
+        return scores | dict.fromkeys(("steps", "invalid_actions"), (0.0, self.max_steps or math.inf))
+
+    def training_defaults(self) -> dict[str, Any]:
+        """The original's training goals include its validation goals."""
+        if "split_by" not in self.model_fields_set:
+            return {"split_by": "product", "sampling": "product"}
+        return {"hold_out": True} if self.split_by == "goal" else {}
+
     def load_goals(self) -> Goals:
         catalogue = open_catalogue(self.data, self.attributes, self.num_products)
         goals = goals_of(catalogue, self.goals, self.price_seed, self.shuffle_seed)
-        if "split" in self.model_fields_set:  # otherwise its goals may yet be picked by index
-            goals.split(self.split, self.split_by)
+        if self.model_fields_set & {"split", "hold_out"}:  # otherwise its goals may yet be picked by index
+            goals.split(self.split, self.division)
         return goals
 
 

@@ -43,12 +43,22 @@ class WebShopTextEnv(TextEnv):
             "step_count": session.steps,
         }
 
+    def fingerprint(self) -> str:
+        return self.goals.catalogue.fingerprint()
+
+    def evaluation_options(self, episode: int) -> dict[str, Any] | None:
+        """Goals in their order, so that none repeats until all are played. Uneven sampling has to draw them."""
+        if self._arguments.sampling != "uniform":
+            return None
+        goals = self.goals.split(self._arguments.split, self._arguments.division)
+        return {"goal": int(goals[episode % len(goals)])}
+
     def _start(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         refuse_unknown("reset option", options, ["goal"])
         arguments, index = self._arguments, options.get("goal")
         if index is None:
             index = self.goals.draw(
-                arguments.split, arguments.split_by, arguments.sampling, self.np_random.random()
+                arguments.split, arguments.division, arguments.sampling, self.np_random.random()
             )
         self.session = Session(self.goals, index, arguments, arguments.show_attrs)
         self.cluster = self.session.goal.number

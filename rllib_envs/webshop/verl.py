@@ -23,7 +23,7 @@ class _Shoppers(Members):
 
     def __init__(self, seeded: tuple[dict[str, Any], int], groups: list[int]) -> None:
         arguments, seed = seeded
-        self._split = arguments["split"], arguments.get("split_by", "goal")
+        self._split = arguments["split"], _parsed(arguments, seed).division
         self.envs = [WebShopTextEnv(_parsed(arguments, seed + group)) for group in groups]
         for env, group in zip(self.envs, groups, strict=True):
             env.np_random = np.random.default_rng(seed + group)
@@ -47,7 +47,7 @@ class WebShopEnvs(GroupedEnvs):
         self, seed: int, env_num: int, group_n: int, arguments: dict[str, Any], num_workers: int
     ) -> None:
         parsed = _parsed(arguments, seed)
-        self.goal_idxs = parsed.load_goals().split(parsed.split, parsed.split_by)
+        self.goal_idxs = parsed.load_goals().split(parsed.split, parsed.division)
         if env_num > len(self.goal_idxs):
             raise InputError(
                 f"env_num is {env_num}, but the {parsed.split} split has {len(self.goal_idxs)} goals"

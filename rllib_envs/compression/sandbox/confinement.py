@@ -6,7 +6,6 @@ import os
 import resource
 import struct
 
-MEMORY_BYTES = 512 << 20
 CPU_SECONDS = 3
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -115,8 +114,8 @@ def die_with_parent() -> None:
         _prctl(_PR_SET_PDEATHSIG, 9)
 
 
-def limit_resources() -> None:
+def limit_resources(memory_bytes: int) -> None:
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if hasattr(_libc, "prctl"):  # macOS refuses to limit address space
-        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+        resource.setrlimit(resource.RLIMIT_AS, (memory_bytes, memory_bytes))

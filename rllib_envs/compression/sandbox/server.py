@@ -22,7 +22,7 @@ elif __name__ == "__main__":
 
 FORK, KILL = b"f", b"k"
 RESULT, FAILURE = b"r", b"e"
-MESSAGE = struct.Struct("=cq")  # a request and its process, or a reply and its length
+MESSAGE = struct.Struct("=cq")  # a request and its memory limit or process, or a reply and its length
 
 # These load shared libraries, which children may not open.
 _PRELOADED = ("zlib", "bz2", "lzma", "math", "heapq", "array")
@@ -90,7 +90,7 @@ def _describe(error: BaseException) -> str:
     return "\n".join([*places[-5:], f"{type(error).__name__}: {error}"])[-2000:]
 
 
-def _work(job: int) -> int:
+def _work(job: int, memory: int) -> int:
     chunks = []
     while chunk := os.read(job, 1 << 16):
         chunks.append(chunk)
@@ -104,6 +104,8 @@ def _work(job: int) -> int:
         if kind == "reference" and isinstance(error, SystemExit) and not error.code:
             sys.stdout.flush()
             return 0
+        if isinstance(error, MemoryError):
+            error.args = (f"the limit is {memory >> 20:,} MiB",)
         status, reply = FAILURE, _describe(error).encode(errors="replace")
     unsent = memoryview(MESSAGE.pack(status, len(reply)) + reply)
     while unsent:
@@ -111,17 +113,19 @@ def _work(job: int) -> int:
     return 0 if status == RESULT else 1
 
 
-def _become_child(control: int, job: int, call_filter: "confinement.SystemCallFilter | None") -> None:
+def _become_child(
+    control: int, job: int, memory: int, call_filter: "confinement.SystemCallFilter | None"
+) -> None:
     status = 1
     try:
         os.close(control)
         confinement.die_with_parent()
-        confinement.limit_resources()
+        confinement.limit_resources(memory)
         if call_filter:
             call_filter.install()
         else:
             os.setsid()  # so that whatever it forks can be ended with it
-        status = _work(job)
+        status = _work(job, memory)
     finally:
         os._exit(status)
 
@@ -152,14 +156,15 @@ def serve(control: _socket.socket, confined: bool) -> None:
         message, ancillary, _, _ = control.recvmsg(MESSAGE.size, _socket.CMSG_SPACE(4))
         if not message:
             return  # the env's process has gone, and the children go with this one
-        request, pid = MESSAGE.unpack(message)
+        request, number = MESSAGE.unpack(message)
         if request == FORK:
             (job,) = struct.unpack("i", ancillary[0][2])
             answer = os.fork()
             if not answer:
-                _become_child(control.fileno(), job, call_filter)
+                _become_child(control.fileno(), job, number, call_filter)
             os.close(job)
         else:
+            pid = number
             os.kill(pid, 9)  # not yet waited for, so the id cannot belong to another process
             if not confined:
                 _end_group(pid)

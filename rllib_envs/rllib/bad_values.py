@@ -1,0 +1,68 @@
+"""Ending training when an env gives NaN or breaks its schema, on a local runner or a remote one."""
+
+import functools
+from typing import Any, NoReturn
+
+from rllib_envs.finite import NotFinite, require_finite
+from rllib_envs.foreign import ForeignEnv
+from rllib_envs.outcomes import OutcomeSchema, WrongOutcome
+from rllib_envs.registry import find_entry
+from rllib_envs.rllib.blocks import Block
+
+
+class _FailedSample:
+    """Raises in the algorithm's process. A remote runner that raised would only be restarted, again and again."""
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):  # as pickle asks for
+            raise AttributeError(name)
+        raise self._error
+
+    def __len__(self) -> NoReturn:
+        raise self._error
+
+
+def checks_itself(config: Any) -> bool:
+    return config.env is ForeignEnv or find_entry(config.env) is not None
+
+
+def declared_schema(runner: Any) -> OutcomeSchema | None:
+    env = getattr(runner.env, "unwrapped", None)
+    env = env.envs[0].unwrapped if env is not None and hasattr(env, "envs") else env
+    return getattr(env, "outcome_schema", None)
+
+
+def stop_on_bad_values(runner: Any) -> None:
+    """It can be applied more than once."""
+    if "sample" not in vars(runner):
+        runner.sample = functools.partial(_sample, runner)
+
+
+def _sample(runner: Any, *arguments: Any, **keywords: Any) -> Any:
+    try:
+        episodes = type(runner).sample(runner, *arguments, **keywords)
+        if not checks_itself(runner.config):
+            _check(episodes)
+        return episodes
+    except (NotFinite, WrongOutcome, RuntimeError) as error:
+        cause = (
+            error.__cause__ if isinstance(error, RuntimeError) else error
+        )  # RLlib wraps what a step raises
+        if not isinstance(cause, NotFinite | WrongOutcome):
+            raise
+        if runner.worker_index:
+            return [_FailedSample(cause)]
+        raise cause from None
+
+
+def _check(episodes: list[Any]) -> None:
+    for episode in episodes:
+        if not isinstance(episode, Block):
+            for own in getattr(episode, "agent_episodes", {None: episode}).values():
+                require_finite(own.get_rewards(), "the env", "a reward")
+                seen = own.get_observations()
+                for part in seen if isinstance(seen, list) else [seen]:
+                    require_finite(part, "the env", "an observation")
