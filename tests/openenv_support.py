@@ -28,8 +28,19 @@ class Place(Observation):
     remark: str | None = None
 
 
+class Dropped(BaseException):
+    """The library answers any `Exception`, but not this."""
+
+
+def walk_left(turns):
+    return [{"way": "left"}] * len(turns)
+
+
 class Corridor(Environment):
-    """Walk to the door, which is at either end. `trouble` makes the second step hang, die or raise."""
+    """Walk to the door, which is at either end. `trouble` makes the second step hang, die or raise.
+
+    `drop` makes the server close the connection instead of answering, in some episodes.
+    """
 
     SUPPORTS_CONCURRENT_SESSIONS = True
 
@@ -40,7 +51,10 @@ class Corridor(Environment):
 
     def step(self, action: Walk) -> Place:
         self.steps += 1
-        if self.trouble and self.steps == 2:
+        if self.trouble == "drop":
+            if self.steps == 2 and self.door == 6:
+                raise Dropped
+        elif self.trouble and self.steps == 2:
             {"hang": lambda: time.sleep(3), "die": lambda: os._exit(1), "raise": lambda: 1 / 0}[
                 self.trouble
             ]()

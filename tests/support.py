@@ -1,9 +1,11 @@
 """Helpers that need neither Ray nor torch."""
 
 import contextlib
+import io
 import itertools
 import json
 import os
+import pickle
 import re
 import shutil
 import subprocess
@@ -115,6 +117,37 @@ class Countdown(gym.Env):
         return np.array([self.left, self.length, self.np_random.random()], np.float32)
 
 
+class Unsound(Countdown):
+    """Has this `fault` in about one episode in ten."""
+
+    outcome_schema = {"length": float, "long": bool}  # noqa: RUF012
+
+    def __init__(self, config=None):
+        super().__init__()
+        self.fault, self.episodes = (config or {}).get("fault"), 0
+
+    def step(self, action):
+        seen, reward, terminated, truncated, info = super().step(action)
+        self.episodes += terminated
+        if terminated and self.length == 3:
+            outcome = info["outcome"]
+            seen[2] = np.inf if self.fault == "observation" else seen[2]
+            reward = (
+                np.nan
+                if self.fault == "reward" or (self.fault == "late reward" and self.episodes > 20)
+                else reward
+            )
+            outcome |= {
+                "outcome": {"length": np.inf},
+                "absent": {"length": np.nan},
+                "kind": {"long": "no"},
+            }.get(self.fault, {})
+            if self.fault == "key":
+                outcome["lnog"] = outcome.pop("long")
+            info = {} if self.fault == "silence" else info
+        return seen, reward, terminated, truncated, info
+
+
 class CountdownBatch(gym.vector.SyncVectorEnv):
     """A user's own VectorEnv class, which reuses its observation buffer."""
 
@@ -138,6 +171,20 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
     return value
+
+
+def names_pickled_in(content):
+    """Our classes and functions that a pickle names, which therefore cannot move."""
+    names = set()
+
+    class Listing(pickle.Unpickler):
+        def find_class(self, module, name):
+            if module.startswith("rllib_envs"):
+                names.add(f"pickled {module}:{name}")
+            return super().find_class(module, name)
+
+    Listing(io.BytesIO(content)).load()
+    return names
 
 
 def missing(reason):

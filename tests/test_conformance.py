@@ -44,7 +44,7 @@ def scripted_action(env_id, step):
             if step % 8
             else ("search[<c> beauty]", "search[slim fit shoes]")[step // 8 % 2]
         )
-    if env_id == "CompressionCode-v0":
+    if env_id.startswith("CompressionCode"):
         return json.dumps(vars(SUBMISSIONS[("zlib", "bz2")[step % 2]])) if step % 3 else "no idea"
     if ENTRIES[env_id].is_text:
         terms = {"price": 95_000 + 3000 * (step % 7), "payment_days": 30 + step % 31, "support_hours": 100}
@@ -85,7 +85,7 @@ def play(env, env_id, steps, seed=None):
 
 
 def rollout(env_id, corpus, seed=1):
-    steps = 7 if env_id == "CompressionCode-v0" else 60 if ENTRIES[env_id].game else 15
+    steps = 7 if env_id.startswith("CompressionCode") else 60 if ENTRIES[env_id].game else 15
     record = play(rllib_envs.make(env_id, **arguments_for(env_id, corpus)), env_id, range(steps), seed)
     return json.loads(json.dumps(record).replace("seccomp+landlock", "seccomp"))  # this depends on the kernel
 

@@ -2,23 +2,27 @@
 
 import importlib
 import inspect
+import shutil
 import tempfile
 from pathlib import Path
 
 import typer
-from support import ROOT, write_corpus
+from ray import cloudpickle
+from support import ROOT, STORED, names_pickled_in, write_corpus
 from test_conformance import arguments_for
 
 import rllib_envs
-from rllib_envs.experiments import cli, sections
+from rllib_envs.experiments import cli, scripted_opponent, sections, text_config
 from rllib_envs.experiments.experiment import Experiment
-from rllib_envs.experiments.loading import PRESETS
+from rllib_envs.experiments.loading import PRESETS, load_experiment
 from rllib_envs.experiments.models import ModelSettings
+from rllib_envs.experiments.tuning import trial_config
 from rllib_envs.negotiation import regimes
 from rllib_envs.negotiation.scenario import Scenario
 from rllib_envs.openenv.guard import ROUTES
 from rllib_envs.outcomes import Tally
 from rllib_envs.registry import ENTRIES
+from rllib_envs.rllib.tune_trials import PlannedTrials
 
 PINNED = ROOT / "tests/stored/public-names.txt"
 PACKAGES = ("", ".callbacks", ".experiments", ".openenv", ".text", ".webshop")
@@ -62,12 +66,40 @@ def env_names(corpus):
         yield from (f"metric {env_id}: {entry.group}/{key}" for key in figures)
 
 
+def pickled_names():
+    """From every kind of config, since a checkpoint holds its config and a run holds Tune's."""
+    dataset = {
+        "env_config.dataset_path": ROOT / "tests/golden/steps.csv",
+        "env_config.columns.reward": "reward",
+    }
+    experiments = [
+        load_experiment(name, dataset if "replay" in name else {"transcripts": True}) for name in PRESETS
+    ]
+    experiments += [
+        load_experiment(name, {"algorithm": algorithm})
+        for name in ("negotiation-duel", "negotiation-curriculum", "webshop", "CartPole-v1")
+        for algorithm in ("PPO", "APPO", "IMPALA")
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.unpack_archive(STORED / "run.tar.xz", folder)
+        configs = [
+            *map(
+                trial_config,
+                [*experiments, load_experiment("negotiation-multi", {"start_from": f"{folder}/run"})],
+            )
+        ]
+    configs += [text_config(env_id, list) for env_id in ("NegotiationText-v0", "NegotiationDuelText-v0")]
+    kept = [*configs, *map(scripted_opponent, ("buyer", "supplier")), PlannedTrials(iter(()))]
+    return names_pickled_in(cloudpickle.dumps(kept))
+
+
 def public_names(corpus):
     models = (*SETTINGS, regimes.CurriculumSettings, regimes.LeagueSettings)
     return {
         *python_names(),
         *flags(typer.main.get_command(cli.app), "rllib-envs"),
         *env_names(corpus),
+        *pickled_names(),
         *(f"setting {model.__name__}: {name}" for model in models for name in model.model_fields),
         *(f"preset {name}" for name in PRESETS),
         *(f"route {route}" for route in ROUTES),
@@ -75,9 +107,10 @@ def public_names(corpus):
 
 
 def test_nothing_pinned_is_gone_and_nothing_new_is_unpinned(corpus):
-    lines = set(PINNED.read_text().splitlines())
-    pinned, now = {line for line in lines if not line.startswith("pickled")}, public_names(corpus)
-    assert sorted(pinned - now) == [], "a released name cannot be removed or changed"
+    pinned, now = set(PINNED.read_text().splitlines()), public_names(corpus)
+    assert [line for line in sorted(pinned - now) if not line.startswith("pickled")] == [], (
+        "a released name cannot be removed or changed"
+    )
     assert sorted(now - pinned) == [], "run: python tests/test_public_names.py"
 
 

@@ -22,7 +22,7 @@ _SETTINGS = """
     algo_class _is_frozen _validate_config simple_optimizer seed log_level log_sys_usage log_gradients
     extra_python_environs_ placement_strategy num_cpus_ num_gpus num_gpus_ custom_resources_ local_gpu_idx
     torch_compile_learner torch_compile_learner_ torch_skip_nan_gradients _torch_grad_scaler_class
-    _torch_lr_scheduler_classes
+    _torch_lr_scheduler_classes tf_session_args local_tf_session_args
     env env_config observation_space action_space normalize_actions clip_actions disable_env_checking _is_atari
     env_runner_cls num_env_runners create_local_env_runner create_env_on_local_worker num_envs_per_env_runner
     gym_env_vectorize_mode validate_env_runners_after_construction episodes_to_numpy episode_lookback_horizon

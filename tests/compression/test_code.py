@@ -1,9 +1,6 @@
 import itertools
-import os
-import signal
 import socket
 import sysconfig
-import time
 
 import psutil
 import pytest
@@ -83,6 +80,46 @@ def test_embedding_earns_only_its_honest_fallback(essays):
         f"return bz2.decompress(data).decode() if data else {text}",
     )
     assert episode(started(essays), [cheat]) == episode(started(essays), [BZ2])
+
+
+def test_in_version_1_looking_the_shown_essay_up_earns_nothing(tmp_path):
+    # Raw deflate beats every baseline on short texts, and not on repetitive ones.
+    for number, repeats in enumerate((1, 2, 300, 400)):
+        (tmp_path / f"{number}.txt").write_text(
+            "".join(f"{n} is {n % 7} past a week. " for n in range(8 * repeats))[:7000]
+        )
+    pack, unpack = "zlib.compress(text.encode(), 9, -15)", "zlib.decompress(data, -15).decode()"
+
+    def gains(env_id):
+        env = make(env_id, corpus=tmp_path, split="all", max_attempts=1)
+        for seed in range(10):
+            text = repr(env.reset(seed=seed)[1]["observation"]["essay_text"])
+            cheat = code(
+                f"return b'' if text == {text} else {pack}",
+                f"return {unpack} if data else {text}",
+                "import zlib",
+            )
+            honest = code(f"return {pack}", f"return {unpack}", "import zlib")
+            spoiler = code(f"assert text != {text}\nreturn {pack}", f"return {unpack}", "import zlib")
+            scores = [episode(env, [action], seed)["score"] for action in (cheat, spoiler, honest)]
+            yield scores[0] - scores[2], scores[1] - scores[2]
+
+    assert max(gains("CompressionCode-v0"))[0] > 0
+    assert set(gains("CompressionCode-v1")) == {(0, 0)}
+
+
+def test_in_version_1_the_prompts_own_baseline_runs_and_the_limits_are_stated(essays):
+    env = make("CompressionCode-v1", corpus=essays, split="all")
+    assert "1,024 MiB of memory" in env.reset(seed=0)[0]
+    fields = env.step(
+        code(
+            "return lzma.compress(text.encode(), preset=9)",
+            "return lzma.decompress(data).decode()",
+            "import lzma",
+        )
+    )[4]["observation"]
+    assert fields["compressed_size_bytes"] == fields["baselines_size_bytes"]["lzma"]
+    assert "MemoryError: the limit is 1,024 MiB" in env.step(code("return bytes(1 << 31)"))[0]
 
 
 def test_the_hidden_essay_never_shows(essays):
@@ -192,7 +229,7 @@ def test_runaway_code_scores_minus_one_and_leaves_nothing(essays, body, cause):
     assert any(option in info["observation"]["error"] for option in cause.split("|"))
     assert psutil.Process(env._sandbox()._server.process.pid).children() == []
     # A leak stays, whereas Ray's threads in this process open files for a moment.
-    wait_for(lambda: psutil.Process().num_fds() <= descriptors, seconds=2)
+    wait_for(lambda: psutil.Process().num_fds() <= descriptors, seconds=30)
     assert env.step(BEST)[1] == 20
 
 
@@ -228,8 +265,8 @@ def test_canaries_and_listeners_are_out_of_reach(essays, tmp_path, monkeypatch):
 
 def test_the_step_after_the_server_is_killed_works(essays):
     env = started(essays)
-    os.kill(env._sandbox()._server.process.pid, signal.SIGKILL)
-    time.sleep(0.05)
+    server = env._sandbox()._server.process
+    server.kill(), server.wait()
     assert env.step(BEST)[1] == 20
 
 

@@ -136,3 +136,12 @@ def test_an_unwritable_cache_only_costs_time(corpus, tmp_path, monkeypatch):
     monkeypatch.setenv("RLLIB_ENVS_CACHE", str(corpus / "essay-0.txt" / "cache"))
     env = make("Compression-v0", corpus=shutil.copytree(corpus, tmp_path / "texts"))
     assert episode(env, [DEFLATE])["valid"]
+
+
+def test_a_linked_subfolder_is_read_and_a_loop_is_not(corpus, tmp_path):
+    (tmp_path / "linked").symlink_to(corpus), (tmp_path / "loop").symlink_to(tmp_path)
+    (tmp_path / "Thumbs.db").write_bytes(b"\xff\xfe")
+    assert load_corpus(tmp_path).fingerprint == load_corpus(corpus).fingerprint
+    (tmp_path / "gone").symlink_to(tmp_path / "absent")
+    with pytest.raises(InputError, match="gone is a link to something that does not exist"):
+        load_corpus(tmp_path)

@@ -3,9 +3,10 @@ import re
 
 import pytest
 from ray.rllib.algorithms.ppo import PPOConfig
-from support import SCENARIO
+from support import SCENARIO, command
 
-from rllib_envs.experiments import cli, ppo_config
+from rllib_envs import InputError
+from rllib_envs.experiments import cli, evaluate, ppo_config
 from rllib_envs.experiments.loading import PRESETS, load_experiment
 from rllib_envs.rllib import cluster
 
@@ -45,6 +46,14 @@ NO_DEAL = (
         (["eval", "empty"], "not a run folder"),
         (["eval", "negotiation-single", "--policy", "orcale"], "did you mean 'oracle'"),
         (["eval", "negotiation-single", "--policy", "accept", "--episodes", "0"], "episodes must be"),
+        (["list", "NegotiationText-v0"], "is an env that has no preset"),
+        (["train", "MiniGrid-Empty-5x5-v0"], "write module:MiniGrid-Empty-5x5-v0"),
+        (
+            ["eval", "NegotiationText-v0", "--policy", "gpt-4o"],
+            "hf:MODEL, openai:MODEL@URL or module:function",
+        ),
+        (["play", "WebShopText-v0", "--as", "supplier"], "--as have no effect"),
+        (["report", "empty", "--port", "80"], "without --watch"),
         (["list", "\x1b[2J"], r"\x1b[2J"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -60,6 +69,27 @@ def test_a_mistake_names_its_cause_before_ray_starts(arguments, cause, tmp_path,
     assert stopped.value.code == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "runs").exists()
+
+
+def test_list_prints_an_envs_default_preset(capsys):
+    cli.list_("Negotiation-v0")
+    assert capsys.readouterr().out == PRESETS["negotiation-single"].read_text()
+
+
+def test_shared_spaces_is_advised_only_where_it_fits(stored_run):
+    for task, advice in (
+        ("adversarial", "train with shared_spaces"),
+        (SCENARIO, "on this scenario itself .*holds 36 prices"),
+    ):
+        with pytest.raises(InputError, match=advice):
+            evaluate(stored_run, overrides={"env_config.task": task})
+
+
+def test_a_person_is_never_told_about_json():
+    typed = "help\nhello\n50000\nquit\n"
+    output = command("play", "NegotiationText-v0", "--set", "task=multi_issue", input=typed).stdout
+    assert output.count("Type: offer") == 4 and "'hello' is not a move" in output
+    assert "needs the price and payment days, such as: offer" in output and "move_type" not in output
 
 
 def test_paths_in_a_file_are_relative_to_the_file(corpus, tmp_path):

@@ -1,6 +1,10 @@
+import math
+
 import gymnasium as gym
 import numpy as np
+import pytest
 import torch
+from rllib_support import small_config
 
 from rllib_envs.experiments.bench import envs_alone, speed
 from rllib_envs.experiments.bench.plain_ppo import PlainPPO
@@ -20,3 +24,18 @@ def test_the_plain_loop_really_learns():
 def test_env_sides_count_steps_and_not_resets():
     assert 0.6 < envs_alone.batched(speed.TASK, 64)() / (200 * 64) < 0.9
     assert envs_alone.open_spiel()() >= envs_alone.single(speed.TASK)() > 0
+
+
+@pytest.mark.parametrize("env_id", ["Negotiation-v0", "NegotiationDuel-v0"])
+def test_both_paths_take_the_same_gradient_steps_for_the_same_real_steps(ray_cluster, env_id):
+    for fast in (True, False):
+        config = small_config(env_id, fast=fast, batch=128).training(minibatch_size=16, num_epochs=3)
+        result = (
+            (config if fast else config.learners(learner_class=speed.StockWithSameSteps)).build_algo().train()
+        )
+        module, rows = max(
+            result["env_runners"]["num_module_steps_sampled"].items(), key=lambda pair: pair[1]
+        )
+        # In a duel, each env's last decision waits for the next batch.
+        steps = {math.ceil(3 * (rows - waiting) / 16) for waiting in range(5 if "Duel" in env_id else 1)}
+        assert result["learners"][module]["num_module_steps_trained"] / 16 in steps

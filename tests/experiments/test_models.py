@@ -4,10 +4,9 @@ import http.server
 import json
 import os
 import threading
-import time
 
 import pytest
-from support import command, missing
+from support import command, missing, wait_for
 
 from rllib_envs import InputError
 from rllib_envs.experiments import EvaluationFailed, baseline
@@ -27,8 +26,9 @@ class Completions(http.server.BaseHTTPRequestHandler):
             server.calls.append(request)
         if server.together:
             server.together.wait(30)
-        if trouble == "slow":
-            time.sleep(2)
+        if trouble == "silent":
+            self.rfile.read()  # until the client gives up
+            return
         text = json.dumps({"move_type": request["model"], "message": self.headers["Authorization"]})
         answer = {"choices": [{"message": {"content": "" if trouble == "empty" else text}}]}
         answer |= {"usage": {"prompt_tokens": 100, "completion_tokens": 7}}
@@ -49,11 +49,16 @@ class Completions(http.server.BaseHTTPRequestHandler):
         pass
 
 
+class Server(http.server.ThreadingHTTPServer):
+    # With the default of 5, the rest of a batch's connections are dropped and try again a second later.
+    request_queue_size = 128
+
+
 @pytest.fixture
 def endpoint(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Completions) as server:
+    with Server(("127.0.0.1", 0), Completions) as server:
         server.troubles, server.calls, server.lock, server.together = [], [], threading.Lock(), None
         server.handle_error = lambda *_: None  # a client that timed out has left
         server.model = lambda name: f"openai:{name}@http://127.0.0.1:{server.server_port}/v1"
@@ -63,12 +68,20 @@ def endpoint(monkeypatch):
 
 
 def test_troubles_that_pass_change_no_score(endpoint):
-    endpoint.troubles = [429, "slow", "empty", 503, "odd"]
-    summary = baseline(ENV, endpoint.model("accept"), episodes=6, timeout=1)
+    endpoint.troubles = [429, "empty", 503, "odd"]
+    summary = baseline(ENV, endpoint.model("accept"), episodes=6)
     (trial,) = summary["trials"]
     assert trial["metrics"]["grade_mean"] == summary["baselines"]["accept"]["metrics"]["grade_mean"] > 0
     assert (summary["unscored_episodes"], trial["usage"]["failed_calls"]) == (0, {})
     assert trial["usage"]["completion_tokens"] == 7 * (trial["usage"]["replies"] + 1)  # and the empty one
+
+
+def test_a_time_out_is_tried_again_and_then_fails_the_call(endpoint):
+    """Apart from other troubles, so that no answer has to beat a clock."""
+    endpoint.troubles = ["silent"] * 2
+    with pytest.raises(EvaluationFailed, match="time-out"):
+        baseline(ENV, endpoint.model("accept"), episodes=1, timeout=0.2, retries=1)
+    wait_for(lambda: len(endpoint.calls) == 2)
 
 
 def test_calls_overlap(endpoint):
@@ -82,17 +95,17 @@ def test_calls_overlap(endpoint):
 
 
 def test_failed_calls_stand_apart_and_a_second_run_plays_only_those(endpoint, tmp_path):
-    endpoint.troubles, log = [429, "slow", "empty", 500], tmp_path / "talks.jsonl"
+    endpoint.troubles, log = [429, 502, "empty", 500], tmp_path / "talks.jsonl"
     arguments = "eval", ENV, "--policy", endpoint.model("reject"), "--episodes", 10, "--transcripts", log
-    done = command(*arguments, "--retries", 0, "--timeout", 1, "--json")
+    done = command(*arguments, "--retries", 0, "--json")
     summary = json.loads(done.stdout)
     (trial,) = summary["trials"]
     assert (done.returncode, summary["unscored_episodes"], trial["metrics"]["episodes"]) == (1, 4, 6)
     assert [cause[:8] for cause in sorted(trial["usage"]["failed_calls"])] == [
         "HTTP 429",
         "HTTP 500",
+        "HTTP 502",
         "empty re",
-        "time-out",
     ]
     assert trial["usage"]["invalid_reply_rate"] == 0 and "4 episodes are left out" in done.stderr
     assert KEY not in done.stdout + done.stderr + log.read_text()
@@ -139,19 +152,20 @@ def test_a_local_model_gives_the_same_replies_alone_or_in_a_batch(tmp_path, monk
     if not isinstance(found, str):
         missing(f"run: hf download {MODEL}")
     replies = []
-    for batch in (1, 2):
-        log = tmp_path / f"{batch}.jsonl"
+    for batch, temperature in ((1, 0), (2, 0), (1, 2), (2, 2)):
+        log = tmp_path / f"{batch}-{temperature}.jsonl"
         options = {
             "overrides": {"env_config.max_steps": 1},
             "max_tokens": 5,
             "transcripts": log,
             "batch": batch,
+            "temperature": temperature,
         }
         usage = baseline("WebShopText-v0", f"hf:{os.path.dirname(found)}", episodes=2, **options)["trials"][
             0
         ]["usage"]
         replies.append([json.loads(line)["steps"][0]["reply"] for line in log.read_text().splitlines()])
         assert (usage["completion_tokens"], usage["prompt_tokens"] > 200) == (10, True)
-    assert replies[0] == replies[1] and all(replies[0])
+    assert replies[0] == replies[1] != replies[2] == replies[3] and all(replies[0])
     with pytest.raises(InputError, match="cannot load the model"):
         baseline(ENV, f"hf:{tmp_path}")

@@ -4,7 +4,7 @@ import sys
 
 import gymnasium as gym
 import pytest
-from support import ROOT, python, results_of, serving
+from support import ROOT, command, python, results_of, serving
 
 from rllib_envs import InputError, make
 from rllib_envs.experiments import baseline, report, train
@@ -58,16 +58,47 @@ def test_a_refused_action_is_scored_and_the_limit_truncates(url):
     assert steps[-1][4]["outcome"] == {"invalid_actions": 3, "interrupted": False}
 
 
-def test_a_hung_server_truncates_and_the_next_episode_is_reset(url):
-    with make("OpenEnv-v0", url=url, timeout=1) as env:
+def test_a_hung_server_truncates_and_the_next_episode_is_reset(url, monkeypatch):
+    with make("OpenEnv-v0", url=url) as env:
         expected = walk(env, 1)
         env.reset(seed=0, options={"trouble": "hang"})
         env.step(LEFT)
-        *_, terminated, truncated, info = env.step(RIGHT)
+        with monkeypatch.context() as patch:  # only this step has to meet a clock, and it is meant to miss it
+            patch.setattr(env._session, "_timeout", 0.1)
+            *_, terminated, truncated, info = env.step(RIGHT)
         assert (terminated, truncated, info["outcome"]["interrupted"]) == (False, True, True)
         with pytest.raises(gym.error.ResetNeeded):
             env.step(RIGHT)
         assert walk(env, 1) == expected
+
+
+@pytest.mark.parametrize("space", [{}, {"action_space": "json"}])
+def test_an_episode_that_the_server_cut_short_is_set_aside(space):
+    with serving(sys.executable, "-m", "openenv_support", SESSIONS) as url:
+        env_config = {"url": url, "max_steps": 3, "reset_kwargs": {"trouble": "drop"}} | space
+        policy = "openenv_support:walk_left" if space else "random"
+        done = command(
+            "eval",
+            "OpenEnv-v0",
+            f"--policy={policy}",
+            "--episodes=20",
+            "--json",
+            f"--set=env_config={inline(env_config)}",
+            *["--batch=1"] * bool(space),
+        )
+    summary = json.loads(done.stdout)
+    (trial,) = summary["trials"]
+    assert (done.returncode, "episodes are left out" in done.stderr) == (1, True)
+    assert trial["metrics"]["episodes"] == 20 - summary["unscored_episodes"] < 20
+    assert trial["metrics"]["interrupted_rate"] == 0
+
+
+def inline(table):
+    return (
+        "{"
+        + ", ".join(f"{k} = {inline(v) if isinstance(v, dict) else json.dumps(v)}" for k, v in table.items())
+        + "}"
+    )
 
 
 def test_a_full_server_says_so(url):

@@ -10,11 +10,12 @@ import urllib.request
 
 import pytest
 from openenv.core.generic_client import GenericEnvClient
-from support import PROGRAM, serving
+from support import PROGRAM, serving, wait_for
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from rllib_envs import InputError, make
+from rllib_envs.compression.submissions import SUBMISSIONS
 from rllib_envs.files import to_json
 from rllib_envs.openenv import serve
 from rllib_envs.registry import ENTRIES
@@ -94,11 +95,12 @@ def test_64_clients_do_not_affect_each_other(urls):
 
 
 def test_a_slow_submission_stalls_nobody_else(urls):
-    slow = {"compression_code": "def compress(text):\n while True: pass", "decompression_code": ""}
-    with socket_to(urls[CODE]) as stuck:
-        ask(stuck, "reset")
+    slow = {"compression_code": "import time\ntime.sleep(99)", "decompression_code": ""}
+    with socket_to(urls[CODE]) as stuck, socket_to(urls[CODE]) as other:
+        ask(stuck, "reset"), ask(other, "reset")
         stuck.send(json.dumps({"type": "step", "data": slow}))
-        asyncio.run(play_beside_a_twin(urls[CODE], CODE, "zlib", 0))
+        # Ten milliseconds of work, against the six seconds that the other submission is given.
+        assert ask(other, "step", **vars(SUBMISSIONS["zlib"]))["observation"]["valid"]
         with pytest.raises(TimeoutError):
             stuck.recv(0)
         assert json.loads(stuck.recv(30))["data"]["reward"] == -1
@@ -165,6 +167,37 @@ def test_strangers_and_excess_are_refused(urls):
                 client.send('{"type": "state"}')
             answers.append(json.loads(client.recv(30))["data"].get("code"))
     assert (answers[0], answers[-1]) == (None, "CAPACITY_REACHED")
+
+
+def test_silent_connections_vanishing_clients_and_odd_frames_do_no_harm(tmp_path):
+    arguments = PROGRAM, "serve", CODE, "--port", 0, "--max-sessions", 2
+    with (
+        (tmp_path / "log").open("w") as log,
+        serving(*arguments, stderr=log) as url,
+        contextlib.ExitStack() as stack,
+    ):
+        address = ("127.0.0.1", int(url.rpartition(":")[2]))
+        silent = [stack.enter_context(socket.create_connection(address, 60)) for _ in range(300)]
+        assert (
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/health").status == 200
+        )
+        assert silent[0].recv(1) == b""
+        with socket_to(url) as client:
+            for frame in ("[1]", "null", "", b"{}", "[" * 99_999, '{"type": []}', "1" * 5000):
+                client.send(frame)
+                answer = json.loads(client.recv(30))["data"]
+                assert (
+                    answer["code"] == "INVALID_JSON"
+                    and "must be text that holds a JSON object" in answer["message"]
+                )
+            ask(client, "reset")
+            slow = {"compression_code": "import time\ntime.sleep(0.5)", "decompression_code": ""}
+            client.send(json.dumps({"type": "step", "data": slow}))
+            client.socket.shutdown(socket.SHUT_RDWR)
+        wait_for((tmp_path / "log").read_text)
+        with socket_to(url) as client:
+            assert ask(client, "reset")["observation"]["essay_text"]
+    assert (tmp_path / "log").read_text() == "rllib-envs: a client left before it was answered\n"
 
 
 def test_the_bridge_reaches_our_server_with_its_token(urls, monkeypatch):

@@ -254,6 +254,59 @@ def test_a_bad_table_names_its_cause(tmp_path, saved, names, cause):
         table_episodes(tmp_path / "steps.csv", **names)
 
 
+STEPS = "episode;step;x;y;action;reward\n0;0;0,5;1;2;0\n0;1;1,5;2;0;7\n1;0;7;7;1;5\n"
+
+
+@pytest.mark.parametrize(
+    ("saved", "arguments", "cause"),
+    [
+        (STEPS + STEPS.partition("\n")[2], {}, "line 5: its episode already has this step"),
+        (STEPS.replace(";7\n", ";7.779\n"), {}, "line 3: reward is '7.779', which could be thousands"),
+        (STEPS.replace(",5", "").replace(";7\n", ";7.779\n"), {}, "line 3: reward is '7.779'"),
+        (STEPS.replace(";0;7", ";1e300;7"), {}, "line 3: the action is too large"),
+        (STEPS.replace(";7\n", ";1e300\n"), {}, "1e\\+300 in a reward"),
+        (
+            STEPS,
+            {"action_space": spaces.Discrete(2)},
+            r"line 2: the action is not in action_space, Discrete\(2\)",
+        ),
+        (
+            STEPS.replace(";0;7", ";0,5;7"),
+            {"action_space": spaces.Discrete(3)},
+            "line 3: the action is not in",
+        ),
+        (STEPS, {"action_space": spaces.Box(0.5, 2)}, "line 3: the action is not in"),
+        (STEPS, {"columns": COLUMNS | {"terminated": "y"}}, "line 3: y must be true, false, 1 or 0"),
+        (
+            STEPS,
+            {"columns": COLUMNS | {"next_observation": ["y", "x"]}},
+            "line 2: next_observation is not the next",
+        ),
+        (STEPS, {"normalized_actions": False}, "normalized_actions has no effect"),
+    ],
+)
+def test_a_table_that_contradicts_itself_or_its_space_is_refused_with_its_line(
+    tmp_path, saved, arguments, cause
+):
+    (tmp_path / "steps.csv").write_text(saved)
+    with pytest.raises(InputError, match=cause):
+        make("Replay-v0", dataset_path=tmp_path / "steps.csv", **{"columns": COLUMNS} | arguments)
+
+
+@pytest.mark.parametrize(
+    ("saved", "reward"),
+    [
+        (STEPS.replace(";7\n", ";7,779\n"), 7.779),
+        (STEPS.replace(";7\n", ";7.779,5\n"), 7779.5),
+        (STEPS.replace(";7\n", ";7.779\n").replace(";5\n", ";5,5\n"), 7779),
+        (STEPS.replace(";7\n", ";7,779\n").replace(",", "."), 7.779),
+    ],
+)
+def test_the_rest_of_the_file_tells_a_decimal_mark(tmp_path, saved, reward):
+    (tmp_path / "steps.csv").write_text(saved)
+    assert table_episodes(tmp_path / "steps.csv")[0][2] == [0, reward]
+
+
 @pytest.mark.parametrize("write", [lambda *given: write_episodes(*given, None), write_minari])
 def test_images_and_bounded_actions_are_stored_exactly(tmp_path, write):
     seen, acted = spaces.Box(0, 255, (32, 32, 3), np.uint8), spaces.Box(0.1, 7.3, (2,))

@@ -112,6 +112,35 @@ def test_the_win_reward_pays_ten_or_nothing():
     }
 
 
+@pytest.mark.parametrize(
+    ("pricing", "prices"),
+    [
+        *((written, [19.99]) for written in ("$19.99", "19.99", 19.99, "USD 19.99", "19,99 $", "$19,99")),
+        ("$1,299.00", [1299]),
+        ("$1.299,50", [1299.5]),
+        ("10 - 20", [10, 20]),
+        ("$10.50$20", [10.5, 20]),
+        (None, [100]),
+        *((written, None) for written in ("€7.50", "free", "-$5", "$12,50 each", True)),
+    ],
+)
+def test_a_price_is_read_or_refused(data, pricing, prices):
+    edit_products(data, lambda products: products[0].update(pricing=pricing))
+    if prices is None:
+        with pytest.raises(InputError, match=r"product 0 .* cannot read the price"):
+            make("WebShopText-v0", data=data)
+    else:
+        assert make("WebShopText-v0", data=data).goals.catalogue.product(0).prices == prices
+
+
+def test_products_that_the_original_skips_are_reported(data, caplog):
+    edit_products(
+        data, lambda products: products.extend([products[0], products[0] | {"asin": "ELEVEN-LONG"}])
+    )
+    assert make("WebShopText-v0", data=data).goals.catalogue.size == 60
+    assert "1 left out, whose asin repeats" in caplog.text and "such as 'ELEVEN-LONG'" in caplog.text
+
+
 def test_splits_by_product_share_none():
     import hashlib
 
