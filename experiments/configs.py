@@ -208,13 +208,20 @@ def _set_module(config: AlgorithmConfig, experiment: Experiment) -> None:
         _add_hook(config, "on_algorithm_init", functools.partial(start_from_weights, weights=weights))
 
 
+def default_of(defaults: object, key: str) -> Any:
+    try:
+        return getattr(defaults, key, None)
+    except ValueError:  # RLlib's answer for a deprecated name
+        return None
+
+
 def _check_settings(
     section: str, settings: Mapping[str, Any], known: Collection[str], defaults: object
 ) -> None:
     for key, value in settings.items():
         if key not in known:
             raise unknown(f"{section} setting", key, set(known) - {"self", "kwargs"})
-        default = getattr(defaults, key, None)
+        default = default_of(defaults, key)
         if isinstance(default, int | float) and isinstance(value, str):
             wanted = "true or false" if isinstance(default, bool) else "a number"
             raise InputError(f"{section}.{key} must be {wanted}, not {value!r}")

@@ -11,6 +11,7 @@ import gymnasium as gym
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 from rllib_envs.experiments.arena import arena_for
+from rllib_envs.experiments.configs import default_of
 from rllib_envs.experiments.experiment import Experiment
 from rllib_envs.experiments.loading import tuned_settings
 from rllib_envs.validation import InputError
@@ -100,7 +101,7 @@ def refuse_ignored(experiment: Experiment, config: Any) -> None:
     module = config.rl_module_spec.module_class
     served, defaults = honoured(experiment, module), type(config)()
     for section, key, value in _own_settings(experiment):
-        default = getattr(DefaultModelConfig() if section == "model" else defaults, key, None)
+        default = default_of(DefaultModelConfig() if section == "model" else defaults, key)
         restates = value == default and (section != "model" or not value)
         if key not in served[section] and not restates:
             owner = f"{experiment.env}'s network" if section == "model" else experiment.algorithm

@@ -36,8 +36,8 @@ def mean_interval(values: Array, clusters: Array | None = None, limits: Interval
     means, shares = np.bincount(groups, values) / sizes, sizes / len(values)
     draws = 1 / float(shares @ shares)  # fewer than the clusters, where some hold most of the episodes
     least, most = float(values.min()), float(values.max())
-    low = min(limits[0], least) if math.isfinite(limits[0]) else least
-    high = max(limits[1], most) if math.isfinite(limits[1]) else most
+    low = min(limits[0], least) if math.isfinite(limits[0]) else float(means.min())
+    high = max(limits[1], most) if math.isfinite(limits[1]) else float(means.max())
     gaffke = (
         _quantile_with(low, means, shares * draws, 0.025),
         _quantile_with(high, means, shares * draws, 0.975),

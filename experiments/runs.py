@@ -148,6 +148,8 @@ def trials_in(folder: Path) -> list[Trial]:
     """Those that have begun, in a run or any Tune experiment; or the folder itself, if it is a trial's."""
     if is_run(folder):
         candidates = open_run(folder).trials()
+    elif (folder / "result.json").is_file():
+        candidates = [Trial(folder)]
     else:
         candidates = [
             Trial(path)

@@ -19,7 +19,7 @@ from rllib_envs.experiments.duels import cross_play
 from rllib_envs.experiments.evaluation import conclude, reference
 from rllib_envs.experiments.experiment import Experiment, Overrides, Source
 from rllib_envs.experiments.fingerprints import fingerprint_of, other_inputs, require_same_inputs
-from rllib_envs.experiments.honoured import idle_settings, refuse_ignored
+from rllib_envs.experiments.honoured import idle_settings
 from rllib_envs.experiments.loading import load_experiment
 from rllib_envs.experiments.nodes import check_nodes
 from rllib_envs.experiments.policies import load_policy
@@ -134,12 +134,11 @@ def _checked_variants(experiment: Experiment, console: Console, is_new: bool) ->
     for settings in itertools.islice(drawn_variants(experiment.search), _CHECKED_VARIANTS):
         try:
             variants.append(variant := experiment.overridden(settings))
-            config = tuning.trial_config(variant)
+            config = tuning.trial_config(variant, is_new)
         except InputError as error:
             refusals.append(InputError(f"with {settings}: {error}") if settings else error)
             continue
         if is_new:
-            refuse_ignored(variant, config)
             idle.append(idle_settings(variant, config))
     if refusals and (is_grid or len(refusals) == min(experiment.search.variants, _CHECKED_VARIANTS)):
         raise refusals[0]

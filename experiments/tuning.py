@@ -19,6 +19,7 @@ from rllib_envs.experiments.cloning import cloning_config
 from rllib_envs.experiments.configs import experiment_config
 from rllib_envs.experiments.experiment import Experiment
 from rllib_envs.experiments.halving import Halving
+from rllib_envs.experiments.honoured import refuse_ignored
 from rllib_envs.experiments.logs import RunLogs
 from rllib_envs.experiments.runs import Run
 from rllib_envs.experiments.search import Variants
@@ -35,14 +36,19 @@ _RETRIES_ON_A_CLUSTER = 3
 _Halving = ASHAScheduler  # the name that version 0.1.0 pickled into its runs
 
 
-def trial_config(experiment: Experiment) -> AlgorithmConfig:
-    """Checked, so that a trial neither fails on its settings nor waits for what Ray does not have."""
+def trial_config(experiment: Experiment, is_new: bool = False) -> AlgorithmConfig:
+    """Checked, so that a trial neither fails on its settings nor waits for what Ray does not have.
+
+    A new experiment is also refused any setting that has no effect.
+    """
     per_iteration = experiment.steps // _ITERATIONS
     if experiment.clones:
         config = cloning_config(experiment).reporting(min_train_timesteps_per_iteration=per_iteration)
     else:
         config = experiment_config(experiment)
         config.reporting(min_sample_timesteps_per_iteration=per_iteration, min_time_s_per_iteration=0)
+    if is_new:
+        refuse_ignored(experiment, config)
     ends = functools.partial(
         EvaluateAtMilestones, [*experiment.rungs, experiment.steps], experiment.stop.seconds
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from rllib_envs.validation import InputError
 
-_LARGEST = float(np.finfo(np.float32).max)  # networks compute in 32 bits
+LARGEST = float(np.finfo(np.float32).max)  # networks compute in 32 bits
 
 
 class NotFinite(InputError):
@@ -22,6 +22,6 @@ def require_finite(value: Any, source: object, what: str) -> None:
         return
     if isinstance(value, str) or (array := np.asarray(value)).dtype.kind != "f" or not array.size:
         return
-    if not float(np.abs(array).max()) <= _LARGEST:
-        wrong = array[~(np.abs(array.astype(np.float64)) <= _LARGEST)][0]
+    if not float(np.abs(array).max()) <= LARGEST:
+        wrong = array[~(np.abs(array.astype(np.float64)) <= LARGEST)][0]
         raise NotFinite(f"{source} gave {wrong} in {what}, which must be finite and within float32's range")

@@ -12,11 +12,13 @@ import numpy as np
 import pandas as pd
 
 from rllib_envs.compiled import Array
+from rllib_envs.finite import LARGEST
 from rllib_envs.replay.parquet import Rows
 from rllib_envs.validation import InputError, read_text, unknown
 
 MAX_CSV_BYTES = 512 << 20  # reading takes about eight times as much memory
 _FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+_MISSING = r"|-|nan|n/?a|null|none|-?inf|#[\w/!?]+"
 _HEADER_WITHIN_LINES = 50
 # 1,234 and 1.234 could each be a thousand or so, or just over one. These forms cannot.
 _EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
@@ -73,7 +75,7 @@ class ParquetCells(Cells):
     def matrix(self, names: Sequence[str], rows: Array | None = None) -> Array:
         parts = self._rows.columns([self.header[self.place(name)] for name in names], rows)
         for name, part in zip(names, parts, strict=True):
-            if part.dtype.kind not in "biuf" or not np.isfinite(part).all():
+            if part.dtype.kind not in "biuf" or not (np.abs(part.astype(np.float64)) <= LARGEST).all():
                 raise InputError(f"{self.path}: the column {name!r} must hold a number in every row")
         return np.column_stack([part.reshape(len(part), -1) for part in parts])
 
@@ -116,8 +118,13 @@ class CsvCells(Cells):
         return f"{self.path}, line {self._frame.index[row]}"
 
     def labels(self, name: str) -> Array:
-        cells = self._frame[self.place(name)]
-        return np.asarray(cells.mask(cells == ""))
+        """1 and 1.0 are one label. Among numbers, a spreadsheet's mark for a missing value is none."""
+        codes, spellings = pd.factorize(self._frame[self.place(name)])
+        names = pd.Series(spellings).str.normalize("NFKC").str.replace(r"^(\d+)[.,]0$", r"\1", regex=True)
+        is_missing = names.str.fullmatch(_MISSING, case=False)
+        if not names[~is_missing].str.fullmatch(r"-?\d+").all():
+            is_missing = names == ""
+        return np.asarray(names.mask(is_missing))[codes]
 
     def matrix(self, names: Sequence[str], rows: Array | None = None) -> Array:
         for name in names:
@@ -137,8 +144,8 @@ class CsvCells(Cells):
         text = cells.str.lower().replace(_FLAGS).str.replace("\u2212", "-")
         marks = _decimal_marks(text)
         if not marks and len(doubtful := cells[text.str.fullmatch(_EITHER)]):
-            # A spreadsheet that separates with semicolons may well write decimal commas.
-            marks = self._marks_in_file or ({"."} if self._delimiter != ";" else set())
+            # A spreadsheet that does not separate with commas may well write decimal commas.
+            marks = self._marks_in_file or ({"."} if self._delimiter == "," else set())
             if len(marks) != 1 or not doubtful.str.contains(*marks, regex=False).all():
                 odd = doubtful[~doubtful.str.contains(*marks, regex=False)] if len(marks) == 1 else doubtful
                 raise InputError(
@@ -148,7 +155,7 @@ class CsvCells(Cells):
         if marks == {","}:
             is_number = text.str.fullmatch(f"{_DECIMAL[',']}|{_EITHER}")
             text = text.mask(is_number, text.str.replace(".", "").str.replace(",", "."))
-        if len(wrong := cells[~np.isfinite(pd.to_numeric(text, errors="coerce"))]):
+        if len(wrong := cells[~(pd.to_numeric(text, errors="coerce").abs() <= LARGEST)]):
             raise InputError(
                 f"{self.path}, line {wrong.index[0]}: {name} must be a plain number, not {wrong.iloc[0]!r}"
             )

@@ -1,6 +1,7 @@
 """What every format is read into."""
 
 import contextlib
+import csv
 import dataclasses
 import pickle
 import zlib
@@ -19,7 +20,7 @@ from rllib_envs.validation import InputError
 
 _DAMAGE = (
     *(OSError, EOFError, ValueError, TypeError, LookupError, AttributeError, AssertionError, RuntimeError),
-    *(MemoryError, OverflowError, pickle.UnpicklingError, zlib.error),
+    *(MemoryError, OverflowError, csv.Error, pickle.UnpicklingError, zlib.error),
 )
 
 

@@ -10,19 +10,19 @@ from rllib_envs.registry import find_entry
 from rllib_envs.rllib.blocks import Block
 
 
-class _FailedSample:
-    """Raises in the algorithm's process. A remote runner that raised would only be restarted, again and again."""
+class _FailedMetrics(dict[str, Any]):
+    """Raises once the algorithm reads it. A remote runner that raised would only be restarted, again and again."""
 
     def __init__(self, error: Exception) -> None:
         self._error = error
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):  # as pickle asks for
-            raise AttributeError(name)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _FailedMetrics, (self._error,)
+
+    def _raise(self, *_: Any, **__: Any) -> NoReturn:
         raise self._error
 
-    def __len__(self) -> NoReturn:
-        raise self._error
+    get = items = keys = values = __getitem__ = __iter__ = __contains__ = __len__ = _raise
 
 
 def checks_itself(config: Any) -> bool:
@@ -54,7 +54,8 @@ def _sample(runner: Any, *arguments: Any, **keywords: Any) -> Any:
         if not isinstance(cause, NotFinite | WrongOutcome):
             raise
         if runner.worker_index:
-            return [_FailedSample(cause)]
+            runner.get_metrics = functools.partial(_FailedMetrics, cause)
+            return []
         raise cause from None
 
 

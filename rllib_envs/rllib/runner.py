@@ -204,7 +204,8 @@ class ArrayEnvRunner(_ArraySampling, SingleAgentEnvRunner):
         if mode not in (None, gym.vector.AutoresetMode.NEXT_STEP):
             raise InputError(f"RLlib needs a vector env with next-step autoreset, not {mode}")
         if not self.obstacle:
-            self.env = self.env.env  # without RLlib's wrapper, which splits infos into a dictionary per env
+            # RLlib's wrapper splits infos into a dictionary per env. It is kept, or it would close the env.
+            self._wrapper, self.env = self.env, self.env.env
         elif self._is_batched or self._unbiased(self.config) is not self.config:
             self._replace_env_with_stock()
 

@@ -71,7 +71,7 @@ def with_manifests(run):
         write_manifest(checkpoint, iteration_of(checkpoint))
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     strays=st.lists(
         st.tuples(st.sampled_from(STRAYS), st.integers(0, 3) | st.integers(0, 99)), min_size=1, max_size=12

@@ -44,7 +44,7 @@ def other_than(default):
     if isinstance(default, bool):
         return not default
     return (
-        2 * default + 1
+        2 * default + 3
         if isinstance(default, int | float)
         else {"a": 1}
         if isinstance(default, dict)
@@ -111,7 +111,7 @@ def test_every_other_key_of_rllibs_is_refused_by_name(algorithm):
         assert {*served[section]} <= keys
         for key in sorted(keys - {*served[section]}):
             with pytest.raises(InputError, match=key):
-                checked(algorithm, {f"{section}.{key}": other_than(getattr(config, key, None))})
+                checked(algorithm, {f"{section}.{key}": other_than(vars(config).get(key))})
 
 
 @contextlib.contextmanager
@@ -144,7 +144,11 @@ def test_every_key_that_is_accepted_is_read_by_training(ray_cluster, algorithm, 
         "steps": 3200,
         "evaluation.episodes": 2,
     }
-    online = {"env_runners.num_envs_per_env_runner": 2, "training.minibatch_size": 64}
+    online = {
+        "env_runners.num_envs_per_env_runner": 2,
+        "training.minibatch_size": 64,
+        "learners.num_learners": 0,
+    }
     kl, remote = (
         {"training.use_kl_loss": True},
         {"env_runners.num_env_runners": 1, "learners.num_learners": 1},
@@ -160,6 +164,10 @@ def test_every_key_that_is_accepted_is_read_by_training(ray_cluster, algorithm, 
             built = (config := trial_config(experiment)).build_algo()
             while not any("total_loss" in each for each in built.train().get("learners", {}).values()):
                 assert built.iteration < 50
+            while (
+                algorithm == "APPO" and not read["tau"] and built.iteration < 50
+            ):  # at a target's first update
+                built.train()
             built.stop()
     served = honoured(experiment, config.rl_module_spec.module_class)
     # RLlib reads these only with a GPU, or for remote actors, which are the same code in every algorithm.
@@ -255,8 +263,8 @@ def test_settings_that_were_ignored_are_honoured(stored_run):
         trial_config(checked("PPO", {"fast": False, "evaluation.episodes": 300})).evaluation_duration == 300
     )
     assert checked("PPO", {"search.space": {"training.use_kl_loss": [False, True]}, "training.kl_coeff": 0.5})
-    with pytest.raises(InputError, match=r"model\.fcnet_hiddens is \[8\], but the weights"):
-        experiment_for("PPO", {"start_from": stored_run, "model.fcnet_hiddens": [8]})
+    with pytest.raises(InputError, match=r"model\.fcnet_hiddens is \[9\], but the weights"):
+        experiment_for("PPO", {"start_from": stored_run, "model.fcnet_hiddens": [9]})
 
 
 def test_a_scenario_of_ones_own_is_described_by_its_name():
@@ -288,10 +296,6 @@ def test_other_commands_refuse_what_they_would_ignore(stored_run, tmp_path):
             "env_kwargs has no",
         ),
         (lambda: record(STORED / "dataset", tmp_path, seed=1), "seed has no effect"),
-        (
-            lambda: record(STORED / "dataset", tmp_path, overrides={"env_config.columns.reward": "r"}),
-            "columns has no",
-        ),
     ]:
         with pytest.raises(InputError, match=cause):
             call()

@@ -263,8 +263,15 @@ STEPS = "episode;step;x;y;action;reward\n0;0;0,5;1;2;0\n0;1;1,5;2;0;7\n1;0;7;7;1
         (STEPS + STEPS.partition("\n")[2], {}, "line 5: its episode already has this step"),
         (STEPS.replace(";7\n", ";7.779\n"), {}, "line 3: reward is '7.779', which could be thousands"),
         (STEPS.replace(",5", "").replace(";7\n", ";7.779\n"), {}, "line 3: reward is '7.779'"),
-        (STEPS.replace(";0;7", ";1e300;7"), {}, "line 3: the action is too large"),
-        (STEPS.replace(";7\n", ";1e300\n"), {}, "1e\\+300 in a reward"),
+        (STEPS.replace(";0;7", ";1e30;7"), {}, "line 3: the action is too large"),
+        (STEPS.replace(";7\n", ";1e300\n"), {}, "line 3: reward must be a plain number"),
+        (STEPS.replace("1,5", "1e39"), {}, "line 3: x must be a plain number"),
+        (
+            STEPS.replace(",5", "").replace(";7\n", ";7.779\n").replace(";", "\t"),
+            {},
+            "line 3: reward is '7.779'",
+        ),
+        pytest.param("x" * 200_000 + STEPS, {}, "field larger than", id="a long header"),
         (
             STEPS,
             {"action_space": spaces.Discrete(2)},
@@ -282,6 +289,7 @@ STEPS = "episode;step;x;y;action;reward\n0;0;0,5;1;2;0\n0;1;1,5;2;0;7\n1;0;7;7;1
             {"columns": COLUMNS | {"next_observation": ["y", "x"]}},
             "line 2: next_observation is not the next",
         ),
+        (STEPS.replace("\n1;", "\n#N/A;"), {}, "line 4: it has no 'episode'"),
         (STEPS, {"normalized_actions": False}, "normalized_actions has no effect"),
     ],
 )
@@ -297,6 +305,8 @@ def test_a_table_that_contradicts_itself_or_its_space_is_refused_with_its_line(
     ("saved", "reward"),
     [
         (STEPS.replace(";7\n", ";7,779\n"), 7.779),
+        (STEPS.replace("\n0;1", "\n\uff10;1"), 7),
+        (STEPS.replace("\n0;1", "\n0,0;1"), 7),
         (STEPS.replace(";7\n", ";7.779,5\n"), 7779.5),
         (STEPS.replace(";7\n", ";7.779\n").replace(";5\n", ";5,5\n"), 7779),
         (STEPS.replace(";7\n", ";7,779\n").replace(",", "."), 7.779),
