@@ -15,6 +15,7 @@ from rllib_envs.experiments.summaries import Played, as_played
 from rllib_envs.replay import agreement
 from rllib_envs.replay.shards import split_of
 from rllib_envs.rllib.offline import ReplayData
+from rllib_envs.rllib.restoring import sync_after_restores
 from rllib_envs.rllib.runner import ArrayEnvRunner
 from rllib_envs.validation import InputError
 
@@ -63,7 +64,7 @@ def cloning_config(experiment: Experiment) -> AlgorithmConfig:
             "BC and MARWIL experiments learn in the trial's own process; leave learners.num_learners at 0"
         )
     config.evaluation(evaluation_duration=held_out, evaluation_config={"env_config": {"split": "validation"}})
-    return add_metrics(config)
+    return add_metrics(config.callbacks(on_algorithm_init=sync_after_restores))
 
 
 def on_held_out(experiment: Experiment, checkpoint: Path, split: str) -> Played:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_LEARNER_GROUP, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
+from ray.rllib.utils.checkpoints import Checkpointable
 
 from rllib_envs.validation import InputError
 
@@ -24,7 +25,9 @@ def sync_after_restores(*, algorithm: Any, **_: Any) -> None:
         set_state(state)
 
     algorithm.set_state = _then_sync(algorithm, set_state_even_if_older)
-    algorithm.restore_from_path = _then_sync(algorithm, algorithm.restore_from_path)
+    # RLlib's own method goes on to sync the training runners, and fails in an offline algorithm, which has none.
+    owner = Checkpointable if algorithm.env_runner_group is None else type(algorithm)
+    algorithm.restore_from_path = _then_sync(algorithm, functools.partial(owner.restore_from_path, algorithm))
 
 
 def _then_sync(algorithm: Any, restore: Callable[..., None]) -> Callable[..., None]:

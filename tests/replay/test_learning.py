@@ -1,5 +1,6 @@
 import collections
 import json
+import shutil
 
 import gymnasium as gym
 import numpy as np
@@ -10,10 +11,11 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.offline.offline_prelearner import OfflinePreLearner
 from rllib_support import weights
+from support import results_of
 
 from rllib_envs import InputError, make
 from rllib_envs.callbacks import ReplayMetrics
-from rllib_envs.experiments import cloning, load_policy, record, train
+from rllib_envs.experiments import cloning, load_policy, record, resume, train
 from rllib_envs.experiments.configs import experiment_config
 from rllib_envs.experiments.loading import load_experiment
 
@@ -94,6 +96,15 @@ def test_bc_clones_time_based_and_ppo_starts_from_the_clone(tmp_path):
     metrics = summary["trials"][0]["metrics"]
     assert metrics["grade_mean"] > 0.95 * summary["baselines"]["time_based"]["metrics"]["grade_mean"]
     assert (metrics["action_agreement_mean"] > 0.8, summary["trials"][0]["held_out_episodes"]) == (True, 500)
+    before = results_of(folder / "seed-0")
+    shutil.rmtree(sorted(folder.glob("seed-0/checkpoint_*"))[-1])
+    after = results_of(resume(folder, quiet=True) / "seed-0")
+    assert [row["num_env_steps_sampled_lifetime"] for row in after] == [
+        row["num_env_steps_sampled_lifetime"] for row in before
+    ]
+    assert after[-1]["iterations_since_restore"] <= 5 and after[-1]["score"] == pytest.approx(
+        before[-1]["score"], abs=0.03
+    )
     experiment = load_experiment(
         "negotiation-multi", {"start_from": folder, "model": {"fcnet_hiddens": [64, 64]}}
     )
