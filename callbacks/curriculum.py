@@ -3,10 +3,10 @@ from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
-from rllib_envs.negotiation.regimes import CurriculumSettings
 from rllib_envs.registry import find_entry
-from rllib_envs.rllib.restoring import keep_in_checkpoints
-from rllib_envs.validation import InputError
+from rllib_envs.rllib.compat.restoring import keep_in_checkpoints
+from rllib_envs.tasks.negotiation.sections import CurriculumSettings
+from rllib_envs.utils.errors import InputError
 
 
 class Curriculum(RLlibCallback):

@@ -3,11 +3,11 @@ from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
-from rllib_envs.negotiation.duel_rules import AGENTS
-from rllib_envs.negotiation.regimes import LeagueSettings
-from rllib_envs.rllib.matchmaking import SELF_PLAY, Matchmaker, frozen
-from rllib_envs.rllib.restoring import keep_in_checkpoints, set_weights
-from rllib_envs.validation import InputError
+from rllib_envs.rllib.compat.restoring import keep_in_checkpoints, set_weights
+from rllib_envs.tasks.negotiation.duel_rules import AGENTS
+from rllib_envs.tasks.negotiation.matchmaking import SELF_PLAY, Matchmaker, frozen
+from rllib_envs.tasks.negotiation.sections import LeagueSettings
+from rllib_envs.utils.errors import InputError
 
 
 class League(RLlibCallback):

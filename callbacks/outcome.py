@@ -16,12 +16,12 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.utils import force_list
 
-from rllib_envs.negotiation.duel_rules import AGENTS
-from rllib_envs.outcomes import NO_SCORE, Columns, Tally, as_columns, check_outcome
-from rllib_envs.rllib.bad_values import checks_itself, declared_schema, stop_on_bad_values
-from rllib_envs.rllib.matchmaking import Matchmaker, opponent_among
-from rllib_envs.rllib.seeding import separate_streams
-from rllib_envs.validation import InputError, unknown
+from rllib_envs.core.outcomes import NO_SCORE, Columns, Tally, as_columns, check_outcome
+from rllib_envs.rllib.compat.bad_values import checks_itself, declared_schema, stop_on_bad_values
+from rllib_envs.rllib.compat.seeding import separate_streams
+from rllib_envs.tasks.negotiation.duel_rules import AGENTS
+from rllib_envs.tasks.negotiation.matchmaking import Matchmaker, opponent_among
+from rllib_envs.utils.errors import InputError, unknown
 
 _Hook = TypeVar("_Hook", bound=Callable[..., None])
 

@@ -9,14 +9,14 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.env.env_context import EnvContext
 
-from rllib_envs.files import locked, replace_file
+from rllib_envs.adapters.episodes import Episode, narrator_of
+from rllib_envs.core.streams import derive_seed
 from rllib_envs.registry import find_entry, make
-from rllib_envs.rllib.acting import Policy
-from rllib_envs.rllib.private import trial_folder
-from rllib_envs.rllib.restoring import keep_in_checkpoints
-from rllib_envs.streams import derive_seed
-from rllib_envs.transcripts import Episode, narrator_of
-from rllib_envs.validation import InputError
+from rllib_envs.rllib.compat.private import trial_folder
+from rllib_envs.rllib.compat.restoring import keep_in_checkpoints
+from rllib_envs.rllib.modules.acting import Policy
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.files import locked, replace_file
 
 _MAX_SAMPLES = 100
 

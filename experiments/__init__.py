@@ -4,43 +4,49 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rllib_envs.experiments.baselines import baseline
-    from rllib_envs.experiments.configs import (
+    from rllib_envs.experiments.algorithms.configs import (
         add_duel_policies,
         add_league,
         add_metrics,
         fast_path,
         ppo_config,
     )
+    from rllib_envs.experiments.algorithms.text_configs import text_config
     from rllib_envs.experiments.dashboard import report
-    from rllib_envs.experiments.duels import cross_play, exploitability
-    from rllib_envs.experiments.evaluation import evaluate
-    from rllib_envs.experiments.policies import load_policy, scripted_opponent
-    from rllib_envs.experiments.recording import record
-    from rllib_envs.experiments.runs import EvaluationFailed, TrainingFailed, best_checkpoint
-    from rllib_envs.experiments.text_configs import text_config
-    from rllib_envs.experiments.training import resume, train
-    from rllib_envs.rllib.cluster import local_ray
-    from rllib_envs.rllib.learner import ArrayLearner
-    from rllib_envs.rllib.modules import MaskedModule, OrdinalModule
-    from rllib_envs.rllib.text import TextModule
+    from rllib_envs.experiments.evaluation.cross_playing import cross_play, exploitability
+    from rllib_envs.experiments.evaluation.of_policies import baseline
+    from rllib_envs.experiments.evaluation.of_runs import evaluate
+    from rllib_envs.experiments.evaluation.recording import record
+    from rllib_envs.experiments.evaluation.trained import load_policy, scripted_opponent
+    from rllib_envs.experiments.runs.store import EvaluationFailed, TrainingFailed, best_checkpoint
+    from rllib_envs.experiments.training.running import resume, train
+    from rllib_envs.rllib.compat.cluster import local_ray
+    from rllib_envs.rllib.fast.learner import ArrayLearner
+    from rllib_envs.rllib.modules.basic import MaskedModule, OrdinalModule
+    from rllib_envs.rllib.modules.text import TextModule
 
 # Loaded on first use, so that the command line starts without Ray or torch.
 _HOMES = {
-    "experiments.baselines": ("baseline",),
-    "experiments.configs": ("add_duel_policies", "add_league", "add_metrics", "fast_path", "ppo_config"),
+    "experiments.evaluation.of_policies": ("baseline",),
+    "experiments.algorithms.configs": (
+        "add_duel_policies",
+        "add_league",
+        "add_metrics",
+        "fast_path",
+        "ppo_config",
+    ),
     "experiments.dashboard": ("report",),
-    "experiments.duels": ("cross_play", "exploitability"),
-    "experiments.evaluation": ("evaluate",),
-    "experiments.policies": ("load_policy", "scripted_opponent"),
-    "experiments.recording": ("record",),
-    "experiments.runs": ("EvaluationFailed", "TrainingFailed", "best_checkpoint"),
-    "experiments.text_configs": ("text_config",),
-    "experiments.training": ("resume", "train"),
-    "rllib.cluster": ("local_ray",),
-    "rllib.learner": ("ArrayLearner",),
-    "rllib.modules": ("MaskedModule", "OrdinalModule"),
-    "rllib.text": ("TextModule",),
+    "experiments.evaluation.cross_playing": ("cross_play", "exploitability"),
+    "experiments.evaluation.of_runs": ("evaluate",),
+    "experiments.evaluation.trained": ("load_policy", "scripted_opponent"),
+    "experiments.evaluation.recording": ("record",),
+    "experiments.runs.store": ("EvaluationFailed", "TrainingFailed", "best_checkpoint"),
+    "experiments.algorithms.text_configs": ("text_config",),
+    "experiments.training.running": ("resume", "train"),
+    "rllib.compat.cluster": ("local_ray",),
+    "rllib.fast.learner": ("ArrayLearner",),
+    "rllib.modules.basic": ("MaskedModule", "OrdinalModule"),
+    "rllib.modules.text": ("TextModule",),
 }
 
 __all__ = [

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from rllib_envs.validation import EnvArguments, InputError, unknown
+from rllib_envs.core.settings import EnvArguments
+from rllib_envs.utils.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    from rllib_envs.game import Game
+    from rllib_envs.core.game import Game
 
 _PREFIX = "rllib_envs:"
 FOREIGN = "outcome"  # the group of envs whose rules are not ours
@@ -81,7 +82,7 @@ def foreign_entry(name: str, summary: str = "", arguments: str = "", env_class: 
         headline="episode_return",
         shown=("episode_return",),
         final_episodes=200,
-        baselines="foreign:BASELINES",
+        baselines="adapters.user_env:BASELINES",
     )
 
 
@@ -95,11 +96,11 @@ ENTRIES = {
             group="negotiation",
             headline="grade",
             shown=("grade", "deal", "deal_price", "regret"),
-            arguments="negotiation.games:NegotiationArguments",
-            game="negotiation.games:Negotiation",
-            baselines="negotiation.baselines:BASELINES",
-            narrator="negotiation.story:narrate",
-            pictures="negotiation.story:pictures",
+            arguments="tasks.negotiation.games:NegotiationArguments",
+            game="tasks.negotiation.games:Negotiation",
+            baselines="tasks.negotiation.baselines:BASELINES",
+            narrator="tasks.negotiation.narration:narrate",
+            pictures="tasks.negotiation.narration:pictures",
         ),
         Entry(
             id="NegotiationDuel-v0",
@@ -110,11 +111,11 @@ ENTRIES = {
             shown=("welfare", "deal", "deal_price", "grade", "supplier_utility"),
             ceiling=1.0,
             multi_agent=True,
-            arguments="negotiation.games:TaskArguments",
-            game="negotiation.games:Duel",
-            baselines="negotiation.baselines:DUEL_BASELINES",
-            narrator="negotiation.story:narrate",
-            pictures="negotiation.story:pictures",
+            arguments="tasks.negotiation.games:TaskArguments",
+            game="tasks.negotiation.games:Duel",
+            baselines="tasks.negotiation.baselines:DUEL_BASELINES",
+            narrator="tasks.negotiation.narration:narrate",
+            pictures="tasks.negotiation.narration:pictures",
         ),
         Entry(
             id="Compression-v0",
@@ -124,10 +125,10 @@ ENTRIES = {
             headline="score",
             shown=("score", "compression_ratio", "beat_any_baseline", "beat_best_baseline"),
             final_arguments={"split": "test", "regret": True},
-            arguments="compression.game:CompressionArguments",
-            game="compression.game:Compression",
-            baselines="compression.baselines:BASELINES",
-            narrator="compression.story:narrate",
+            arguments="tasks.compression.game:CompressionArguments",
+            game="tasks.compression.game:Compression",
+            baselines="tasks.compression.baselines:BASELINES",
+            narrator="tasks.compression.narration:narrate",
         ),
         Entry(
             id="WebShop-v0",
@@ -139,11 +140,11 @@ ENTRIES = {
             ceiling=1.0,
             final_arguments={"split": "test"},
             final_episodes=4000,
-            module="rllib.candidates:CandidateModule",
-            arguments="webshop.session:ShopArguments",
-            game="webshop.game:WebShop",
-            baselines="webshop.baselines:BASELINES",
-            narrator="webshop.story:narrate",
+            module="rllib.modules.candidates:CandidateModule",
+            arguments="tasks.webshop.session:ShopArguments",
+            game="tasks.webshop.game:WebShop",
+            baselines="tasks.webshop.baselines:BASELINES",
+            narrator="tasks.webshop.narration:narrate",
         ),
         Entry(
             id="WebShopText-v0",
@@ -158,12 +159,12 @@ ENTRIES = {
                 "sampling": "uniform",
                 "observation_mode": "prompt",
             },
-            arguments="webshop.text_env:TextArguments",
+            arguments="tasks.webshop.text_env:TextArguments",
             is_text=True,
             final_episodes=100,
-            env_class="webshop.text_env:WebShopTextEnv",
+            env_class="tasks.webshop.text_env:WebShopTextEnv",
             won="won",
-            baselines="webshop.baselines:TEXT_BASELINES",
+            baselines="tasks.webshop.baselines:TEXT_BASELINES",
         ),
         Entry(
             id="NegotiationText-v0",
@@ -171,12 +172,12 @@ ENTRIES = {
             group="negotiation",
             headline="grade",
             shown=("grade", "deal", "deal_price", "regret", "invalid_actions"),
-            arguments="negotiation.table:TextArguments",
+            arguments="tasks.negotiation.table:TextArguments",
             is_text=True,
             final_episodes=100,
-            env_class="negotiation.text_env:NegotiationTextEnv",
+            env_class="tasks.negotiation.text_env:NegotiationTextEnv",
             won="deal",
-            baselines="negotiation.baselines:TEXT_BASELINES",
+            baselines="tasks.negotiation.baselines:TEXT_BASELINES",
         ),
         Entry(
             id="NegotiationDuelText-v0",
@@ -186,11 +187,11 @@ ENTRIES = {
             shown=("welfare", "deal", "grade", "supplier_utility", "invalid_actions"),
             ceiling=1.0,
             multi_agent=True,
-            arguments="negotiation.table:TextArguments",
+            arguments="tasks.negotiation.table:TextArguments",
             is_text=True,
             final_episodes=100,
-            env_class="negotiation.duel_text_env:NegotiationDuelTextEnv",
-            baselines="negotiation.baselines:DUEL_TEXT_BASELINES",
+            env_class="tasks.negotiation.duel_text_env:NegotiationDuelTextEnv",
+            baselines="tasks.negotiation.baselines:DUEL_TEXT_BASELINES",
         ),
         *(
             Entry(
@@ -206,12 +207,12 @@ ENTRIES = {
                     "invalid_attempts",
                 ),
                 final_arguments={"split": "test", "max_attempts": 5},
-                arguments=f"compression.code_env:{arguments}",
+                arguments=f"tasks.compression.code_env:{arguments}",
                 is_text=True,
                 final_episodes=100,
-                env_class="compression.code_env:CompressionCodeEnv",
+                env_class="tasks.compression.code_env:CompressionCodeEnv",
                 won="beat_best_baseline",
-                baselines="compression.submissions:BASELINES",
+                baselines="tasks.compression.submissions:BASELINES",
             )
             for version, arguments, summary in (
                 ("v0", "CodeArguments", "Write a compressor in Python"),
@@ -227,8 +228,8 @@ ENTRIES = {
                 shown=("action_agreement", "action_error", "recorded_return"),
                 multi_agent=bool(kind),
                 default_preset="" if kind else "replay-marwil",
-                arguments="replay.arguments:ReplayArguments",
-                env_class=f"replay.{module}:Replay{kind}Env",
+                arguments="adapters.datasets.arguments:ReplayArguments",
+                env_class=f"tasks.replay.{module}:Replay{kind}Env",
             )
             for kind, module, summary in (
                 ("", "env", "Recorded episodes, whatever the action"),
@@ -293,13 +294,15 @@ def make(env_id: str, /, **arguments: Any) -> Any:
         env = entry.load(entry.env_class)(entry.parse(arguments))
         env.render_mode = render_mode
         return env
-    face = entry.load("multi_agent:TurnEnv" if entry.multi_agent else "faces:GameEnv")
+    face = entry.load("adapters.multi_agent:TurnEnv" if entry.multi_agent else "adapters.gym_envs:GameEnv")
     return face(entry.make_game(_without_render_mode(arguments), 1))
 
 
 def make_vector(env_id: str, /, num_envs: int = 1, **arguments: Any) -> Any:
     entry = entry_of(env_id)
-    return entry.load("faces:GameVectorEnv")(entry.make_game(_without_render_mode(arguments), num_envs))
+    return entry.load("adapters.gym_envs:GameVectorEnv")(
+        entry.make_game(_without_render_mode(arguments), num_envs)
+    )
 
 
 def _without_render_mode(arguments: dict[str, Any]) -> dict[str, Any]:

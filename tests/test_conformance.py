@@ -13,8 +13,8 @@ from gymnasium.utils.env_checker import check_env
 from support import ROOT, python, write_corpus
 
 import rllib_envs
-from rllib_envs.compression.submissions import SUBMISSIONS
 from rllib_envs.registry import ENTRIES
+from rllib_envs.tasks.compression.submissions import SUBMISSIONS
 
 GOLDEN = ROOT / "tests" / "golden"
 every_id = pytest.mark.parametrize("env_id", rllib_envs.ENV_IDS)

@@ -10,9 +10,9 @@ from support import ROOT, python
 
 import rllib_envs
 from rllib_envs.experiments import cli
-from rllib_envs.experiments.loading import load_experiment, parse_assignments
-from rllib_envs.experiments.search import drawn_variants
-from rllib_envs.experiments.tuning import trial_config
+from rllib_envs.experiments.spec.loading import load_experiment, parse_assignments
+from rllib_envs.experiments.training.search import drawn_variants
+from rllib_envs.experiments.training.tuning import trial_config
 from rllib_envs.registry import ENTRIES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -8,7 +8,8 @@ import tomllib
 import pytest
 from support import ROOT
 
-from rllib_envs import InputError, extras
+from rllib_envs import InputError
+from rllib_envs.utils import extras
 
 TASKS = ("negotiation", "compression", "webshop", "replay", "openenv")
 LAYERS = {"experiments": 4, "callbacks": 3, "rllib": 2, **dict.fromkeys(TASKS, 1)}  # what tasks share is 0
@@ -17,7 +18,7 @@ RULES = re.compile(
     r"|validation|outcomes|streams"  # which rules import
 )
 FACES_OF_RLLIB = {"multi_agent", "replay.multi_agent_env", "registry", "text.groups"}
-STARTS_RAY_ON_REQUEST = ("text.groups", "rllib_envs.rllib.cluster")
+STARTS_RAY_ON_REQUEST = ("text.groups", "rllib_envs.rllib.compat.cluster")
 
 
 def modules():

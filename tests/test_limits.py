@@ -10,11 +10,11 @@ import pytest
 from support import SCENARIO, python
 
 from rllib_envs import InputError, make
-from rllib_envs.experiments.arena import arena_for
-from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.adapters.episodes import Episode
+from rllib_envs.experiments.evaluation.evaluator import arena_for
+from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.openenv.bridge import BridgeArguments, codecs_for
 from rllib_envs.text import build_text_envs
-from rllib_envs.transcripts import Episode
 
 
 def sparse(path, size):

@@ -12,17 +12,18 @@ from support import ROOT, STORED, names_pickled_in, write_corpus
 from test_conformance import arguments_for
 
 import rllib_envs
-from rllib_envs.experiments import cli, scripted_opponent, sections, text_config
-from rllib_envs.experiments.experiment import Experiment
-from rllib_envs.experiments.loading import PRESETS, load_experiment
-from rllib_envs.experiments.models import ModelSettings
-from rllib_envs.experiments.tuning import trial_config
-from rllib_envs.negotiation import regimes
-from rllib_envs.negotiation.scenario import Scenario
+from rllib_envs.core.outcomes import Tally
+from rllib_envs.experiments import cli, scripted_opponent, text_config
+from rllib_envs.experiments.evaluation.language_models import ModelSettings
+from rllib_envs.experiments.spec import sections
+from rllib_envs.experiments.spec.experiment import Experiment
+from rllib_envs.experiments.spec.loading import PRESETS, load_experiment
+from rllib_envs.experiments.training.tuning import trial_config
 from rllib_envs.openenv.guard import ROUTES
-from rllib_envs.outcomes import Tally
 from rllib_envs.registry import ENTRIES
-from rllib_envs.rllib.tune_trials import PlannedTrials
+from rllib_envs.rllib.compat.tune_trials import PlannedTrials
+from rllib_envs.tasks.negotiation.scenario import Scenario
+from rllib_envs.tasks.negotiation.sections import CurriculumSettings, LeagueSettings
 
 PINNED = ROOT / "tests/stored/public-names.txt"
 PACKAGES = ("", ".callbacks", ".experiments", ".openenv", ".text", ".webshop")
@@ -51,7 +52,7 @@ def flags(command, path):
 
 
 def env_names(corpus):
-    from rllib_envs.experiments.configs import _CALLBACKS
+    from rllib_envs.experiments.algorithms.configs import _CALLBACKS
 
     for env_id, entry in ENTRIES.items():
         yield from (f"env {env_id}: {name}" for name in entry.load(entry.arguments).model_fields)
@@ -94,7 +95,7 @@ def pickled_names():
 
 
 def public_names(corpus):
-    models = (*SETTINGS, regimes.CurriculumSettings, regimes.LeagueSettings)
+    models = (*SETTINGS, CurriculumSettings, LeagueSettings)
     return {
         *python_names(),
         *flags(typer.main.get_command(cli.app), "rllib-envs"),

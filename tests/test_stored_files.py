@@ -10,7 +10,7 @@ from support import STORED, results_of
 
 from rllib_envs import make
 from rllib_envs.experiments import baseline, best_checkpoint, evaluate, load_policy, report, resume
-from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.spec.loading import load_experiment
 
 
 def test_the_run_gives_the_figures_that_it_gave(stored_run):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rllib_envs.experiments.tables import plain_console
+from rllib_envs.experiments.evaluation.printing import plain_console
 
 bench = typer.Typer(help="Measure learning, speed and endurance; by default, the speed of training.")
 Rounds = Annotated[int, typer.Option(min=1, help="Times to measure each side, in turn.")]

@@ -12,9 +12,9 @@ from typing import Any
 
 from rich.console import Console
 
-from rllib_envs.experiments.runs import RUN_FILE, open_run
-from rllib_envs.experiments.trials import ITERATION, STEPS, trial_name
-from rllib_envs.files import whole_lines
+from rllib_envs.experiments.runs.store import RUN_FILE, open_run
+from rllib_envs.experiments.runs.trials import ITERATION, STEPS, trial_name
+from rllib_envs.utils.files import whole_lines
 
 _TRIALS, _ITERATIONS = 50, 1000
 

@@ -7,11 +7,11 @@ from typing import Any
 from rich.console import Console
 
 from rllib_envs.experiments.dashboard import report
-from rllib_envs.experiments.loading import PRESETS
-from rllib_envs.experiments.runs import is_run, open_run, stored
-from rllib_envs.experiments.tables import heading, margin, number, with_margin
-from rllib_envs.experiments.training import resume, train
-from rllib_envs.files import replace_file
+from rllib_envs.experiments.evaluation.printing import heading, margin, number, with_margin
+from rllib_envs.experiments.runs.store import is_run, open_run, stored
+from rllib_envs.experiments.spec.loading import PRESETS
+from rllib_envs.experiments.training.running import resume, train
+from rllib_envs.utils.files import replace_file
 
 _HEADINGS = (
     "Preset",

@@ -17,10 +17,10 @@ from gymnasium import spaces
 from rich.console import Console
 
 from rllib_envs import make
+from rllib_envs.adapters.datasets.dataset import Track
+from rllib_envs.adapters.datasets.minari import write_minari
+from rllib_envs.adapters.datasets.rllib_episodes import write_episodes
 from rllib_envs.experiments.bench import alone, peak_mib
-from rllib_envs.replay.dataset import Track
-from rllib_envs.replay.minari import write_minari
-from rllib_envs.replay.rllib_episodes import write_episodes
 
 _SPACES: tuple[spaces.Box, spaces.Discrete[np.int64]] = spaces.Box(-np.inf, np.inf, (25,)), spaces.Discrete(4)
 _LENGTH = 100

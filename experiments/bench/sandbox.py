@@ -12,8 +12,8 @@ from collections.abc import Callable
 from rich.console import Console
 
 from rllib_envs import make
-from rllib_envs.compression.submissions import SUBMISSIONS
-from rllib_envs.extras import require
+from rllib_envs.tasks.compression.submissions import SUBMISSIONS
+from rllib_envs.utils.extras import require
 
 psutil = require("psutil", "bench")
 

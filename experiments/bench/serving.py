@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 
-from rllib_envs.compression.submissions import SUBMISSIONS
-from rllib_envs.extras import require
+from rllib_envs.tasks.compression.submissions import SUBMISSIONS
+from rllib_envs.utils.extras import require
 
 _SECONDS = 5.0
 _ACTIONS: dict[str, dict[str, Any]] = {

@@ -8,12 +8,12 @@ from typing import Any
 from rich.console import Console
 
 from rllib_envs import registry
-from rllib_envs.experiments.configs import ppo_config
-from rllib_envs.experiments.trials import STEPS
-from rllib_envs.extras import require
-from rllib_envs.rllib.cluster import local_ray
-from rllib_envs.rllib.noise import ray_output_to
-from rllib_envs.transcripts import Episode
+from rllib_envs.adapters.episodes import Episode
+from rllib_envs.experiments.algorithms.configs import ppo_config
+from rllib_envs.experiments.runs.trials import STEPS
+from rllib_envs.rllib.compat.cluster import local_ray
+from rllib_envs.rllib.compat.noise import ray_output_to
+from rllib_envs.utils.extras import require
 
 psutil = require("psutil", "bench")
 

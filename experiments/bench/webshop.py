@@ -64,7 +64,7 @@ def _open(data: Path | None) -> str:
 
 
 def _generate(folder: Path, size: int) -> str:
-    from rllib_envs.webshop.generated import write_catalogue
+    from rllib_envs.tasks.webshop.generated import write_catalogue
 
     write_catalogue(folder, size)
     return f"{size:,} generated products, {sum(path.stat().st_size for path in folder.iterdir()) / 2**20:,.0f} MiB"

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from rllib_envs import registry
-from rllib_envs.experiments.arena import extremes
-from rllib_envs.experiments.curves import figures_in
-from rllib_envs.experiments.intervals import t_multiplier
-from rllib_envs.experiments.runs import Run, is_run, open_run, stored, trials_in
-from rllib_envs.experiments.summaries import figure_name, figures_of, over_seeds, seed_difference
-from rllib_envs.experiments.text_play import Account
-from rllib_envs.experiments.trials import ITERATION, STEPS, Trial, score_of
-from rllib_envs.files import whole_lines
-from rllib_envs.transcripts import Transcript, read_transcripts
-from rllib_envs.validation import InputError
+from rllib_envs.adapters.episodes import Transcript, read_transcripts
+from rllib_envs.experiments.evaluation.evaluator import extremes
+from rllib_envs.experiments.evaluation.intervals import t_multiplier
+from rllib_envs.experiments.evaluation.summaries import figure_name, figures_of, over_seeds, seed_difference
+from rllib_envs.experiments.evaluation.text_evaluator import Account
+from rllib_envs.experiments.runs.curves import figures_in
+from rllib_envs.experiments.runs.store import Run, is_run, open_run, stored, trials_in
+from rllib_envs.experiments.runs.trials import ITERATION, STEPS, Trial, score_of
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.files import whole_lines
 
 # A value takes some 19 bytes, and the plotting library nearly half of the 10 MB that a page keeps to.
 _SCORE_POINTS = 60_000

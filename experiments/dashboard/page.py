@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from rllib_envs.experiments.dashboard.data import page_data
-from rllib_envs.experiments.experiment import Source
-from rllib_envs.experiments.runs import as_paths
-from rllib_envs.files import replace_file, to_json, writing
-from rllib_envs.validation import InputError
+from rllib_envs.experiments.runs.store import as_paths
+from rllib_envs.experiments.spec.experiment import Source
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.files import replace_file, to_json, writing
 
 _HERE = Path(__file__).parent
 _SCRIPTS = ("elements.js", "charts.js", "curves.js", "results.js", "tasks.js", "main.js")

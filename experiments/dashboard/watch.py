@@ -7,8 +7,8 @@ from typing import Any
 
 from rllib_envs.experiments.dashboard.data import page_data
 from rllib_envs.experiments.dashboard.page import html
-from rllib_envs.files import to_json
-from rllib_envs.validation import InputError
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.files import to_json
 
 
 class Watcher(http.server.ThreadingHTTPServer):

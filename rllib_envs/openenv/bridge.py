@@ -12,16 +12,17 @@ from typing import Annotated, Any, Literal, Self
 import gymnasium as gym
 from pydantic import BeforeValidator, Field, InstanceOf, PositiveFloat, PositiveInt, model_validator
 
-from rllib_envs.finite import require_finite
-from rllib_envs.lifecycle import ENV_FAILURE, no_episode
-from rllib_envs.openenv.codecs import Codec, Flat
+from rllib_envs.core.lifecycle import ENV_FAILURE, no_episode
+from rllib_envs.core.settings import EnvArguments
+from rllib_envs.openenv.encodings import Codec, Flat
 from rllib_envs.openenv.schemas import Derivation
 from rllib_envs.openenv.sessions import LocalSession, Refused, RemoteSession, Reply, ServerUnavailable
-from rllib_envs.terminal import printable
 from rllib_envs.text.env import prompt, text_spaces
 from rllib_envs.text.errors import InvalidReply
 from rllib_envs.text.replies import json_object
-from rllib_envs.validation import EnvArguments, InputError, unknown
+from rllib_envs.utils.errors import InputError, unknown
+from rllib_envs.utils.finite import require_finite
+from rllib_envs.utils.terminal import printable
 
 _Named = str | Callable[..., Any] | None
 _Space = Literal["json"] | dict[str, Any] | InstanceOf[gym.Space[Any]]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rllib_envs.openenv.codecs import Choice, Codec, Fields, Items, Nullable, Numbers, Padded, Words
-from rllib_envs.validation import InputError, refuse_unknown, unknown
+from rllib_envs.openenv.encodings import Choice, Codec, Fields, Items, Nullable, Numbers, Padded, Words
+from rllib_envs.utils.errors import InputError, refuse_unknown, unknown
 
 OMIT = "omit"
 MAX_CHOICES = 10_000

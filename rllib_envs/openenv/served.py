@@ -14,7 +14,7 @@ from pydantic import ConfigDict, Field, SkipValidation
 
 from rllib_envs import registry
 from rllib_envs.text.errors import brief
-from rllib_envs.validation import InputError, unknown
+from rllib_envs.utils.errors import InputError, unknown
 
 # With more at once, a submission could run out of wall-clock time through no fault of its own.
 _SUBMITTING = threading.BoundedSemaphore(max(2 * (os.cpu_count() or 1), 4))

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rllib_envs import registry
-from rllib_envs.extras import require
 from rllib_envs.openenv.guard import MAX_FRAME_BYTES, Guard
 from rllib_envs.openenv.sessions import is_loopback
-from rllib_envs.validation import InputError
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.extras import require
 
 MIN_TOKEN_LENGTH = 16
 

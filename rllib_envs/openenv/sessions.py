@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from http.client import HTTPException
 from typing import Any
 
-from rllib_envs.foreign import import_named
-from rllib_envs.validation import InputError
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.imports import import_named
 
 MAX_MESSAGE_BYTES = 100 << 20
 _SURVIVED = ("INVALID_JSON", "UNKNOWN_TYPE", "VALIDATION_ERROR", "EXECUTION_ERROR")

@@ -1,4 +1,4 @@
-"""Everything that reaches into RLlib, and the only user of Ray's private API.
+"""Everything that reaches into RLlib.
 
-Checkpoints pickle the config, which names classes and functions here: moving one breaks stored runs.
+Checkpoints pickle the config, which names classes and functions here, so a move needs a line in `_moved.py`.
 """

@@ -9,11 +9,11 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.offline.offline_data import OfflineData
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 
-from rllib_envs.replay.arguments import ReplayArguments
-from rllib_envs.replay.columns import normalised
-from rllib_envs.replay.opening import open_dataset
-from rllib_envs.replay.shards import split_of
-from rllib_envs.rllib.descent import minibatch_rows
+from rllib_envs.adapters.datasets.arguments import ReplayArguments
+from rllib_envs.adapters.datasets.columns import normalised
+from rllib_envs.adapters.datasets.opening import open_dataset
+from rllib_envs.adapters.datasets.shards import split_of
+from rllib_envs.rllib.fast.sgd import minibatch_rows
 
 
 class ReplayData(OfflineData):

@@ -9,8 +9,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from rllib_envs.lifecycle import no_episode
-from rllib_envs.outcomes import OutcomeSchema
+from rllib_envs.core.lifecycle import no_episode
+from rllib_envs.core.outcomes import OutcomeSchema
 from rllib_envs.text.errors import MAX_REPLY_CHARACTERS
 from rllib_envs.text.space import UnicodeText
 

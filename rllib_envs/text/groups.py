@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from rllib_envs import registry
-from rllib_envs.streams import derive_seed
-from rllib_envs.validation import InputError
+from rllib_envs.core.streams import derive_seed
+from rllib_envs.utils.errors import InputError
 
 MAX_ENVS = 100_000
 
@@ -98,7 +98,7 @@ class GroupedEnvs:
     def _actor_starter(self, members: type[Members]) -> Callable[..., Any]:
         import ray
 
-        from rllib_envs.rllib.cluster import any_ray
+        from rllib_envs.rllib.compat.cluster import any_ray
 
         self._cleanup.enter_context(any_ray())
         # They reserve no CPU, so they cannot wait forever behind a trainer that holds them all.

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import utils
 
-from rllib_envs.compiled import Array
+from rllib_envs.core.compiled import Array
 
 
 class UnicodeText(gym.spaces.Text):

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
-from rllib_envs.validation import InputError
+from rllib_envs.utils.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)

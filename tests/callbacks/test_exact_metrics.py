@@ -8,8 +8,8 @@ from rllib_support import HookCounter, Witness, small_config
 from support import Countdown
 
 from rllib_envs.callbacks import CompressionMetrics, NegotiationMetrics, OutcomeMetrics
+from rllib_envs.core.outcomes import MAX_LABEL_VALUES, Tally, as_columns
 from rllib_envs.experiments import add_duel_policies, add_metrics, fast_path
-from rllib_envs.outcomes import MAX_LABEL_VALUES, Tally, as_columns
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 

@@ -13,7 +13,7 @@ from rllib_support import small_config, weights
 from rllib_envs.callbacks import Curriculum, Transcripts
 from rllib_envs.callbacks.league import _most_redundant
 from rllib_envs.experiments import add_league, add_metrics
-from rllib_envs.rllib.matchmaking import Matchmaker, opponent_among
+from rllib_envs.tasks.negotiation.matchmaking import Matchmaker, opponent_among
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 

@@ -7,8 +7,8 @@ from support import command, results_of
 
 from rllib_envs import InputError
 from rllib_envs.experiments import cross_play, evaluate, exploitability, load_policy, train
-from rllib_envs.experiments.loading import load_experiment
-from rllib_envs.experiments.tuning import trial_config
+from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.experiments.training.tuning import trial_config
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 

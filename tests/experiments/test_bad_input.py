@@ -7,8 +7,8 @@ from support import SCENARIO, command
 
 from rllib_envs import InputError
 from rllib_envs.experiments import cli, evaluate, ppo_config
-from rllib_envs.experiments.loading import PRESETS, load_experiment
-from rllib_envs.rllib import cluster
+from rllib_envs.experiments.spec.loading import PRESETS, load_experiment
+from rllib_envs.rllib.compat import cluster
 
 NO_DEAL = (
     "env_config.task={"

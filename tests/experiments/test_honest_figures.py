@@ -11,6 +11,7 @@ from rich.console import Console
 from support import STORED, Unsound, names_pickled_in, results_of
 
 from rllib_envs import InputError, make
+from rllib_envs.adapters.datasets.shards import split_of
 from rllib_envs.callbacks import OutcomeMetrics
 from rllib_envs.experiments import (
     TrainingFailed,
@@ -22,9 +23,8 @@ from rllib_envs.experiments import (
     record,
     train,
 )
-from rllib_envs.experiments.loading import load_experiment
-from rllib_envs.experiments.tables import print_evaluation
-from rllib_envs.replay.shards import split_of
+from rllib_envs.experiments.evaluation.printing import print_evaluation
+from rllib_envs.experiments.spec.loading import load_experiment
 
 UNSOUND = "support:Unsound"
 

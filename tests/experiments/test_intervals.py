@@ -4,9 +4,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rllib_envs.experiments.intervals import UNBOUNDED, mean_interval, rate_interval, t_multiplier
-from rllib_envs.experiments.summaries import Played, difference, figures_of, over_seeds, seed_difference
-from rllib_envs.experiments.tables import margin
+from rllib_envs.experiments.evaluation.intervals import UNBOUNDED, mean_interval, rate_interval, t_multiplier
+from rllib_envs.experiments.evaluation.printing import margin
+from rllib_envs.experiments.evaluation.summaries import (
+    Played,
+    difference,
+    figures_of,
+    over_seeds,
+    seed_difference,
+)
 
 REPEATS, SHARE = 600, (0.0, 1.0)
 

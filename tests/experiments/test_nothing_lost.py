@@ -24,13 +24,13 @@ from rllib_envs.experiments import (
     resume,
     train,
 )
-from rllib_envs.experiments.checkpoints import iteration_of, write_manifest
 from rllib_envs.experiments.dashboard.data import page_data
-from rllib_envs.experiments.fingerprints import fingerprint_of, other_inputs, require_same_inputs
-from rllib_envs.experiments.loading import load_experiment
-from rllib_envs.experiments.runs import Run, open_run
-from rllib_envs.files import locked, to_json
-from rllib_envs.webshop.generated import write_catalogue
+from rllib_envs.experiments.runs.checkpoints import iteration_of, write_manifest
+from rllib_envs.experiments.runs.fingerprints import fingerprint_of, other_inputs, require_same_inputs
+from rllib_envs.experiments.runs.store import Run, open_run
+from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.tasks.webshop.generated import write_catalogue
+from rllib_envs.utils.files import locked, to_json
 
 STRAYS = [
     *(

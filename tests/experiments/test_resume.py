@@ -14,8 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from rllib_envs import InputError
 from rllib_envs.experiments import best_checkpoint, load_policy, resume
-from rllib_envs.experiments.runs import open_run
-from rllib_envs.experiments.trials import Trial
+from rllib_envs.experiments.runs.store import open_run
+from rllib_envs.experiments.runs.trials import Trial
 
 INTERVAL = 5
 

@@ -6,9 +6,9 @@ from support import SCENARIO, results_of
 
 from rllib_envs import InputError
 from rllib_envs.experiments import TrainingFailed, resume, train
-from rllib_envs.experiments.loading import load_experiment
-from rllib_envs.experiments.runs import open_run
-from rllib_envs.experiments.search import Variants, drawn_variants
+from rllib_envs.experiments.runs.store import open_run
+from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.experiments.training.search import Variants, drawn_variants
 
 SMALL = """
 env = "Negotiation-v0"

@@ -14,12 +14,12 @@ from support import STORED
 
 from rllib_envs import InputError
 from rllib_envs.experiments import baseline, evaluate, record
-from rllib_envs.experiments.arena import arena_for
-from rllib_envs.experiments.experiment import Experiment
-from rllib_envs.experiments.honoured import honoured
-from rllib_envs.experiments.loading import load_experiment
-from rllib_envs.experiments.training import _checked_variants
-from rllib_envs.experiments.tuning import trial_config
+from rllib_envs.experiments.algorithms.honoured import honoured
+from rllib_envs.experiments.evaluation.evaluator import arena_for
+from rllib_envs.experiments.spec.experiment import Experiment
+from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.experiments.training.running import _checked_variants
+from rllib_envs.experiments.training.tuning import trial_config
 
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "BC", "MARWIL")
 DATASET = {"env_config.dataset_path": str(STORED / "dataset")}

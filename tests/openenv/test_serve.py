@@ -15,10 +15,10 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from rllib_envs import InputError, make
-from rllib_envs.compression.submissions import SUBMISSIONS
-from rllib_envs.files import to_json
 from rllib_envs.openenv import serve
 from rllib_envs.registry import ENTRIES
+from rllib_envs.tasks.compression.submissions import SUBMISSIONS
+from rllib_envs.utils.files import to_json
 
 TOKEN = "a-secret-for-the-tests"
 AUTHORISED = {"Authorization": f"Bearer {TOKEN}"}

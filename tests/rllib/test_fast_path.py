@@ -16,9 +16,9 @@ from support import Countdown, CountdownBatch
 
 from rllib_envs.callbacks import NegotiationMetrics
 from rllib_envs.experiments import add_metrics, fast_path
-from rllib_envs.rllib import categorical, runner
-from rllib_envs.rllib.acting import Actor
-from rllib_envs.rllib.descent import minibatch_rows
+from rllib_envs.rllib.fast import categorical, runner
+from rllib_envs.rllib.fast.sgd import minibatch_rows
+from rllib_envs.rllib.modules.acting import Actor
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 

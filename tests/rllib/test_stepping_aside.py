@@ -18,7 +18,7 @@ from support import Countdown
 
 from rllib_envs import register
 from rllib_envs.experiments import ArrayLearner, add_metrics, fast_path
-from rllib_envs.rllib import categorical, runner
+from rllib_envs.rllib.fast import categorical, runner
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 

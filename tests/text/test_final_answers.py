@@ -7,9 +7,9 @@ import pytest
 from support import SCENARIO
 
 from rllib_envs import make
-from rllib_envs.compression.submissions import FORM, SUBMISSIONS, read_submission
+from rllib_envs.tasks.compression.submissions import FORM, SUBMISSIONS, read_submission
+from rllib_envs.tasks.webshop import actions
 from rllib_envs.text.errors import InvalidReply
-from rllib_envs.webshop import actions
 
 
 def negotiated(reply, task="single_issue", seed=0):

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rllib_envs.compression.submissions import SUBMISSIONS, read_submission
-from rllib_envs.terminal import printable
+from rllib_envs.tasks.compression.submissions import SUBMISSIONS, read_submission
+from rllib_envs.tasks.webshop.actions import read_action
 from rllib_envs.text.errors import MAX_REPLY_CHARACTERS, InvalidReply
 from rllib_envs.text.reasoning import left_open
 from rllib_envs.text.replies import json_action, json_object
-from rllib_envs.webshop.actions import read_action
+from rllib_envs.utils.terminal import printable
 
 ACTION = {"move_type": "reject", "message": "no"}
 BARE, OTHER = json.dumps(ACTION), json.dumps({"move_type": "accept"})

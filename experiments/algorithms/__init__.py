@@ -1,0 +1,1 @@
+"""The table of algorithms, and the RLlib configs that are built from it."""

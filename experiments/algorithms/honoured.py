@@ -1,0 +1,224 @@
+"""Which of RLlib's settings have an effect on each algorithm. A new experiment that sets another is refused.
+
+RLlib accepts many settings that only its old API stack reads. Stored runs are not checked again.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import gymnasium as gym
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+
+from rllib_envs.experiments.algorithms.configs import default_of
+from rllib_envs.experiments.evaluation.evaluator import arena_for
+from rllib_envs.experiments.spec.experiment import Experiment
+from rllib_envs.experiments.spec.loading import tuned_settings
+from rllib_envs.utils.errors import InputError
+
+_EVERY = ("lr", "grad_clip", "grad_clip_by", "train_batch_size", "train_batch_size_per_learner")
+_ONLINE = (
+    *_EVERY,
+    "gamma",
+    "num_epochs",
+    "minibatch_size",
+    "shuffle_batch_per_epoch",
+    "vf_loss_coeff",
+    "entropy_coeff",
+)
+_CLIPPED = ("clip_param", "use_kl_loss", "kl_coeff", "kl_target")
+_V_TRACE = (*_ONLINE, "vtrace_clip_rho_threshold", "vtrace_clip_pg_rho_threshold", "broadcast_interval")
+_CIRCULAR = ("circular_buffer_num_batches", "circular_buffer_iterations_per_batch")
+TRAINING = {
+    "PPO": (*_ONLINE, *_CLIPPED, "use_critic", "lambda_", "vf_clip_param"),
+    "APPO": (
+        *_V_TRACE,
+        *_CLIPPED,
+        *_CIRCULAR,
+        "target_network_update_freq",
+        "tau",
+        "use_circular_buffer",
+        "simple_queue_size",
+    ),
+    "IMPALA": (*_V_TRACE, "learner_queue_size"),
+    "BC": (*_EVERY, "bc_logstd_coeff"),
+    "MARWIL": (
+        *(*_EVERY, "bc_logstd_coeff", "gamma", "beta", "vf_coeff"),
+        *("moving_average_sqd_adv_norm_update_rate", "moving_average_sqd_adv_norm_start"),
+    ),
+}
+_REMOTE_RUNNER = (
+    *("num_cpus_per_env_runner", "num_gpus_per_env_runner", "custom_resources_per_env_runner"),
+    *(
+        "create_env_on_local_worker",
+        "validate_env_runners_after_construction",
+        "max_requests_in_flight_per_env_runner",
+    ),
+)
+_RUNNERS = (
+    *("num_env_runners", "num_envs_per_env_runner", "gym_env_vectorize_mode", "rollout_fragment_length"),
+    *(
+        "batch_mode",
+        "explore",
+        "episodes_to_numpy",
+        "episode_lookback_horizon",
+        "sample_timeout_s",
+        *_REMOTE_RUNNER,
+    ),
+)
+_REMOTE_LEARNER = (
+    "num_cpus_per_learner",
+    "custom_resources_per_learner",
+    "max_requests_in_flight_per_learner",
+)
+_GPU = ("num_gpus_per_learner", "local_gpu_idx")
+_AGGREGATORS = ("num_aggregator_actors_per_learner", "max_requests_in_flight_per_aggregator_actor")
+_INITIALISERS = ("fcnet_kernel_initializer", "fcnet_bias_initializer")
+_HEAD = ("head_fcnet_activation", "head_fcnet_use_layernorm")
+_MLP = (
+    *("fcnet_hiddens", "fcnet_activation", "fcnet_use_layernorm", "head_fcnet_hiddens", *_HEAD),
+    *(*_INITIALISERS, *(f"{name}_kwargs" for name in _INITIALISERS)),
+    *("vf_share_layers", "free_log_std", "log_std_clip_param", "ordinal_scales"),
+)
+_SCHEDULED = ("lr", "entropy_coeff")
+_SET_BY_OFFLINE_RUNS = ("split", "flatten", "env_id", "env_num", "seed", "drop_remainder")
+
+
+def honoured(experiment: Experiment, module: type) -> dict[str, tuple[str, ...]]:
+    """For each of RLlib's sections, the settings that can have an effect."""
+    is_asynchronous = experiment.algorithm in ("APPO", "IMPALA")
+    learners = ("num_learners", *_REMOTE_LEARNER, *_GPU, *_AGGREGATORS * is_asynchronous)
+    return {
+        "training": TRAINING[experiment.algorithm],
+        "env_runners": ("num_envs_per_env_runner",) if experiment.clones else _RUNNERS,
+        "learners": _GPU if experiment.clones else learners,
+        "model": getattr(module, "model_fields", _MLP),
+    }
+
+
+def refuse_ignored(experiment: Experiment, config: Any) -> None:
+    """Refuses what can have no effect on this algorithm and module, unless it only restates a default."""
+    module = config.rl_module_spec.module_class
+    served, defaults = honoured(experiment, module), type(config)()
+    for section, key, value in _own_settings(experiment):
+        default = default_of(DefaultModelConfig() if section == "model" else defaults, key)
+        restates = value == default and (section != "model" or not value)
+        if key not in served[section] and not restates:
+            owner = f"{experiment.env}'s network" if section == "model" else experiment.algorithm
+            raise InputError(
+                f"{section}.{key} has no effect on {owner}, which takes: {', '.join(sorted(served[section]))}"
+            )
+        if section == "training" and experiment.schedule(value) is not value and key not in _SCHEDULED:
+            raise InputError(f"training.{key} takes no schedule; {' and '.join(_SCHEDULED)} do")
+    if hasattr(module, "check_model") and not experiment.start_from:
+        module.check_model(experiment.model)
+    if {"train_batch_size", "train_batch_size_per_learner"} <= experiment.training.keys():
+        raise InputError("give training.train_batch_size or train_batch_size_per_learner, not both")
+
+
+def idle_settings(experiment: Experiment, config: Any) -> dict[str, str]:
+    """Those that another setting, or the env, leaves without effect; each with what it needs."""
+    model, is_fast = experiment.model, experiment.algorithm == "PPO" and experiment.fast
+    needs: list[tuple[tuple[str, ...], Callable[[], object], str]] = [
+        (("kl_coeff", "kl_target"), lambda: config.use_kl_loss, "training.use_kl_loss = true"),
+        (
+            ("vf_loss_coeff", "vf_clip_param"),
+            lambda: getattr(config, "use_critic", True),
+            "training.use_critic = true",
+        ),
+        (("grad_clip_by",), lambda: config.grad_clip, "training.grad_clip"),
+        (_CIRCULAR, lambda: config.use_circular_buffer, "training.use_circular_buffer = true"),
+        (
+            ("simple_queue_size",),
+            lambda: not config.use_circular_buffer,
+            "training.use_circular_buffer = false",
+        ),
+        (_REMOTE_RUNNER, lambda: config.num_env_runners, "env_runners.num_env_runners above 0"),
+        (
+            ("sample_timeout_s",),
+            lambda: config.num_env_runners and experiment.algorithm == "PPO",
+            "PPO with remote runners",
+        ),
+        (("episodes_to_numpy", "episode_lookback_horizon"), lambda: not is_fast, "fast = false"),
+        (_REMOTE_LEARNER, lambda: config.num_learners, "learners.num_learners above 0"),
+        (("local_gpu_idx",), lambda: config.num_gpus_per_learner, "learners.num_gpus_per_learner"),
+        (_AGGREGATORS[1:], lambda: config.num_aggregator_actors_per_learner, f"learners.{_AGGREGATORS[0]}"),
+        (_HEAD, lambda: model.get("head_fcnet_hiddens"), "model.head_fcnet_hiddens"),
+        (
+            ("fcnet_kernel_initializer_kwargs",),
+            lambda: model.get(_INITIALISERS[0]),
+            f"model.{_INITIALISERS[0]}",
+        ),
+        (
+            ("fcnet_bias_initializer_kwargs",),
+            lambda: model.get(_INITIALISERS[1]),
+            f"model.{_INITIALISERS[1]}",
+        ),
+        (
+            ("free_log_std", "log_std_clip_param"),
+            lambda: isinstance(_action_space(experiment), gym.spaces.Box),
+            "Box actions",
+        ),
+        (
+            ("ordinal_scales",),
+            lambda: isinstance(_action_space(experiment), gym.spaces.MultiDiscrete),
+            "MultiDiscrete actions",
+        ),
+    ]
+    idle = {
+        f"{section}.{key}": need
+        for section, key, value in _own_settings(experiment)
+        for keys, is_met, need in needs
+        if key in keys and (value or section != "model") and not is_met()
+    }
+    return idle | dict(_idle_in_ours(experiment))
+
+
+def _idle_in_ours(experiment: Experiment) -> Iterator[tuple[str, str]]:
+    search, is_offline = experiment.search, experiment.clones
+    is_drawn = any("grid" not in dimension for dimension in search.space.values())
+    conditions = {
+        "fast": (not experiment.fast or "fast" in search.space, experiment.algorithm == "PPO", "PPO"),
+        "live_env": (experiment.live_env, is_offline, "BC or MARWIL"),
+        "live_env_config": (experiment.live_env_config, experiment.live_env, "live_env"),
+        "module_folder": (
+            experiment.module_folder,
+            experiment.is_foreign or is_offline,
+            "an env of your own",
+        ),
+        "evaluation.final_episodes": (
+            experiment.evaluation.final_episodes,
+            not is_offline or experiment.live_env,
+            "live_env",
+        ),
+        "search.scheduler": (
+            search.scheduler != "none",
+            search.variants > 1,
+            "a search with several variants",
+        ),
+        "search.seed": (search.seed, is_drawn, "a search.space to draw from"),
+    } | {
+        f"env_config.{key}": (
+            is_offline and key in experiment.env_config,
+            False,
+            "the env alone; BC and MARWIL choose it",
+        )
+        for key in _SET_BY_OFFLINE_RUNS
+    }
+    return ((key, need) for key, (is_set, is_met, need) in conditions.items() if is_set and not is_met)
+
+
+def _action_space(experiment: Experiment) -> Any:
+    if experiment.clones:
+        return experiment.dataset().action_space
+    with contextlib.closing(arena_for(experiment).make_env()) as env:
+        return next(iter(env.action_space.values())) if experiment.entry.multi_agent else env.action_space
+
+
+def _own_settings(experiment: Experiment) -> Iterator[tuple[str, str, Any]]:
+    """Without those that it only inherits, from a preset or from the run that it starts from."""
+    inherited: Mapping[str, Any] = tuned_settings(experiment)
+    for section in ("training", "env_runners", "learners", *["model"] * (not experiment.start_from)):
+        for key, value in getattr(experiment, section).items():
+            if value != inherited.get(section, {}).get(key):
+                yield section, key, value

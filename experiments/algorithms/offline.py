@@ -1,0 +1,77 @@
+"""Learning from a dataset with RLlib's BC or MARWIL, and evaluating the result."""
+
+from pathlib import Path
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.bc import BCConfig
+from ray.rllib.algorithms.marwil import MARWILConfig
+
+from rllib_envs import registry
+from rllib_envs.adapters.datasets import agreement
+from rllib_envs.adapters.datasets.shards import split_of
+from rllib_envs.experiments.algorithms.configs import add_metrics, apply_settings
+from rllib_envs.experiments.evaluation.evaluator import arena_for
+from rllib_envs.experiments.evaluation.summaries import Played, as_played
+from rllib_envs.experiments.evaluation.trained import load_policy
+from rllib_envs.experiments.spec.experiment import Experiment
+from rllib_envs.rllib.compat.restoring import sync_after_restores
+from rllib_envs.rllib.fast.runner import ArrayEnvRunner
+from rllib_envs.rllib.offline import ReplayData
+from rllib_envs.utils.errors import InputError
+
+DEFAULT_SOURCE, DEFAULT_POLICY, DEFAULT_EPISODES = "negotiation-multi", "time_based", 5000
+_EVALUATION_ENVS = 32
+
+
+def with_live_env(experiment: Experiment) -> Experiment:
+    """By default, the env that `record` played the dataset in."""
+    dataset = experiment.dataset()
+    if (
+        experiment.live_env is None
+        and dataset.recorded_in
+        and registry.find_entry(dataset.recorded_in["env"])
+    ):
+        config = dataset.recorded_in["env_config"] | experiment.live_env_config
+        experiment = experiment.model_copy(
+            update={"live_env": dataset.recorded_in["env"], "live_env_config": config}
+        )
+    if experiment.live_env is not None:
+        env = arena_for(experiment.live()).make_env()
+        if (env.observation_space.shape, env.action_space) != (
+            dataset.observation_space.shape,
+            dataset.action_space,
+        ):
+            raise InputError(
+                f"{experiment.live_env} has the spaces {env.observation_space.shape} and {env.action_space}, but the "
+                f"dataset {dataset.observation_space.shape} and {dataset.action_space}"
+            )
+    return experiment
+
+
+def cloning_config(experiment: Experiment) -> AlgorithmConfig:
+    dataset = experiment.dataset()
+    held_out = min(len(split_of(dataset, "validation")), experiment.evaluation.episodes)
+    config = BCConfig() if experiment.algorithm == "BC" else MARWILConfig()
+    env_config = experiment.entry.frozen(experiment.env_config | {"flatten": True, "split": "train"})
+    config.environment(registry.importing_id("Replay-v0"), env_config=env_config)
+    config.offline_data(
+        input_=str(dataset.path), offline_data_class=ReplayData, dataset_num_iters_per_learner=1
+    )
+    config.env_runners(env_runner_cls=ArrayEnvRunner, num_envs_per_env_runner=min(held_out, _EVALUATION_ENVS))
+    apply_settings(config, experiment)
+    if config.num_learners:
+        raise InputError(
+            "BC and MARWIL experiments learn in the trial's own process; leave learners.num_learners at 0"
+        )
+    config.evaluation(evaluation_duration=held_out, evaluation_config={"env_config": {"split": "validation"}})
+    return add_metrics(config.callbacks(on_algorithm_init=sync_after_restores))
+
+
+def on_held_out(experiment: Experiment, checkpoint: Path, split: str) -> Played:
+    dataset, policy = experiment.dataset(), load_policy(checkpoint)
+    chosen = split_of(dataset, split)
+    tracks = (track for (track,) in dataset.read(chosen.tolist()))
+    outcomes = [
+        agreement.outcome(dataset.action_space, [t], [list(policy(t.observations[:-1]))]) for t in tracks
+    ]
+    return as_played(outcomes, (chosen // dataset.episodes_per_group).tolist())

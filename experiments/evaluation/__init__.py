@@ -1,0 +1,1 @@
+"""Policies, the episodes that they play, and statistics."""

@@ -1,0 +1,119 @@
+"""Figures and intervals from played episodes."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rllib_envs.core.compiled import Array
+from rllib_envs.core.outcomes import Ranges, Tally, as_columns
+from rllib_envs.experiments.evaluation.intervals import UNBOUNDED, Interval, mean_interval, seeds_interval
+
+Row = dict[str, Any]  # one policy's `metrics` and `intervals`
+
+
+@dataclasses.dataclass(frozen=True)
+class Played:
+    """One policy's episodes, in the order that every policy meets them."""
+
+    columns: Mapping[str, Array]  # one for each outcome
+    clusters: Array  # equal for episodes that are not independent of each other
+    unscored: Sequence[int] = ()  # the places of those that a failure cut short, which have no outcome
+
+    def __len__(self) -> int:
+        return len(self.clusters)
+
+    def numbers(self, outcome: str) -> Array:
+        return self.columns.get(outcome, np.full(len(self), np.nan)).astype(np.float64)
+
+
+def as_played(
+    outcomes: Sequence[Mapping[str, Any] | None], clusters: Sequence[object] | None = None
+) -> Played:
+    """None stands for an episode that has no score."""
+    names = np.array([str(cluster) for cluster in clusters or range(len(outcomes))])
+    unscored = [place for place, outcome in enumerate(outcomes) if outcome is None]
+    return Played(
+        as_columns([outcome or {} for outcome in outcomes]),
+        np.unique(names, return_inverse=True)[1],
+        unscored,
+    )
+
+
+def figure_name(metrics: Mapping[str, Any], outcome: str) -> str:
+    return f"{outcome}_rate" if f"{outcome}_rate" in metrics else f"{outcome}_mean"
+
+
+def limits_of(figure: str, ranges: Ranges | None) -> Interval:
+    """Stored ranges have null for no limit."""
+    low, high = (
+        (0.0, 1.0)
+        if figure.endswith("_rate")
+        else (ranges or {}).get(figure.removesuffix("_mean"), UNBOUNDED)
+    )
+    return -math.inf if low is None else low, math.inf if high is None else high
+
+
+def figures_of(played: Played, ranges: Ranges | None = None) -> Row:
+    """`counts` has the figures that some episodes have no value for, each with the number that do."""
+    tally, scored = Tally(), np.delete(np.arange(len(played)), list(played.unscored))
+    tally.add({name: column[scored] for name, column in played.columns.items()}, len(scored))
+    metrics, intervals, counts = tally.figures(), {}, {}
+    for outcome in played.columns:
+        if (name := figure_name(metrics, outcome)) in metrics:  # else it is a label
+            values = played.numbers(outcome)
+            intervals[name] = mean_interval(values, played.clusters, limits_of(name, ranges))
+            if (count := int(np.count_nonzero(~np.isnan(values)))) < len(played):
+                counts[name] = count
+    return {"metrics": metrics, "intervals": intervals, "counts": counts}
+
+
+def estimate(values: Array, clusters: Array | None = None, limits: Interval = UNBOUNDED) -> dict[str, Any]:
+    given = values[~np.isnan(values)]
+    mean = float(given.mean()) if len(given) else np.nan
+    return {"mean": mean, "interval": mean_interval(values, clusters, limits), "count": len(given)}
+
+
+def difference(played: Played, other: Played, outcome: str, limits: Interval) -> dict[str, Any]:
+    """Paired by episode."""
+    span = limits[1] - limits[0]
+    return estimate(played.numbers(outcome) - other.numbers(outcome), played.clusters, (-span, span))
+
+
+def over_seeds(rows: list[Row], ranges: Ranges | None = None) -> Row:
+    """Each trial counts once. The intervals hold the luck of training, and that of the episodes."""
+
+    def combined(means: list[Any], own: list[Any], limits: Interval = UNBOUNDED) -> dict[str, Any]:
+        values = np.array(means, np.float64)
+        interval = seeds_interval(values, np.array(own, np.float64), limits)
+        return {"mean": float(values.mean()), "interval": interval, "count": len(values)}
+
+    figures = {
+        name: combined(
+            [row["metrics"].get(name) for row in rows],
+            [row["intervals"].get(name, (None, None)) for row in rows],
+            limits_of(name, ranges),
+        )
+        for name in rows[0]["intervals"]
+    }
+    gaps = {name: [row["differences"][name] for row in rows] for name in rows[0].get("differences", ())}
+    return {
+        "seeds": len(rows),
+        "metrics": {name: figure["mean"] for name, figure in figures.items()},
+        "intervals": {name: figure["interval"] for name, figure in figures.items()},
+        "differences": {
+            name: combined([gap["mean"] for gap in each], [gap["interval"] for gap in each])
+            for name, each in gaps.items()
+        },
+    }
+
+
+def seed_difference(rows: list[Row], others: list[Row], figure: str) -> dict[str, Any]:
+    """Paired over the seeds that both have, on the episodes that they played."""
+    ours, theirs = ({row["seed"]: row["metrics"][figure] for row in side} for side in (rows, others))
+    pairs = np.array([(ours[seed], theirs[seed]) for seed in ours if seed in theirs], np.float64).reshape(
+        -1, 2
+    )
+    return estimate(pairs[:, 0] - pairs[:, 1])

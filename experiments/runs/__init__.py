@@ -1,0 +1,1 @@
+"""The stored format: reading and writing a run folder."""

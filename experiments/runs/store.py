@@ -1,0 +1,189 @@
+"""Run folders: an ordinary Tune experiment, with a `run.json` that says what was run."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import os
+import platform
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from rllib_envs.experiments.runs.checkpoints import numbered_checkpoints
+from rllib_envs.experiments.runs.trials import ITERATION, Trial, own_score, trial_name
+from rllib_envs.experiments.spec.experiment import Experiment, Source
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.files import (
+    appearing_whole,
+    is_clutter,
+    locked,
+    read_record,
+    replace_file,
+    to_json,
+    writing,
+)
+
+RUN_FILE = "run.json"
+OWN_DATASET = "dataset"  # the folder of what a run records for itself
+FORMAT = 1  # of every JSON file that we put in a run
+
+_LIBRARIES = ("rllib-envs", "ray", "torch", "gymnasium", "numpy", "numba", "pyppmd", "zstandard", "brotli")
+
+
+class TrainingFailed(RuntimeError):
+    """A trial ended with an error."""
+
+
+class EvaluationFailed(RuntimeError):
+    """Calls to a model failed, so some episodes have no score."""
+
+
+def stored(folder: Path, name: str) -> dict[str, Any] | None:
+    path = folder / f"{name}.json"
+    return read_record(path, FORMAT) if path.is_file() else None
+
+
+def store(folder: Path, name: str, record: dict[str, Any]) -> None:
+    replace_file(folder / f"{name}.json", to_json({"version": FORMAT} | record))
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    path: Path
+    experiment: Experiment
+    fingerprint: str | None  # of its data
+    other_inputs: dict[str, str]  # the same of any other files that it reads
+
+    def create(self, own_dataset: Path | None = None) -> None:
+        record = {
+            "experiment": self.experiment.model_dump(mode="json", exclude={"seeds"}),
+            "seeds": self.experiment.seeds,
+            "fingerprint": self.fingerprint,
+            "other_inputs": self.other_inputs,
+            "libraries": {"python": platform.python_version()}
+            | {name: importlib.metadata.version(name) for name in _LIBRARIES},
+        }
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot create a run in {self.path}: {error.strerror}") from None
+        with self.locked(), writing(self.path):
+            unused_folder(self.path, "")  # another process may have got here first
+            if own_dataset:
+                with appearing_whole(self.path / OWN_DATASET) as unfinished:
+                    shutil.copytree(own_dataset, unfinished, dirs_exist_ok=True)
+            store(self.path, "run", record)
+
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        return locked(self.path)
+
+    def variants(self) -> list[dict[str, Any]]:
+        """The settings that the search has chosen so far. Without a search there is one, which is empty."""
+        if not self.experiment.search.space:
+            return [{}]
+        return list((stored(self.path, "variants") or {"variants": []})["variants"])
+
+    def trials_of(self, variant: int) -> list[Trial]:
+        number = variant if self.experiment.search.space else None
+        return [Trial(self.path / trial_name(seed, number)) for seed in self.experiment.seeds]
+
+    def stopped_at(self, variant: int) -> int | None:
+        """The steps at which ASHA ended this variant, if it did."""
+        decisions = (stored(self.path, "halving") or {"passed": {}})["passed"].get(str(variant), {})
+        return min((int(rung) for rung, passed in decisions.items() if not passed), default=None)
+
+    def trials(self) -> list[Trial]:
+        """Every one that the run is to have, started or not."""
+        return [t for variant in range(self.experiment.search.variants) for t in self.trials_of(variant)]
+
+
+def unused_folder(out: Source | None, name: str) -> Path:
+    """`out` if nothing is in it, or by default the first free one of runs/NAME, runs/NAME-2 and so on."""
+    if out is None:
+        path, number = Path("runs", name), 1
+        while path.exists():
+            number += 1
+            path = Path("runs", f"{name}-{number}")
+        return path.resolve()
+    path = Path(out).expanduser().resolve()
+    if (path / RUN_FILE).is_file():
+        raise InputError(
+            f"{path} holds a run, and a run never overwrites; resume it, or choose another --out"
+        )
+    if path.exists() and (not path.is_dir() or not all(map(is_clutter, os.listdir(path)))):
+        raise InputError(f"{path} already exists, and a run never overwrites anything; choose another --out")
+    return path
+
+
+def as_paths(sources: Source | Iterable[Source]) -> list[Path]:
+    listed = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    if not listed:
+        raise InputError("name at least one run")
+    return list(dict.fromkeys(Path(source).expanduser().resolve() for source in listed))
+
+
+def is_run(source: Source) -> bool:
+    return Path(source, RUN_FILE).expanduser().is_file()
+
+
+def open_run(source: Source) -> Run:
+    path = Path(source).expanduser().resolve()
+    if (record := stored(path, "run")) is None:
+        raise InputError(f"{path} is not a run folder: it has no {RUN_FILE}")
+    try:
+        experiment = Experiment.parse(record["experiment"] | {"seeds": record["seeds"]}, RUN_FILE)
+        if (
+            experiment.entry.arguments and not experiment.entry.game
+        ):  # version 0.1.0 accepted these, and ignored them
+            idle = (
+                experiment.entry.load(experiment.entry.arguments)
+                .parse(experiment.env_config, RUN_FILE)
+                .idle_arguments()
+            )
+            experiment = experiment.model_copy(
+                update={"env_config": {k: v for k, v in experiment.env_config.items() if k not in idle}}
+            )
+        recorded_here = Path(experiment.env_config.get("dataset_path") or "").name == OWN_DATASET
+        if recorded_here and any(path.glob(f"{OWN_DATASET}/episodes-*.parquet")):  # the run may have moved
+            experiment = experiment.overridden({"env_config.dataset_path": path / OWN_DATASET})
+        return Run(path, experiment, record["fingerprint"], record.get("other_inputs", {}))
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path / RUN_FILE} is damaged: {error!r}") from None
+
+
+def trials_in(folder: Path) -> list[Trial]:
+    """Those that have begun, in a run or any Tune experiment; or the folder itself, if it is a trial's."""
+    if is_run(folder):
+        candidates = open_run(folder).trials()
+    elif (folder / "result.json").is_file():
+        candidates = [Trial(folder)]
+    else:
+        candidates = [
+            Trial(path)
+            for path in (folder, *sorted(folder.glob("*/")))
+            if path == folder or not is_clutter(path.name)
+        ]
+    begun = [
+        trial
+        for trial in candidates
+        if (trial.path / "result.json").is_file() or trial.failure() or numbered_checkpoints(trial.path)
+    ]
+    return sorted(begun, key=lambda trial: (trial.variant or 0, trial.seed or 0))
+
+
+def best_checkpoint(run: Source, seed: int | None = None) -> Path:
+    """The checkpoint with the highest `score` of its own, and of equals the latest, in a Tune experiment or trial.
+
+    If none was evaluated, it is the latest.
+    """
+    folder = Path(run).expanduser().resolve()
+    ranked = [
+        (own_score(result), result[ITERATION], path)
+        for trial in trials_in(folder)
+        if seed in (None, trial.seed)
+        for path, result in trial.checkpoints().items()
+    ]
+    if not ranked:
+        raise InputError(f"{folder} has no checkpoint" + ("" if seed is None else f" for seed {seed}"))
+    return max(ranked)[2]

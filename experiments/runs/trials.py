@@ -1,0 +1,123 @@
+"""A trial's folder, as Tune writes it and as a kill may leave it."""
+
+import dataclasses
+import math
+import re
+import statistics
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic_core
+
+from rllib_envs.core.outcomes import NO_SCORE
+from rllib_envs.experiments.runs.checkpoints import iteration_of, numbered_checkpoints
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.files import replace_file, set_aside, whole_lines, writing
+
+STEPS = "num_env_steps_sampled_lifetime"
+ITERATION = "training_iteration"
+
+_NAME = re.compile(r"(?:variant-(\d+)-)?seed-(\d+)")
+_CONFIG = re.compile(rb'"config": \{.*\}, (?="time_since_restore")')
+_OF_ONE_START = ("failure.txt", "error.txt", "error.pkl", "progress.csv", "events.out.tfevents.*")
+
+Result = dict[str, Any]
+
+
+def trial_name(seed: int, variant: int | None = None) -> str:
+    return f"seed-{seed}" if variant is None else f"variant-{variant}-seed-{seed}"
+
+
+def score_of(result: Result) -> float:
+    """Minus infinity if there is none, so that it never ranks first."""
+    score = result.get("score", result.get("env_runners", {}).get("episode_return_mean"))
+    return score if score is not None and NO_SCORE < score < math.inf else -math.inf
+
+
+def own_score(result: Result) -> float:
+    """The score only if this iteration's weights earned it. Between evaluations, results repeat the last one."""
+    for figures in result.get("evaluation", result).get("env_runners", {}).values():
+        if isinstance(figures, Mapping) and "episodes" in figures:
+            is_own = (
+                figures["episodes"] and figures.get("evaluated_at", result[ITERATION]) == result[ITERATION]
+            )
+            return score_of(result) if is_own else -math.inf
+    return score_of(result)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    path: Path
+
+    @property
+    def variant(self) -> int | None:
+        match = _NAME.fullmatch(self.path.name)
+        return int(match[1]) if match and match[1] else None
+
+    @property
+    def seed(self) -> int | None:
+        match = _NAME.fullmatch(self.path.name)
+        return int(match[2]) if match else None
+
+    def results(self) -> Iterator[Result]:
+        """Without the config, which is most of each line and the same in all."""
+        path, config = self.path / "result.json", None
+        for number, line in enumerate(whole_lines(path), 1):
+            if config is None:
+                config = match[0] if (match := _CONFIG.search(line)) else b""
+            start = line.find(b'"config": {')
+            if start > 0 and line.startswith(config, start):
+                line = line[:start] + line[start + len(config) :]
+            try:
+                yield pydantic_core.from_json(line, cache_strings="keys")
+            except ValueError as error:
+                raise InputError(f"line {number} of {path} is damaged: {error}") from None
+
+    def checkpoints(self) -> dict[Path, Result]:
+        """The whole ones, oldest first, each with its iteration's result."""
+        results = {result[ITERATION]: result for result in self.results()}
+        found = {path: iteration_of(path) for path in numbered_checkpoints(self.path)}
+        # Of copies of one checkpoint, the first is Tune's own.
+        whole = {at: path for path, at in reversed(found.items()) if at is not None}
+        return {whole[at]: results.get(at, {ITERATION: at}) for at in sorted(whole)}
+
+    def is_finished(self) -> bool:
+        done = [result[ITERATION] for result in self.results() if result.get("done")]
+        return bool(done) and any(
+            iteration_of(path) in done for path in reversed(numbered_checkpoints(self.path))
+        )
+
+    def damaged_checkpoints(self) -> list[Path]:
+        """Those that hold files and are not whole."""
+        return [
+            p for p in numbered_checkpoints(self.path) if any(p.glob("[!.]*")) and iteration_of(p) is None
+        ]
+
+    def failure(self) -> str | None:
+        path = self.path / "failure.txt"
+        return path.read_text(encoding="utf-8") if path.is_file() else None
+
+    def fail(self, cause: str) -> None:
+        with writing(self.path):
+            self.path.mkdir(exist_ok=True)
+        replace_file(self.path / "failure.txt", cause)
+
+    def rewind(self, iteration: int) -> None:
+        """Sets aside what came after this iteration, so that going on from it repeats no point."""
+        numbers, log = numbered_checkpoints(self.path), self.path / "result.json"
+        restored = next((numbers[path] for path in numbers if iteration_of(path) == iteration), -1)
+        later = [path for path, number in numbers.items() if number > restored]
+        lines = list(zip(whole_lines(log), (result[ITERATION] for result in self.results()), strict=True))
+        dropped = b"".join(line for line, at in lines if at > iteration)
+        logs = [path for pattern in _OF_ONE_START for path in self.path.glob(pattern)]
+        set_aside(self.path, later + logs, {"later-results.jsonl": dropped} if dropped else None)
+        with writing(self.path):
+            self.path.mkdir(exist_ok=True)
+        replace_file(log, b"".join(line for line, at in lines if at <= iteration))
+
+
+def best_score(trials: list[Trial]) -> float:
+    """What variants are ranked by: the mean, over seeds, of the best validation score that was kept."""
+    scores = [max(map(own_score, kept.values())) for trial in trials if (kept := trial.checkpoints())]
+    return statistics.fmean(scores) if scores else -math.inf

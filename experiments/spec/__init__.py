@@ -1,0 +1,1 @@
+"""A file or a preset becomes a checked `Experiment`."""

@@ -1,0 +1,112 @@
+"""The tables of an experiment file that are ours, and not RLlib's."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from rllib_envs.core.settings import Settings, lower_keys
+from rllib_envs.utils.errors import refuse_unknown
+
+MAX_TRIALS = 10_000
+SEARCHABLE = (
+    "env_config",
+    "training",
+    "env_runners",
+    "learners",
+    "model",
+    "steps",
+    "fast",
+    "league",
+    "curriculum",
+)
+
+_LISTS, _RANGES = ("grid", "choice"), ("uniform", "loguniform", "integer")
+_any_case = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
+
+
+class Evaluating(Settings):
+    interval: NonNegativeInt = Field(
+        10,
+        description="iterations between evaluations on the validation split; with 0, `score` is training's",
+    )
+    episodes: PositiveInt = Field(1000, description="episodes in each")
+    final_episodes: PositiveInt | None = Field(
+        None, description="episodes in the closing table; by default 20,000, WebShop 4,000, other envs 200"
+    )
+
+
+class Stopping(Settings):
+    score: float | None = Field(None, description="end a trial once its validation `score` reaches this")
+    minutes: PositiveFloat | None = Field(None, description="end a trial once it has trained for this long")
+
+    @property
+    def seconds(self) -> float | None:
+        return self.minutes and 60 * self.minutes
+
+
+def _dimensions(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, dict[str, list[Any]]]]:
+    for name, given in table.items():
+        key = prefix + name
+        if isinstance(given, list):
+            given = {"grid": given}
+        if not isinstance(given, Mapping) or not given:
+            raise ValueError(f"give {key} a list of values, or one of {', '.join(_LISTS + _RANGES)}")
+        if lower_keys(given).keys() & {*_LISTS, *_RANGES}:
+            yield key, _checked_dimension(key, lower_keys(given))
+        else:
+            yield from _dimensions(given, f"{key}.")
+
+
+def _checked_dimension(key: str, dimension: dict[str, Any]) -> dict[str, list[Any]]:
+    refuse_unknown("section to search", [key.partition(".")[0].lower()], SEARCHABLE)
+    (kind, values), *others = dimension.items()
+    if others or not isinstance(values, list) or not values:
+        raise ValueError(f"write {key} as {{ {kind} = [...] }}, with nothing else in the table")
+    if kind in _RANGES:
+        numbers = (int,) if kind == "integer" else (int, float)
+        finite = all(type(value) in numbers and math.isfinite(value) for value in values)
+        if (
+            len(values) != 2
+            or not finite
+            or values[0] >= values[1]
+            or (kind == "loguniform" and values[0] <= 0)
+        ):
+            limit = {"integer": " in whole numbers", "loguniform": " above 0"}.get(kind, "")
+            raise ValueError(f"{key}: {kind} takes [low, high]{limit}")
+    return dimension
+
+
+class Search(Settings):
+    space: Annotated[
+        dict[str, dict[str, list[Any]]],
+        BeforeValidator(lambda table: dict(_dimensions(table)) if isinstance(table, Mapping) else table),
+    ] = Field({}, description="dotted keys, each with `grid`, `choice`, `uniform`, `loguniform` or `integer`")
+    samples: int = Field(1, ge=1, le=MAX_TRIALS, description="draws; a grid is run whole for each")
+    searcher: Annotated[Literal["random", "optuna"], _any_case] = Field(
+        "random", description="`optuna` learns from the variants that have ended"
+    )
+    scheduler: Annotated[Literal["none", "asha"], _any_case] = Field(
+        "none", description="`asha` ends the worse half at an eighth, a quarter and half of `steps`"
+    )
+    seed: int = Field(0, ge=0, lt=2**31, description="seeds the draws")
+
+    @property
+    def variants(self) -> int:
+        return self.samples * math.prod(len(each["grid"]) for each in self.space.values() if "grid" in each)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        drawn = [key for key, dimension in self.space.items() if "grid" not in dimension]
+        if self.searcher == "optuna" and (not drawn or len(drawn) < len(self.space)):
+            raise ValueError(
+                "optuna needs a space to draw from; write a list of values as { choice = [...] }"
+            )
+        if self.samples > 1 and not drawn:
+            raise ValueError(
+                "samples repeats random draws, and the space has none; use seeds to repeat a trial"
+            )
+        if self.scheduler == "asha" and "steps" in self.space:
+            raise ValueError("asha compares trials at shares of steps, so steps cannot be searched")
+        return self

@@ -1,0 +1,83 @@
+"""Training progress: live bars on a terminal, plain lines when piped."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from rich import progress
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from rllib_envs.experiments.evaluation.printing import figure, heading
+from rllib_envs.experiments.runs.store import Run
+from rllib_envs.experiments.runs.trials import STEPS
+from rllib_envs.rllib.compat.tune_trials import DriverCallback
+from rllib_envs.utils.terminal import printable
+
+_LINES_PER_TRIAL = 10
+
+
+class TrainingProgress(DriverCallback):
+    """Shows the greedy policy's figures on the validation episodes, or training's if there are none."""
+
+    def __init__(self, run: Run, console: Console) -> None:
+        self._entry, self._console = run.experiment.entry, console
+        self._left = sum(not trial.is_finished() for trial in run.trials())
+        self._bars = progress.Progress(
+            progress.TextColumn("{task.description}"),
+            progress.BarColumn(bar_width=30),
+            progress.TextColumn("{task.completed:>10,.0f} steps"),
+            progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
+            console=console,
+        )
+        self._running: dict[str, progress.Task] = {}
+
+    @contextlib.contextmanager
+    def showing(self) -> Iterator[None]:
+        if not self._console.is_terminal:
+            yield
+            return
+        options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "transient": True}
+        with Live(console=self._console, get_renderable=self._render, **options):
+            yield
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any
+    ) -> None:
+        steps, total = int(result[STEPS]), trial.stopping_criterion[STEPS]
+        if str(trial) not in self._running:
+            self._bars.add_task(
+                str(trial).replace("-", " "), total=total, completed=steps, lines=-1, figures=""
+            )
+            self._running[str(trial)] = self._bars.tasks[-1]
+        task, runners = self._running[str(trial)], result.get("evaluation", result)["env_runners"]
+        figures = runners | runners[self._entry.group]
+        shown = "  ".join(
+            f"{heading(name)} {figure(figures, name)}"
+            for name in self._entry.shown
+            if figures.keys() & {f"{name}_mean", f"{name}_rate"}
+        )
+        lines = min(_LINES_PER_TRIAL * steps // total, _LINES_PER_TRIAL)
+        if result["done"] or (not self._console.is_terminal and lines > task.fields["lines"]):
+            early = "  (ended early)" if result["done"] and steps < total else ""
+            self._console.print(printable(f"{task.description}  {steps:>10,} steps  {shown}{early}"))
+        self._bars.update(task.id, completed=steps, lines=lines, figures=printable(shown))
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._running.pop(str(trial), None)
+        self._left -= 1
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self.on_trial_complete(iteration, trials, trial)
+        self._console.print(f"{str(trial).replace('-', ' ')} failed")
+
+    def _render(self) -> Group:
+        rows: list[Any] = []
+        running = list(self._running.values())
+        for task in running:
+            rows += [self._bars.make_tasks_table([task]), Text(f"  {task.fields['figures']}", no_wrap=False)]
+        if waiting := self._left - len(running):
+            rows.append(Text(f"{waiting} trial(s) starting or waiting", style="dim"))
+        return Group(*rows)

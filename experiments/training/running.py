@@ -1,0 +1,244 @@
+"""Starting and resuming a run, from the checks before it to the report after it."""
+
+import contextlib
+import dataclasses
+import itertools
+import re
+import shlex
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import track
+
+from rllib_envs.experiments.algorithms import offline
+from rllib_envs.experiments.algorithms.honoured import idle_settings
+from rllib_envs.experiments.dashboard import report
+from rllib_envs.experiments.evaluation.cross_playing import cross_play
+from rllib_envs.experiments.evaluation.evaluator import arena_for
+from rllib_envs.experiments.evaluation.of_runs import conclude, reference
+from rllib_envs.experiments.evaluation.printing import plain_console, print_evaluation
+from rllib_envs.experiments.evaluation.recording import record
+from rllib_envs.experiments.evaluation.trained import load_policy
+from rllib_envs.experiments.runs.fingerprints import fingerprint_of, other_inputs, require_same_inputs
+from rllib_envs.experiments.runs.store import (
+    OWN_DATASET,
+    Run,
+    TrainingFailed,
+    open_run,
+    store,
+    stored,
+    unused_folder,
+)
+from rllib_envs.experiments.spec.experiment import Experiment, Overrides, Source
+from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.experiments.training import tuning
+from rllib_envs.experiments.training.nodes import check_nodes
+from rllib_envs.experiments.training.progress import TrainingProgress
+from rllib_envs.experiments.training.search import drawn_variants
+from rllib_envs.experiments.training.trackers import trackers
+from rllib_envs.openenv.sessions import ServerFull
+from rllib_envs.rllib.compat.cluster import any_ray
+from rllib_envs.rllib.compat.noise import ray_output_to
+from rllib_envs.rllib.fast.fallback import config_obstacle
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.extras import require
+from rllib_envs.utils.files import writing
+from rllib_envs.utils.terminal import printable
+
+LOG_FILE = "ray.log"
+_CHECKED_VARIANTS = 50  # a later one that is refused fails alone
+_CROSS_PLAYED_TRIALS = 10
+
+
+def train(
+    experiment: Source,
+    out: Source | None = None,
+    *,
+    seeds: int | Iterable[int] | None = None,
+    steps: int | None = None,
+    overrides: Overrides | None = None,
+    address: str | None = None,
+    quiet: bool = False,
+) -> Path:
+    """Train a preset or TOML file, evaluate it beside the baselines, and return the run's folder.
+
+    `seeds` is how many, counting from 0, or the seeds themselves. `address` is a Ray cluster's; without it,
+    a Ray that is already running is used, or else a private one.
+    """
+    given = {"seeds": list(seeds) if isinstance(seeds, Iterable) else seeds, "steps": steps}
+    changes = dict(overrides or {}) | {key: value for key, value in given.items() if value is not None}
+    loaded = load_experiment(experiment, changes)
+    if loaded.start_from and not loaded.clones:  # refuses other spaces now, and not in the trial
+        arena_for(loaded).require_fit(load_policy(loaded.start_from, agent="buyer"))
+    path = unused_folder(out, re.sub(r"[:\\]", "-", Path(experiment).stem))
+    console = plain_console(quiet=quiet)
+    with contextlib.ExitStack() as stack:
+        # Nothing is written to `out` until every setting has passed, so a default dataset waits elsewhere.
+        own_dataset = None
+        if loaded.clones:
+            if loaded.entry.group != "replay":
+                raise InputError(f"{loaded.algorithm} learns from a dataset, so env must be Replay-v0")
+            if not loaded.env_config.get("dataset_path"):
+                own_dataset = _default_dataset(
+                    Path(stack.enter_context(tempfile.TemporaryDirectory())), console
+                )
+                loaded = loaded.overridden({"env_config.dataset_path": own_dataset})
+            loaded = offline.with_live_env(loaded)
+        if loaded.uses_server and loaded.evaluation.interval:
+            loaded = _within_sessions(loaded, console)
+        stack.enter_context(_joined(address))
+        variants = _checked_variants(loaded, console, is_new=True)
+        run = Run(path, loaded, fingerprint_of(loaded), other_inputs(loaded))
+        if own_dataset:
+            moved = {"env_config.dataset_path": path / OWN_DATASET}
+            run, variants = (
+                dataclasses.replace(run, experiment=loaded.overridden(moved)),
+                [v.overridden(moved) for v in variants],
+            )
+        check_nodes(variants, path)
+        callbacks = trackers(run)
+        run.create(own_dataset)
+        console.print(f"Training {printable(loaded.env)} for {loaded.steps:,} steps into {printable(path)}")
+        return _complete(run, callbacks, console)
+
+
+def resume(run: Source, *, address: str | None = None, quiet: bool = False) -> Path:
+    """Carry each stopped, killed or failed trial on from its last checkpoint, and start those not begun."""
+    opened, console = open_run(run), plain_console(quiet=quiet)
+    require_same_inputs(opened)
+    with _joined(address):
+        check_nodes(_checked_variants(opened.experiment, console, is_new=False), opened.path)
+        trials = opened.trials()
+        left = sum(not trial.is_finished() for trial in trials)
+        console.print(f"Resuming {left} of {len(trials)} trials in {printable(opened.path)}")
+        for damaged in (path for trial in trials for path in trial.damaged_checkpoints()):
+            console.print(f"{printable(damaged)} is not whole, so it is passed over. Nothing is deleted.")
+        return _complete(opened, trackers(opened), console)
+
+
+@contextlib.contextmanager
+def _joined(address: str | None) -> Iterator[None]:
+    """A named cluster is joined early, since the checks depend on it."""
+    with contextlib.ExitStack() as stack:
+        if address:
+            with ray_output_to(None):
+                stack.enter_context(any_ray(address))
+        yield
+
+
+def _checked_variants(experiment: Experiment, console: Console, is_new: bool) -> list[Experiment]:
+    variants, idle = [], list[dict[str, str]]()
+    is_grid = all("grid" in dimension for dimension in experiment.search.space.values())
+    refusals = []
+    for settings in itertools.islice(drawn_variants(experiment.search), _CHECKED_VARIANTS):
+        try:
+            variants.append(variant := experiment.overridden(settings))
+            config = tuning.trial_config(variant, is_new)
+        except InputError as error:
+            refusals.append(InputError(f"with {settings}: {error}") if settings else error)
+            continue
+        if is_new:
+            idle.append(idle_settings(variant, config))
+    if refusals and (is_grid or len(refusals) == min(experiment.search.variants, _CHECKED_VARIANTS)):
+        raise refusals[0]
+    for key, need in idle[0].items() if idle else ():
+        if all(key in each for each in idle):
+            raise InputError(f"{key} has no effect here; it needs {need}")
+    if experiment.search.searcher == "optuna":
+        require("optuna", "optuna")
+    if experiment.is_foreign:
+        arena_for(experiment, 1).play_baseline("random")
+    if not experiment.clones and config.env_runner_cls and (obstacle := config_obstacle(config)):
+        console.print(f"Using stock RLlib, because {obstacle}.")
+    return variants
+
+
+def _complete(run: Run, callbacks: list[object], console: Console) -> Path:
+    with run.locked():
+        try:
+            _train_trials(run, callbacks, console)
+            trials = run.trials()
+            left = [trial for trial in trials if not trial.is_finished()]
+            if any(not trial.failure() for trial in left):
+                raise KeyboardInterrupt  # Tune catches Ctrl-C, saves its state and returns
+            if len(left) < len(trials):
+                _evaluate(run, console)
+        except KeyboardInterrupt:
+            console.print(f"Stopped. To go on: rllib-envs resume {printable(shlex.quote(str(run.path)))}")
+            report(run.path)
+            raise
+        console.print(f"Report: {printable(report(run.path))}")
+    if left:
+        raise TrainingFailed(
+            f"{len(left)} of {len(trials)} trials failed. {left[0].path.name}: {left[0].failure()}\n"
+            f"See {run.path / LOG_FILE}; `rllib-envs resume` tries them again."
+        )
+    return run.path
+
+
+def _train_trials(run: Run, callbacks: list[object], console: Console) -> None:
+    if all(trial.is_finished() for trial in run.trials()):
+        return
+    if not run.experiment.clones and not stored(run.path, "reference"):
+        _prepare(run.experiment, console)
+        with console.status("Measuring the baselines"):
+            store(run.path, "reference", reference(run.experiment))
+    progress = TrainingProgress(run, console)
+    with progress.showing(), _output_to(run.path / LOG_FILE), any_ray():
+        tuning.fit(run, [progress, *callbacks], console)
+
+
+def _evaluate(run: Run, console: Console) -> None:
+    with console.status("Evaluating beside the baselines"):
+        summary = conclude(run)
+        experiment = run.experiment
+        if (
+            experiment.entry.multi_agent
+            and len(run.trials()) <= _CROSS_PLAYED_TRIALS
+            and not experiment.search.space
+        ):
+            cross_play(run.path, episodes=min(summary["episodes"], 2000))
+    print_evaluation(console, summary)
+
+
+def _within_sessions(experiment: Experiment, console: Console) -> Experiment:
+    """An OpenEnv server allows one session unless it is told otherwise."""
+    arena = arena_for(experiment)
+    with contextlib.closing(arena.make_env()) as first, contextlib.closing(arena.make_env()) as second:
+        first.reset()
+        try:
+            second.reset()
+        except ServerFull:
+            console.print(
+                "The server allows one session, so scores come from training until the closing table."
+            )
+            return experiment.overridden({"evaluation.interval": 0})
+    return experiment
+
+
+def _default_dataset(folder: Path, console: Console) -> Path:
+    source, policy, episodes = offline.DEFAULT_SOURCE, offline.DEFAULT_POLICY, offline.DEFAULT_EPISODES
+    console.print(f"No dataset_path is set, so recording {episodes:,} {policy} episodes of {source}")
+    record(source, folder, policy=policy, episodes=episodes)
+    return folder
+
+
+def _prepare(experiment: Experiment, console: Console) -> None:
+    if experiment.is_foreign:
+        return
+    count, steps = experiment.entry.make_game(experiment.env_config, 1).preparation()
+    if count and not console.is_terminal:
+        console.print("Measuring the corpus (kept for later runs)")
+    hidden = not (count and console.is_terminal)
+    for _ in track(
+        steps, "Measuring the corpus", total=count, console=console, transient=True, disable=hidden
+    ):
+        pass
+
+
+@contextlib.contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    with writing(log.parent), log.open("a", buffering=1, encoding="utf-8") as file, ray_output_to(file):
+        yield

@@ -1,0 +1,186 @@
+"""Running a run's unfinished trials through Tune."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.utils import force_list
+from ray.tune.schedulers import ASHAScheduler
+from rich.console import Console
+
+from rllib_envs import registry
+from rllib_envs.callbacks.milestones import EvaluateAtMilestones
+from rllib_envs.experiments.algorithms.configs import experiment_config
+from rllib_envs.experiments.algorithms.honoured import refuse_ignored
+from rllib_envs.experiments.algorithms.offline import cloning_config
+from rllib_envs.experiments.runs.store import Run
+from rllib_envs.experiments.runs.trials import STEPS, Trial
+from rllib_envs.experiments.spec.experiment import Experiment
+from rllib_envs.experiments.training.halving import Halving
+from rllib_envs.experiments.training.logs import RunLogs
+from rllib_envs.experiments.training.search import Variants
+from rllib_envs.rllib.compat.cluster import available_resources, environment
+from rllib_envs.rllib.compat.noise import ray_output_to
+from rllib_envs.rllib.compat.tune_trials import DriverCallback, Plan, PlannedTrials
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.files import set_aside, writing
+
+_ITERATIONS = 50  # Tune's bookkeeping costs as much as a small batch, so an iteration holds several
+_RETRIES_ON_A_CLUSTER = 3
+
+_Halving = ASHAScheduler  # the name that version 0.1.0 pickled into its runs
+
+
+def trial_config(experiment: Experiment, is_new: bool = False) -> AlgorithmConfig:
+    """Checked, so that a trial neither fails on its settings nor waits for what Ray does not have.
+
+    A new experiment is also refused any setting that has no effect.
+    """
+    per_iteration = experiment.steps // _ITERATIONS
+    if experiment.clones:
+        config = cloning_config(experiment).reporting(min_train_timesteps_per_iteration=per_iteration)
+    else:
+        config = experiment_config(experiment)
+        config.reporting(min_sample_timesteps_per_iteration=per_iteration, min_time_s_per_iteration=0)
+    if is_new:
+        refuse_ignored(experiment, config)
+    ends = functools.partial(
+        EvaluateAtMilestones, [*experiment.rungs, experiment.steps], experiment.stop.seconds
+    )
+    config.callbacks([ends, *force_list(config.callbacks_class)])
+    try:
+        with ray_output_to(None):  # validation announces which API stack it is on
+            needed = config.algo_class.default_resource_request(config.to_dict()).required_resources
+    except (ValueError, TypeError, AssertionError, ZeroDivisionError) as error:
+        raise InputError(f"RLlib refuses these settings: {error}") from None
+    available = available_resources()
+    for resource, amount in needed.items():
+        if amount > available.get(resource, 0):
+            raise InputError(
+                f"each trial needs {amount:g} {resource}(s) and Ray has {available.get(resource, 0):g}, "
+                "so Tune would wait forever; lower env_runners.num_env_runners or the [learners] settings"
+            )
+    return config
+
+
+class _ClusterShrank(Exception):
+    pass
+
+
+class _Capacity(DriverCallback):
+    """Notices when lost nodes leave too few CPUs for trials' runners, which they would wait for forever."""
+
+    def on_step_end(self, iteration: int, trials: Any, **_: Any) -> None:
+        live = [trial for trial in trials if not trial.is_finished()]
+        needs = [trial.placement_group_factory.required_resources.get("CPU", 0) for trial in live]
+        running = sum(need for need, trial in zip(needs, live, strict=True) if trial.status == trial.RUNNING)
+        if max(needs, default=0) > 1 and max(*needs, running) > _cpus():
+            raise _ClusterShrank
+
+
+def _cpus() -> int:
+    return int(available_resources().get("CPU", 0))
+
+
+def _plans(run: Run, variants: Variants, most_runners: int | None) -> Iterator[Plan]:
+    for number, settings in variants:
+        try:
+            experiment = run.experiment.overridden(settings)
+            if most_runners is not None and experiment.env_runners.get("num_env_runners", 0) > most_runners:
+                experiment = experiment.overridden({"env_runners.num_env_runners": most_runners})
+            config = trial_config(experiment)
+        except InputError as error:  # a draw that does not fit the other settings
+            for trial in run.trials_of(number):
+                trial.fail(str(error))
+                variants.note_end_of(trial)
+            continue
+        limits = {
+            STEPS: experiment.steps,
+            "score": experiment.stop.score,
+            "time_total_s": experiment.stop.seconds,
+        }
+        stop = {key: limit for key, limit in limits.items() if limit is not None}
+        for trial in run.trials_of(number):
+            if finished := trial.is_finished():
+                variants.note_end_of(trial)
+            seeded = config.to_dict() | {"seed": trial.seed}
+            yield Plan(trial.path.name, seeded, stop, settings, trial.checkpoints(), finished)
+
+
+class _Ends(DriverCallback):
+    def __init__(self, run: Path, variants: Variants) -> None:
+        self._run, self._variants = run, variants
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._variants.note_end_of(Trial(self._run / str(trial)))
+
+    on_trial_error = on_trial_complete
+
+
+@contextlib.contextmanager
+def _plain_errors(run: Path) -> Iterator[None]:
+    """Tune wraps whatever a callback raises, such as our word of a full disk."""
+    try:
+        with writing(run):
+            yield
+    except tune.TuneError as error:
+        cause = error.__context__
+        while cause is not None and not isinstance(cause, InputError | OSError):
+            cause = cause.__context__
+        if cause is None:
+            raise
+        raise InputError(f"{cause}. Once that is mended, resume the run") from None
+
+
+def fit(run: Run, callbacks: list[Any], console: Console) -> None:
+    most_runners = None
+    while True:
+        try:
+            return _fit(run, callbacks, most_runners)
+        except _ClusterShrank:
+            most_runners = max(_cpus() - 1, 0)
+            console.print(
+                f"The cluster lost a node, so trials go on with at most {most_runners} remote runner(s)."
+            )
+
+
+def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
+    experiment, variants = run.experiment, Variants(run)
+    registry.register()
+    set_aside(run.path, run.path.glob("experiment_state-*.json"))  # Tune reads whichever sorts last
+    interval, search = experiment.evaluation.interval or 1, experiment.search
+    # Optuna is asked as late as possible, when it knows most.
+    waiting = 1 if search.searcher == "optuna" else max(_cpus(), 1)
+    if on_a_cluster := len(ray.nodes()) > 1:
+        callbacks = [*callbacks, _Capacity()]
+    with (
+        _plain_errors(run.path),
+        environment({"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}),
+    ):
+        tune.Tuner(
+            experiment.algorithm,
+            tune_config=tune.TuneConfig(
+                metric="score",
+                mode="max",
+                search_alg=PlannedTrials(_plans(run, variants, most_runners), experiment.uses_server),
+                scheduler=Halving(run) if search.scheduler == "asha" else None,
+            ),
+            run_config=tune.RunConfig(
+                name=run.path.name,
+                storage_path=str(run.path.parent),
+                # On an evaluation, so that each checkpoint is ranked by its own score.
+                checkpoint_config=tune.CheckpointConfig(
+                    checkpoint_frequency=interval * max(experiment.checkpoint_interval // interval, 1),
+                    checkpoint_at_end=True,
+                ),
+                # On one machine a failure is the experiment's own, and would only happen again.
+                failure_config=tune.FailureConfig(_RETRIES_ON_A_CLUSTER if on_a_cluster else 0),
+                callbacks=[RunLogs(run.path), _Ends(run.path, variants), *callbacks],
+                verbose=0,
+            ),
+        ).fit()

@@ -1,0 +1,1 @@
+"""Games as Gymnasium and RLlib envs, and users' own envs and datasets."""

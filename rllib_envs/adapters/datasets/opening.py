@@ -1,0 +1,152 @@
+"""Choosing a reader from a path."""
+
+import dataclasses
+import hashlib
+import weakref
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rllib_envs.adapters.datasets import columns
+from rllib_envs.adapters.datasets.arguments import ReplayArguments
+from rllib_envs.adapters.datasets.dataset import Dataset, Episode, Track
+from rllib_envs.core.streams import derive_seed
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.files import visible_files
+from rllib_envs.utils.finite import require_finite
+
+_PARQUET = (".parquet", ".pq")
+_FINGERPRINTED_AT_ONCE = 100_000  # episodes
+
+_open: weakref.WeakValueDictionary[object, Dataset] = weakref.WeakValueDictionary()
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"the dataset {path} does not exist")
+    return list(visible_files(path)) if path.is_dir() else [path]
+
+
+def fingerprint(dataset: "Flattened") -> str:
+    """Of the episodes as they are read, so that how a file is named or saved makes no difference."""
+    digest = hashlib.sha256()
+    for start in range(0, dataset.size, _FINGERPRINTED_AT_ONCE):
+        for (track,) in dataset.read(range(start, min(start + _FINGERPRINTED_AT_ONCE, dataset.size))):
+            digest.update(repr((len(track.rewards), track.terminated)).encode())
+            for column in (track.observations, track.actions, track.rewards):
+                digest.update(column.tobytes())
+    return digest.hexdigest()[:32]
+
+
+def older_fingerprints(path: Path) -> list[str]:
+    """Of names and sizes, as version 0.1.0 took them: with the files that hold no episodes, and without."""
+    every = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    visible = _files(path)
+    listings = (
+        every,
+        visible,
+        [file for file in visible if file.suffix.lower() in (*_PARQUET, ".hdf5", ".arrow", ".json")],
+    )
+    return [f"{derive_seed([(file.name, file.stat().st_size) for file in files]):016x}" for files in listings]
+
+
+def open_dataset(arguments: ReplayArguments) -> Dataset:
+    """Envs in one process share it, until its files change."""
+    path = arguments.dataset_path
+    if path is None:
+        raise InputError("give dataset_path: an OpenRL pickle, a Minari dataset, RLlib's Parquet or a table")
+    minari = next((folder for folder in (path / "data", path) if (folder / "metadata.json").is_file()), None)
+    files = [minari / "metadata.json", *minari.glob("*.hdf5")] if minari else _files(path)
+    stamps = tuple((file, status.st_size, status.st_ctime_ns) for file in files for status in [file.stat()])
+    key = stamps, arguments.columns, repr(arguments.action_space), arguments.normalized_actions
+    dataset = _open.get(key)
+    if dataset is None:
+        dataset = _open[key] = _reader(path, minari, files, arguments)
+    for name in {"columns", "normalized_actions"} - {*dataset.reads_arguments}:
+        if getattr(arguments, name) != ReplayArguments.model_fields[name].default:
+            raise InputError(f"{name} has no effect on the format of {path}")
+    if arguments.action_space not in (None, dataset.action_space):
+        raise InputError(
+            f"action_space is {arguments.action_space}, but {path} has its own, {dataset.action_space}"
+        )
+    return Flattened(dataset) if arguments.flatten else dataset
+
+
+def _reader(path: Path, minari: Path | None, files: list[Path], arguments: ReplayArguments) -> Dataset:
+    # Each reader is imported on use, with the libraries that only it needs.
+    if minari:
+        from rllib_envs.adapters.datasets.minari import MinariDataset
+
+        return MinariDataset(minari)
+    if path.suffix.lower() in (".pkl", ".pickle"):
+        from rllib_envs.adapters.datasets.openrl import OpenRLDataset
+
+        return OpenRLDataset(path)
+    from rllib_envs.adapters.datasets import parquet, rllib_episodes, rllib_steps
+
+    rows = None
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        files = [file for file in files if file.suffix.lower() in _PARQUET]
+        if not files:
+            raise InputError(
+                f"{path} is empty, or not a dataset: expected .pkl, .csv, .parquet or a Minari folder"
+            )
+        rows = parquet.Rows(files)
+        if "item" in rows.schema.names and "columns" not in arguments.model_fields_set:
+            return rllib_episodes.RLlibEpisodes(path, rows, arguments.normalized_actions)
+        if {"eps_id", *rllib_steps.NAMES} <= set(rows.schema.names):
+            return rllib_steps.RLlibSteps(path, rows, arguments.action_space, arguments.normalized_actions)
+    from rllib_envs.adapters.datasets.plain_table import TableDataset
+
+    return TableDataset(path, rows, arguments.columns, arguments.action_space)
+
+
+class Flattened(Dataset):
+    def __init__(self, inner: Dataset) -> None:
+        super().__init__(inner.path)
+        self._inner, self.size, self.recorded_in = inner, inner.size * inner.agents, inner.recorded_in
+        self.episodes_per_group = inner.agents
+        seen, acted = inner.observation_space, inner.action_space
+        has_text = any(isinstance(leaf, spaces.Text) for (leaf,) in columns.leaves(seen))
+        if has_text or not isinstance(acted, spaces.Discrete | spaces.MultiDiscrete | spaces.Box):
+            raise InputError(
+                f"RLlib's modules cannot learn from {inner.path}: observations must be numbers, and actions "
+                "Discrete, MultiDiscrete or a Box"
+            )
+        flat: Any = spaces.flatten_space(seen)
+        with np.errstate(over="ignore"):
+            low, high = flat.low.astype(np.float32), flat.high.astype(np.float32)
+        self.observation_space = spaces.Box(low, high)
+        self._first_action = getattr(acted, "start", None)
+        if isinstance(acted, spaces.Box):
+            self.action_space = acted
+        else:
+            self.action_space = (
+                spaces.Discrete(int(acted.n))
+                if isinstance(acted, spaces.Discrete)
+                else spaces.MultiDiscrete(acted.nvec)
+            )
+
+    def read(self, indices: Sequence[int]) -> Iterator[Episode]:
+        agents, wanted = self._inner.agents, set(indices)
+        episodes = sorted({index // agents for index in indices})
+        for number, episode in zip(episodes, self._inner.read(episodes), strict=True):
+            yield from (
+                (self._flat(track),)
+                for agent, track in enumerate(episode)
+                if number * agents + agent in wanted
+            )
+
+    def _flat(self, track: Track) -> Track:
+        space, seen = self._inner.observation_space, track.observations
+        require_finite(seen, self.path, "an observation")
+        require_finite(track.actions, self.path, "an action")
+        if not isinstance(space, spaces.Box):
+            seen = np.array([spaces.flatten(space, row) for row in columns.copied_rows(space, seen)])
+        actions = track.actions if self._first_action is None else track.actions - self._first_action
+        return dataclasses.replace(
+            track, observations=seen.reshape(len(seen), -1).astype(np.float32), actions=actions
+        )

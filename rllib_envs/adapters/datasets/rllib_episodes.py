@@ -1,0 +1,155 @@
+"""RLlib's recordings with one row per episode, which is also the form that `record` writes."""
+
+import json
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from gymnasium import Space
+
+from rllib_envs.adapters.datasets import columns, rllib_format
+from rllib_envs.adapters.datasets.dataset import Dataset, Episode, Track, naming
+from rllib_envs.adapters.datasets.parquet import Rows
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.files import replace_file
+
+FORMAT_VERSION = 1
+_NOTE = b"rllib-envs"
+_GROUP_BYTES = 32 << 10  # small, so that a shard reads little besides its own episodes
+_FILE_BYTES = 2 << 20  # the most that a killed recording loses
+
+
+class RLlibEpisodes(Dataset):
+    reads_arguments = ("normalized_actions",)
+
+    def __init__(self, path: Path, rows: Rows, normalized_actions: bool) -> None:
+        super().__init__(path)
+        self._rows, self._normalized = rows, normalized_actions
+        with naming(path):
+            notes = [json.loads(note[_NOTE]) for note in rows.notes if _NOTE in note]
+            if any(note["version"] > FORMAT_VERSION for note in notes):
+                raise InputError(f"{path} was recorded by a newer rllib-envs; upgrade")
+            if len({note["file"] for note in notes}) == len(rows.notes):  # ours, and no file is a copy
+                self._positions = np.arange(rows.count)
+                self.recorded_in = notes[0]["recorded_in"]
+            else:  # each of RLlib's writes repeats the episodes before it
+                ids = [rllib_format.episode_id(item) for item in rows.blobs("item")]
+                self._positions = np.sort(np.unique(ids, return_index=True)[1])
+            self.size = len(self._positions)
+            self.require_episodes()
+            first = rllib_format.unpack(next(self._items([0])))
+            self._find_spaces(first)
+
+    def read(self, indices: Sequence[int]) -> Iterator[Episode]:
+        for index, item in zip(indices, self._items(indices), strict=True):
+            with naming(f"episode {index} of {self.path}"):
+                track = self._track(rllib_format.unpack(item))
+            yield (track,)
+
+    def _items(self, indices: Sequence[int]) -> Iterator[Any]:
+        return self._rows.blobs("item", self._positions[list(indices)])
+
+    def _find_spaces(self, state: dict[str, Any]) -> None:
+        stored = state["_action_space"] or state["actions"]["space"]
+        if not stored:
+            raise InputError(f"{self.path} does not record its action space")
+        self.action_space = rllib_format.decode_space(stored)
+        observations, steps = state["observations"], state["t"] - state["t_started"]
+        try:
+            self.observation_space = rllib_format.decode_space(
+                state["_observation_space"] or observations["space"]
+            )
+            columns.cast(self.observation_space, _column(self.observation_space, observations), steps + 1)
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+        ):  # they are recorded after connectors, which may reshape them
+            self.observation_space = columns.space_like(observations["data"][0])
+
+    def _track(self, state: dict[str, Any]) -> Track:
+        exact = (state.get("custom_data") or {}).get("exact_actions")
+        actions = _column(self.action_space, state["actions"]) if exact is None else exact
+        if self._normalized and exact is None:
+            actions = columns.map_leaves(self.action_space, columns.denormalised, actions)
+        rewards, infos = (state[key]["data"][state[key]["lookback"] :] for key in ("rewards", "infos"))
+        observations = _column(self.observation_space, state["observations"])
+        infos = [info or {} for info in infos]
+        return self.track(
+            observations, actions, rewards, state["is_terminated"], state["is_truncated"], infos
+        )
+
+
+def _column(space: Space[Any], buffer: Mapping[str, Any]) -> columns.Column:
+    if buffer["finalized"]:
+        return columns.map_leaves(space, lambda _, values: values[buffer["lookback"] :], buffer["data"])
+    return columns.stack(space, buffer["data"][buffer["lookback"] :])
+
+
+def write_episodes(
+    folder: Path,
+    spaces: tuple[Space[Any], Space[Any]],
+    tracks: Iterable[Track],
+    recorded_in: Mapping[str, Any] | None,
+) -> int:
+    """Each file appears whole or not at all."""
+    encoded, recording = [rllib_format.encode_space(space) for space in spaces], uuid.uuid4().hex[:16]
+    items, size, written = list[bytes](), 0, 0
+
+    def flush() -> None:
+        note = {"version": FORMAT_VERSION, "file": f"{recording}-{written}", "recorded_in": recorded_in}
+        table = pa.table({"item": items}, metadata={_NOTE: json.dumps(note)})
+        per_group = max(_GROUP_BYTES * len(items) // size, 1)
+        pq.write_table(
+            table, content := pa.BufferOutputStream(), per_group, use_dictionary=False, write_statistics=False
+        )
+        try:
+            replace_file(folder / f"episodes-{written:010}.parquet", content.getvalue().to_pybytes())
+        except InputError as error:
+            raise InputError(f"{error}. The first {written:,} episodes are kept") from None
+
+    for track in tracks:
+        items.append(
+            rllib_format.pack(_state(f"{recording}{written + len(items):016x}", track, spaces[1], encoded))
+        )
+        size += len(items[-1])
+        if size >= _FILE_BYTES:
+            flush()
+            items, size, written = [], 0, written + len(items)
+    if items:
+        flush()
+    return written + len(items)
+
+
+def _state(
+    name: str, track: Track, action_space: Space[Any], encoded: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """What `SingleAgentEpisode.get_state` gives."""
+
+    def buffer(data: Any, finalized: bool = True) -> dict[str, Any]:
+        return {"data": data, "lookback": 0, "finalized": finalized, "space": None}
+
+    steps, actions = len(track.rewards), columns.map_leaves(action_space, columns.normalised, track.actions)
+    rescaled = any(
+        ours is not theirs for _, ours, theirs in columns.leaves(action_space, track.actions, actions)
+    )
+    return {
+        "id_": name,
+        **dict.fromkeys(("agent_id", "module_id", "multi_agent_episode_id", "extra_model_outputs")),
+        **dict.fromkeys(("_start_time", "_last_step_time")),
+        "observations": buffer(track.observations),
+        "actions": buffer(actions),
+        "rewards": buffer(track.rewards),
+        "infos": buffer(track.infos or [{}] * (steps + 1), finalized=False),
+        "is_terminated": track.terminated,
+        "is_truncated": track.truncated,
+        "t_started": 0,
+        "t": steps,
+        "_observation_space": encoded[0],
+        "_action_space": encoded[1],
+        "custom_data": {"exact_actions": track.actions} if rescaled else {},  # rescaling rounds
+    }

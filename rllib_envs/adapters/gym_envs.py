@@ -1,0 +1,160 @@
+"""Any `Game` as a Gymnasium env or vector env."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import batch_space
+
+from rllib_envs.core.compiled import Array
+from rllib_envs.core.game import OBSERVATION_LIMIT, Game
+from rllib_envs.core.lifecycle import no_episode
+from rllib_envs.utils.errors import InputError
+
+INVALID_CHOICE = -1
+
+
+def spaces_of(game: Game) -> tuple[gym.spaces.Box, gym.Space[Any]]:
+    observations = gym.spaces.Box(-OBSERVATION_LIMIT, OBSERVATION_LIMIT, game.observations.shape[1:])
+    if len(game.choices) == 1:
+        return observations, gym.spaces.Discrete(game.choices[0])
+    return observations, gym.spaces.MultiDiscrete(list(game.choices))
+
+
+def as_choices(actions: object, shape: tuple[int, ...]) -> Array:
+    """`actions` as integers of this shape. Whatever is not a whole number becomes an invalid choice."""
+    try:
+        array = np.asarray(actions)
+    except (ValueError, TypeError):
+        return np.full(shape, INVALID_CHOICE)
+    if array.shape != shape or array.dtype.kind not in "iuf":
+        return np.full(shape, INVALID_CHOICE)
+    if array.dtype.kind == "f":
+        return np.where((array == np.rint(array)) & (np.abs(array) < 2**15), array, INVALID_CHOICE)
+    return array
+
+
+def outcome_of(game: Game) -> dict[str, Any]:
+    """The first slot's."""
+    outcome = dict(zip(game.outcomes.dtype.names or (), game.outcomes.item(0), strict=True))
+    for name, values in game.labels.items():
+        outcome[name] = values[0]
+    return outcome
+
+
+class OneSlot:
+    """A game of one slot, played an episode at a time."""
+
+    def __init__(self, game: Game) -> None:
+        self.game = game
+        self._actions = np.zeros((1, len(game.choices)), np.int64)
+        self._shape = spaces_of(game)[1].shape or ()
+        self._running = False
+
+    def reset(self, seed: int | None, options: dict[str, Any] | None) -> None:
+        if seed is not None:
+            self.game.seed(seed)
+        self.game.reset(options)
+        self._running = True
+
+    def step(self, action: object) -> dict[str, Any] | None:
+        """Returns the outcome if the action ends the episode."""
+        if not self._running:
+            raise no_episode()
+        game = self.game
+        self._actions[0] = as_choices(action, self._shape)
+        game.step(self._actions)
+        if not game.slots["done"][0]:
+            return None
+        self._running = False
+        return outcome_of(game)
+
+
+class GameEnv(gym.Env[Array, Array]):
+    def __init__(self, game: Game) -> None:
+        self.game = game
+        self.outcome_schema = game.outcome_schema
+        self.observation_space, self.action_space = spaces_of(game)
+        self._slot = OneSlot(game)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._slot.reset(seed, options)
+        return self.game.observations[0].copy(), {}
+
+    def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        outcome = self._slot.step(action)
+        info = {} if outcome is None else {"outcome": outcome}
+        return self.game.observations[0].copy(), self.game.rewards.item(0), outcome is not None, False, info
+
+
+class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
+    """A native batch, with next-step autoreset.
+
+    With several agents, each row is the view of the agent due to move, `info["mover"]` is that agent's
+    index in `possible_agents`, and rewards have one column per agent.
+    """
+
+    def __init__(self, game: Game) -> None:
+        self.game = game
+        self.num_envs = game.size
+        self.possible_agents = game.agents
+        self.outcome_schema = game.outcome_schema
+        self.metadata = {"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP, "render_modes": []}
+        self.single_observation_space, self.single_action_space = spaces_of(game)
+        self.observation_space = batch_space(self.single_observation_space, game.size)
+        self.action_space = batch_space(self.single_action_space, game.size)
+        self._action_shape = self.single_action_space.shape or ()
+        self._mask_names = [f"_{name}" for name in self.outcome_schema]
+        self._started = False
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        if seed is not None:
+            self.game.seed(seed)
+        self.game.reset(options)
+        self._started = True
+        return self.game.observations.copy(), self._turn_info()
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+        game = self.game
+        if not self._started:
+            raise no_episode()
+        if len(actions) != game.size:
+            raise InputError(f"got {len(actions)} actions for {game.size} envs")
+        game.step(self._choices(actions))
+        done = game.slots["done"].copy()
+        info = self._turn_info()
+        if done.any():
+            info |= {"outcome": self._outcome_info(done), "_outcome": done}
+        rewards = game.rewards if len(game.agents) > 1 else game.rewards[:, 0]
+        return game.observations.copy(), rewards.copy(), done.copy(), np.zeros(game.size, np.bool_), info
+
+    @property
+    def envs(self) -> NoReturn:
+        raise AttributeError(
+            "a native batch has no separate envs; for those, leave fast_path out, or pass fast=False"
+        )
+
+    def _choices(self, actions: Array) -> Array:
+        row = self._action_shape
+        if isinstance(actions, np.ndarray) and actions.dtype != object:
+            choices = as_choices(actions, (self.num_envs, *row))
+        else:  # row by row, so that one env's malformed action does not spoil its neighbours'
+            choices = np.array([as_choices(action, row) for action in actions])
+        return np.ascontiguousarray(choices.reshape(self.num_envs, -1), np.int64)
+
+    def _turn_info(self) -> dict[str, Any]:
+        return {"mover": self.game.slots["mover"].copy()} if len(self.game.agents) > 1 else {}
+
+    def _outcome_info(self, done: Array) -> dict[str, Array]:
+        # One flat copy is several times quicker than a copy of each field.
+        outcomes = self.game.outcomes.view(np.uint8).copy().view(self.game.outcomes.dtype)
+        info = {name: outcomes[name] for name in outcomes.dtype.names or ()}
+        for name, values in self.game.labels.items():
+            info[name] = values.copy() if values.flags.writeable else values
+        return info | dict.fromkeys(self._mask_names, done)

@@ -1,0 +1,1 @@
+"""What a task is made of. None of it knows of Ray."""

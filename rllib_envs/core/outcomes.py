@@ -1,0 +1,164 @@
+"""Exact figures over episodes' outcomes, from counts and sums that merge across runners."""
+
+import difflib
+import json
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from rllib_envs.utils.errors import InputError
+
+# An outcome's names, each with `bool`, `float` or the strings that a label can be.
+OutcomeSchema: TypeAlias = Mapping[str, type | Sequence[str]]
+Ranges: TypeAlias = Mapping[str, tuple[Any, Any]]  # each numeric outcome's least and most
+Columns: TypeAlias = Mapping[str, NDArray[Any]]
+
+NO_SCORE = -1e30  # until an episode has ended; finite, because NaN wins Tune's rankings
+MAX_LABEL_VALUES = 100
+OTHER_LABEL = "other"
+
+_Group: TypeAlias = tuple[str, str]
+_Totals: TypeAlias = tuple[float, float, float, float]  # count, sum, least, greatest
+_ALL: _Group = ("", "")
+_NO_VALUES: _Totals = (0, 0.0, math.inf, -math.inf)
+
+
+class WrongOutcome(InputError, TypeError):
+    """An env's outcome is not what it declares, or cannot be counted."""
+
+
+def schema_of(fields: DTypeLike) -> dict[str, type]:
+    record = np.dtype(fields)
+    return {name: bool if record[name] == np.bool_ else float for name in record.names or ()}
+
+
+def check_outcome(outcome: Mapping[str, Any], schema: OutcomeSchema) -> None:
+    """Every declared name has to be there, and of its kind. NaN or None means that it does not apply."""
+    for name, kind in schema.items():
+        if name not in outcome:
+            close = difflib.get_close_matches(name, map(str, outcome.keys() - schema.keys()), n=1)
+            raise WrongOutcome(
+                f'outcome_schema declares {name!r}, and info["outcome"] lacks it'
+                + "".join(f"; it has {each!r}" for each in close)
+            )
+        value = outcome[name]
+        if value is None or (isinstance(value, float | np.floating) and math.isnan(value)):
+            continue
+        is_flag = isinstance(value, bool | np.bool_)
+        if kind is bool:
+            fits, wanted = is_flag, "a boolean"
+        elif isinstance(kind, type) and kind is not str:
+            fits, wanted = isinstance(value, numbers.Real) and not is_flag, "a number"
+        else:
+            fits, wanted = isinstance(value, str), "a string"
+        if not fits:
+            raise WrongOutcome(
+                f'outcome_schema declares {name!r} as {wanted}, and info["outcome"] has {value!r}'
+            )
+
+
+def as_columns(outcomes: Sequence[Mapping[str, Any]]) -> dict[str, NDArray[Any]]:
+    names = dict.fromkeys(name for outcome in outcomes for name in outcome)
+    return {name: np.array([outcome.get(name) for outcome in outcomes], object) for name in names}
+
+
+class Tally:
+    def __init__(self, schema: OutcomeSchema | None = None) -> None:
+        self._is_flag: dict[str, bool] = {}
+        self._episodes: dict[_Group, int] = {_ALL: 0}
+        self._totals: dict[_Group, dict[str, _Totals]] = {_ALL: {}}
+        for name, kind in (schema or {}).items():
+            if isinstance(kind, type):
+                self._is_flag |= {} if kind is str else {name: kind is bool}
+            else:
+                for value in kind:
+                    self._add_group((name, value), 0, {})
+
+    def add(self, columns: Columns, episodes: int) -> None:
+        """Count `episodes` outcomes. NaN and None are left out of a figure."""
+        numbers: dict[str, NDArray[np.float64]] = {}
+        labels: dict[str, NDArray[Any]] = {}
+        for name, column in columns.items():
+            kinds = set(map(type, column.tolist())) if column.dtype == object else {column.dtype.type}
+            if any(issubclass(kind, str) for kind in kinds):
+                labels[name] = column
+            else:
+                self._is_flag[name] = self._is_flag.get(name, False) or bool(kinds & {bool, np.bool_})
+                numbers[name] = _as_floats(name, column)
+        table = np.array(list(numbers.values())).reshape(len(numbers), episodes)
+        if np.isinf(table).any():
+            name = next(name for name, column in numbers.items() if np.isinf(column).any())
+            raise WrongOutcome(f'info["outcome"][{name!r}] is infinite; give NaN where it does not apply')
+        overall = _totals(numbers, table)
+        self._add_group(_ALL, episodes, overall)
+        for name, column in labels.items():
+            for value in sorted(value for value in set(column.tolist()) if isinstance(value, str)):
+                rows = column == value
+                totals = overall if rows.all() else _totals(numbers, table[:, rows])
+                self._add_group((name, str(value)), int(rows.sum()), totals)
+
+    def dumps(self) -> str:
+        groups = [[*group, self._episodes[group], totals] for group, totals in self._totals.items()]
+        return json.dumps([self._is_flag, groups])
+
+    def merge(self, dumped: str) -> None:
+        is_flag, groups = json.loads(dumped)
+        for name, flag in is_flag.items():
+            self._is_flag[name] = self._is_flag.get(name, False) or flag
+        for name, value, episodes, totals in groups:
+            self._add_group((name, value), episodes, totals)
+
+    def clear(self) -> None:
+        """Forget the episodes but keep every key, so that figures never vanish from results."""
+        self._episodes = dict.fromkeys(self._episodes, 0)
+        self._totals = {group: {} for group in self._totals}
+
+    def figures(self) -> dict[str, Any]:
+        figures = self._figures(_ALL)
+        for name, value in self._totals:
+            if (name, value) != _ALL:
+                figures.setdefault(f"by_{name}", {})[value] = self._figures((name, value))
+        return figures
+
+    def _figures(self, group: _Group) -> dict[str, Any]:
+        figures: dict[str, Any] = {"episodes": self._episodes[group]}
+        for name, is_flag in self._is_flag.items():
+            count, total, least, greatest = self._totals[group].get(name, _NO_VALUES)
+            mean, least, greatest = (total / count, least, greatest) if count else (math.nan,) * 3
+            if is_flag:
+                figures[f"{name}_rate"] = mean
+            else:
+                figures |= {f"{name}_mean": mean, f"{name}_min": least, f"{name}_max": greatest}
+        return figures
+
+    def _add_group(self, group: _Group, episodes: int, totals: Mapping[str, _Totals]) -> None:
+        if group not in self._totals and sum(g[0] == group[0] for g in self._totals) >= MAX_LABEL_VALUES:
+            group = (group[0], OTHER_LABEL)
+        self._episodes[group] = self._episodes.get(group, 0) + episodes
+        known = self._totals.setdefault(group, {})
+        for name, new in totals.items():
+            old = known.get(name, _NO_VALUES)
+            known[name] = (old[0] + new[0], old[1] + new[1], min(old[2], new[2]), max(old[3], new[3]))
+
+
+def _as_floats(name: str, column: NDArray[Any]) -> NDArray[np.float64]:
+    try:
+        return column.astype(np.float64).reshape(len(column))
+    except (TypeError, ValueError):
+        raise WrongOutcome(f'info["outcome"][{name!r}] must be a boolean, a number or a string') from None
+
+
+def _totals(names: Iterable[str], table: NDArray[np.float64]) -> dict[str, _Totals]:
+    present = ~np.isnan(table)
+    rows = zip(
+        present.sum(axis=1).tolist(),
+        np.where(present, table, 0.0).sum(axis=1).tolist(),
+        np.fmin.reduce(table, axis=1, initial=math.inf).tolist(),
+        np.fmax.reduce(table, axis=1, initial=-math.inf).tolist(),
+        strict=True,
+    )
+    return dict(zip(names, rows, strict=True))

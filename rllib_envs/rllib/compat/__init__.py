@@ -1,0 +1,1 @@
+"""Workarounds for Ray, and the imports of its private API."""

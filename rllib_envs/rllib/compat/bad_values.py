@@ -1,0 +1,69 @@
+"""Ending training when an env gives NaN or breaks its schema, on a local runner or a remote one."""
+
+import functools
+from typing import Any, NoReturn
+
+from rllib_envs.adapters.user_env import ForeignEnv
+from rllib_envs.core.outcomes import OutcomeSchema, WrongOutcome
+from rllib_envs.registry import find_entry
+from rllib_envs.rllib.fast.blocks import Block
+from rllib_envs.utils.finite import NotFinite, require_finite
+
+
+class _FailedMetrics(dict[str, Any]):
+    """Raises once the algorithm reads it. A remote runner that raised would only be restarted, again and again."""
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _FailedMetrics, (self._error,)
+
+    def _raise(self, *_: Any, **__: Any) -> NoReturn:
+        raise self._error
+
+    get = items = keys = values = __getitem__ = __iter__ = __contains__ = __len__ = _raise
+
+
+def checks_itself(config: Any) -> bool:
+    return config.env is ForeignEnv or find_entry(config.env) is not None
+
+
+def declared_schema(runner: Any) -> OutcomeSchema | None:
+    env = getattr(runner.env, "unwrapped", None)
+    env = env.envs[0].unwrapped if env is not None and hasattr(env, "envs") else env
+    return getattr(env, "outcome_schema", None)
+
+
+def stop_on_bad_values(runner: Any) -> None:
+    """It can be applied more than once."""
+    if "sample" not in vars(runner):
+        runner.sample = functools.partial(_sample, runner)
+
+
+def _sample(runner: Any, *arguments: Any, **keywords: Any) -> Any:
+    try:
+        episodes = type(runner).sample(runner, *arguments, **keywords)
+        if not checks_itself(runner.config):
+            _check(episodes)
+        return episodes
+    except (NotFinite, WrongOutcome, RuntimeError) as error:
+        cause = (
+            error.__cause__ if isinstance(error, RuntimeError) else error
+        )  # RLlib wraps what a step raises
+        if not isinstance(cause, NotFinite | WrongOutcome):
+            raise
+        if runner.worker_index:
+            runner.get_metrics = functools.partial(_FailedMetrics, cause)
+            return []
+        raise cause from None
+
+
+def _check(episodes: list[Any]) -> None:
+    for episode in episodes:
+        if not isinstance(episode, Block):
+            for own in getattr(episode, "agent_episodes", {None: episode}).values():
+                require_finite(own.get_rewards(), "the env", "a reward")
+                seen = own.get_observations()
+                for part in seen if isinstance(seen, list) else [seen]:
+                    require_finite(part, "the env", "an observation")

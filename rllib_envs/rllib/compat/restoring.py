@@ -1,0 +1,88 @@
+"""Making a restore whole: weights that reach every runner, and callbacks' state.
+
+RLlib sends weights without waiting, drops the message if another is in flight, and has runners ignore
+weights older than their own.
+"""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_LEARNER_GROUP, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
+from ray.rllib.utils.checkpoints import Checkpointable
+
+from rllib_envs.utils.errors import InputError
+
+
+def sync_after_restores(*, algorithm: Any, **_: Any) -> None:
+    """An `on_algorithm_init` hook. RLlib's own hook for restores fires under Tune only."""
+    set_state = algorithm.set_state
+
+    def set_state_even_if_older(state: dict[str, Any]) -> None:
+        if COMPONENT_LEARNER_GROUP in state:
+            algorithm.learner_group.foreach_learner(lambda learner: setattr(learner, "_weights_seq_no", 0))
+        set_state(state)
+
+    algorithm.set_state = _then_sync(algorithm, set_state_even_if_older)
+    # RLlib's own method goes on to sync the training runners, and fails in an offline algorithm, which has none.
+    owner = Checkpointable if algorithm.env_runner_group is None else type(algorithm)
+    algorithm.restore_from_path = _then_sync(algorithm, functools.partial(owner.restore_from_path, algorithm))
+
+
+def _then_sync(algorithm: Any, restore: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(restore)
+    def restore_then_sync(*arguments: Any, **keywords: Any) -> None:
+        restore(*arguments, **keywords)
+        component = f"{COMPONENT_LEARNER}/{COMPONENT_RL_MODULE}"
+        state = algorithm.learner_group.get_state(components=component, inference_only=True)[
+            COMPONENT_LEARNER
+        ]
+        state["num_env_steps_sampled_lifetime"] = int(
+            algorithm.metrics.peek(("env_runners", "num_env_steps_sampled_lifetime"), default=0)
+        )
+        for group in (algorithm.env_runner_group, algorithm.eval_env_runner_group):
+            if group is not None:
+                group.foreach_env_runner(functools.partial(_take_state, state=state))
+
+    return restore_then_sync
+
+
+def _take_state(runner: Any, state: dict[str, Any]) -> None:
+    runner._weights_seq_no = 0
+    runner.set_state(state)
+
+
+def start_from_weights(*, algorithm: Any, weights: dict[str, Any], **_: Any) -> None:
+    """An `on_algorithm_init` hook. A single agent's weights also fit a duel's buyer."""
+    weights = {"buyer": weights.get(DEFAULT_MODULE_ID), DEFAULT_MODULE_ID: weights.get("buyer")} | weights
+    own = {name: weights[name] for name in algorithm.config.policies if weights.get(name)}
+    current = algorithm.learner_group.get_weights()
+    if not own or any(
+        own[name].keys() != current[name].keys() for name in own
+    ):  # RLlib would skip the misfits
+        raise InputError("start_from names a run whose policies or layers differ from this one's")
+    set_weights(algorithm, own)
+
+
+def set_weights(algorithm: Any, weights: dict[str, Any]) -> None:
+    """On the learners and every runner, even for modules that are not trained."""
+    _then_sync(algorithm, algorithm.learner_group.set_weights)(weights)
+
+
+def keep_in_checkpoints(
+    algorithm: Any, name: str, state: dict[str, Any], on_restore: Callable[[], None] = lambda: None
+) -> None:
+    """Saves a callback's `state` with the algorithm's, which RLlib does not, and restores it in place."""
+    get_state, set_state, key = algorithm.get_state, algorithm.set_state, f"rllib_envs.{name}"
+
+    def get_with_ours(*arguments: Any, **keywords: Any) -> Any:
+        return get_state(*arguments, **keywords) | {key: {"version": 1, "state": copy.deepcopy(state)}}
+
+    def set_with_ours(saved: dict[str, Any]) -> None:
+        set_state(saved)
+        if key in saved:
+            state.update(copy.deepcopy(saved[key]["state"]))
+            on_restore()
+
+    algorithm.get_state, algorithm.set_state = get_with_ours, set_with_ours

@@ -1,0 +1,1 @@
+"""The fast path: PPO's runner and learner, on arrays."""

@@ -1,0 +1,189 @@
+"""What the fast path serves. Anything that is not listed here is left to the stock runner, with the reason."""
+
+import dataclasses
+import functools
+from collections.abc import Collection
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.ppo import PPO, PPOConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
+from ray.rllib.utils import force_list
+
+from rllib_envs.registry import Entry, find_entry, is_our_creator
+from rllib_envs.rllib.compat.private import changed_hook, tune_env_creator
+from rllib_envs.rllib.fast.learner import ArrayLearner
+
+# The settings that may differ from RLlib's defaults. A name that ends in "_" stands for all that begin so.
+_SETTINGS = """
+    algo_class _is_frozen _validate_config simple_optimizer seed log_level log_sys_usage log_gradients
+    extra_python_environs_ placement_strategy num_cpus_ num_gpus num_gpus_ custom_resources_ local_gpu_idx
+    torch_compile_learner torch_compile_learner_ torch_skip_nan_gradients _torch_grad_scaler_class
+    _torch_lr_scheduler_classes tf_session_args local_tf_session_args
+    env env_config observation_space action_space normalize_actions clip_actions disable_env_checking _is_atari
+    env_runner_cls num_env_runners create_local_env_runner create_env_on_local_worker num_envs_per_env_runner
+    gym_env_vectorize_mode validate_env_runners_after_construction episodes_to_numpy episode_lookback_horizon
+    max_requests_in_flight_ sample_timeout_s merge_env_runner_states broadcast_env_runner_states
+    rollout_fragment_length batch_mode explore exploration_config _prior_exploration_config
+    num_learners _learner_class learner_config_dict
+    gamma lr grad_clip grad_clip_by _train_batch_size_per_learner train_batch_size num_epochs minibatch_size
+    shuffle_batch_per_epoch use_critic lambda_ use_kl_loss kl_coeff kl_target vf_loss_coeff entropy_coeff
+    clip_param vf_clip_param
+    _model_config _rl_module_spec algorithm_config_overrides_per_module _per_module_overrides
+    count_steps_by policies policy_mapping_fn policies_to_train
+    callbacks_ evaluation_ in_evaluation custom_evaluation_function
+    metrics_ min_time_s_per_iteration min_train_timesteps_per_iteration min_sample_timesteps_per_iteration
+    stats_cls_lookup checkpoint_trainable_policies_only _use_msgpack_checkpoints
+    restart_failed_ ignore_env_runner_failures max_num_env_runner_restarts delay_between_env_runner_restarts_s
+    num_consecutive_env_runner_failures_tolerance env_runner_health_probe_timeout_s env_runner_restore_timeout_s
+""".split()  # noqa: SIM905
+# The methods that a subclass may override.
+_OF_A_CONFIG = """
+    training environment env_runners learners evaluation validate _model_config_auto_includes
+    get_default_rl_module_spec get_default_learner_class
+""".split()  # noqa: SIM905
+_OF_AN_ALGORITHM = """
+    get_default_config default_resource_request setup cleanup stop step train log_result
+    get_state set_state save_checkpoint load_checkpoint
+""".split()  # noqa: SIM905
+_OF_A_LEARNER = """
+    build compute_losses compute_loss_for_module _update_module_kl_coeff configure_optimizers
+    configure_optimizers_for_module compute_gradients postprocess_gradients postprocess_gradients_for_module
+    apply_gradients before_gradient_based_update after_gradient_based_update add_module remove_module
+    get_state set_state rl_module_required_apis
+""".split()  # noqa: SIM905
+_OF_A_CALLBACK = """
+    on_algorithm_init on_train_result on_evaluate_start on_evaluate_end on_checkpoint_loaded
+    on_env_runners_recreated on_environment_created
+""".split()  # noqa: SIM905
+_ACTION_SPACES = (gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.Box)
+
+
+@dataclasses.dataclass
+class EpisodeStub:
+    """All that a `policy_mapping_fn` can learn of an episode on the fast path."""
+
+    id_: str
+    custom_data: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+def batched_entry(config: Any) -> Entry | None:
+    """Our game that the config names, unless the user has chosen another creator or way to copy it."""
+    entry = find_entry(config.env)
+    if entry is None or not entry.game:
+        return None
+    creator, mode = tune_env_creator(config.env), gym.VectorizeMode(config.gym_env_vectorize_mode)
+    return entry if (creator is None or is_our_creator(creator)) and mode != gym.VectorizeMode.ASYNC else None
+
+
+def config_obstacle(config: Any) -> str | None:
+    """What can be told before anything is built."""
+    if hook := changed_hook():
+        return f"this Ray has changed {hook}"
+    if obstacle := _callback_obstacle(config) or _setting_obstacle(config):
+        return obstacle
+    if not config.in_evaluation and (obstacle := _learning_obstacle(config)):
+        return obstacle
+    if config.in_evaluation and config.custom_evaluation_function:
+        return "the custom evaluation function needs episodes"
+    entry = batched_entry(config)
+    if config.is_multi_agent and not (entry and entry.multi_agent):
+        return "this multi-agent env has no batched form"
+    return None
+
+
+def algorithm_obstacle(algorithm: Any) -> str | None:
+    """What the config cannot tell: the class that was given it, and what its learner added as it was built."""
+    if obstacle := _override(type(algorithm), PPO, _OF_AN_ALGORITHM):
+        return obstacle
+    answers = algorithm.learner_group.foreach_learner(lambda learner: getattr(learner, "obstacle", None))
+    return next((obstacle for answer in answers if (obstacle := answer.get())), None)
+
+
+def _callback_obstacle(config: Any) -> str | None:
+    hooks = [name for name in vars(RLlibCallback) if name.startswith("on_") and name not in _OF_A_CALLBACK]
+    callbacks = [cls() for cls in force_list(config.callbacks_class)]
+    for hook in hooks:
+        for callback in callbacks:
+            method = getattr(getattr(callback, hook), "__func__", None)
+            if method is not getattr(RLlibCallback, hook) and not getattr(
+                method, "served_by_on_outcomes", False
+            ):
+                return f"{type(callback).__name__}.{hook} needs episodes"
+        if force_list(getattr(config, f"callbacks_{hook}", None)):
+            return f"the {hook} function needs episodes"
+    return None
+
+
+def _setting_obstacle(config: Any) -> str | None:
+    if not isinstance(config, PPOConfig):  # an offline algorithm's, of which only evaluation comes here
+        return None
+    if obstacle := _override(type(config), PPOConfig, _OF_A_CONFIG):
+        return obstacle
+    for name, default in _other_settings().items():
+        if getattr(config, name) != default:
+            if "connector" in name:
+                return f"the custom connectors in {name.strip('_')} need episodes"
+            return f"the fast path does not serve the setting {name.strip('_')}"
+    return None
+
+
+@functools.cache
+def _other_settings() -> dict[str, Any]:
+    families = tuple(name for name in _SETTINGS if name.endswith("_"))
+    return {
+        name: value
+        for name, value in vars(PPOConfig()).items()
+        if name not in _SETTINGS and not name.startswith(families)
+    }
+
+
+def _learning_obstacle(config: AlgorithmConfig) -> str | None:
+    if isinstance(config.algo_class, type) and (
+        obstacle := _override(config.algo_class, PPO, _OF_AN_ALGORITHM)
+    ):
+        return obstacle
+    if not issubclass(config.learner_class, ArrayLearner):
+        return f"{config.learner_class.__name__} is not a subclass of ArrayLearner"
+    if config.num_learners > 1:
+        return "several learners divide a batch by episode"
+    return _override(config.learner_class, ArrayLearner, _OF_A_LEARNER)
+
+
+def _override(subclass: type, base: type, served: Collection[str]) -> str | None:
+    """The first method of `base` that a subclass replaces, other than those that are served."""
+    for owner in subclass.__mro__:
+        # Ray wraps a class that it makes an actor of in a subclass of its own.
+        if owner in base.__mro__ or "__ray_actor_class__" in vars(owner):
+            continue
+        for name, value in vars(owner).items():
+            is_method = hasattr(value, "__get__") and not name.startswith("__")
+            if is_method and name not in served and hasattr(base, name):
+                return f"{owner.__name__} has a {name} of its own"
+    return None
+
+
+def built_obstacle(runner: Any) -> str | None:
+    """What shows only once the runner has its env and modules."""
+    if runner.module is None:
+        return "the runner has no module"
+    if runner.config.is_multi_agent and type(runner.module) is not MultiRLModule:
+        return f"{type(runner.module).__name__} runs its modules together"
+    for module in runner.module.values() if runner.config.is_multi_agent else [runner.module]:
+        if module.is_stateful():
+            return f"{type(module).__name__} is recurrent"
+        space = module.observation_space
+        if type(space) is not gym.spaces.Box or not np.issubdtype(space.low.dtype, np.floating):
+            return "observations are not a Box of floats"
+        if type(module.action_space) not in _ACTION_SPACES:
+            return "actions are not Discrete, MultiDiscrete or a Box"
+    if runner.config.is_multi_agent:
+        try:
+            for agent in runner.get_spaces()["__env_single__"][0]:
+                runner.config.policy_mapping_fn(agent, EpisodeStub("0" * 32))
+        except (AttributeError, TypeError):
+            return "policy_mapping_fn reads more of an episode than id_ and custom_data"
+    return None

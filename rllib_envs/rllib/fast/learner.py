@@ -1,0 +1,163 @@
+"""PPO's learner, taught to take blocks. Given episodes, it is the stock learner."""
+
+import math
+from typing import Any
+
+import torch
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
+from ray.rllib.core import ALL_MODULES
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.apis import SelfSupervisedLossAPI, ValueFunctionAPI
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
+from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
+
+from rllib_envs.rllib.fast import categorical
+from rllib_envs.rllib.fast.blocks import Block
+from rllib_envs.rllib.fast.connector import BlocksToBatch
+from rllib_envs.rllib.fast.sgd import Descent, FusedAdam, minibatch_rows
+from rllib_envs.utils.errors import InputError
+
+_Batches = dict[str, dict[str, torch.Tensor]]
+
+
+class ArrayLearner(PPOTorchLearner):
+    """Subclass this, in place of `PPOTorchLearner`, to change the loss and keep sampling on arrays."""
+
+    def build(self) -> None:
+        super().build()
+        self._blocks_to_batch = BlocksToBatch(
+            gamma=self.config.gamma, lambda_=self.config.lambda_, device=self._device
+        )
+        self._stock_connectors = self._connectors()
+
+    @property
+    def obstacle(self) -> str | None:
+        """Blocks pass through no connector, so one that a subclass adds needs episodes."""
+        if self._connectors() != self._stock_connectors:
+            return f"{type(self).__name__} changes the learner's connectors"
+        return None
+
+    def _connectors(self) -> list[Any]:
+        return list(getattr(self._learner_connector, "connectors", ()))
+
+    def update(self, *arguments: Any, **keywords: Any) -> Any:
+        blocks: Any = getattr(keywords.get("training_data"), "episodes", None) or keywords.get("episodes")
+        if (
+            not _are_blocks(blocks)
+            or keywords.get("num_total_minibatches")
+            or not self._can_descend_directly()
+        ):
+            return super().update(*arguments, **keywords)
+        batches, timesteps = self._batches(blocks), keywords.get("timesteps") or {}
+        if batches:
+            self._weights_seq_no += 1
+            self.before_gradient_based_update(timesteps=timesteps)
+            epochs = keywords.get("num_epochs", 1)
+            shuffle = keywords.get("shuffle_batch_per_epoch", False)
+            self._descend(batches, sum(map(len, blocks)), epochs, keywords.get("minibatch_size"), shuffle)
+            self.after_gradient_based_update(timesteps=timesteps)
+        return self.metrics.reduce()
+
+    def _make_batch_if_necessary(self, training_data: Any) -> Any:
+        """Lets the stock `update`, with any loss, distribution or device, work from blocks."""
+        if not _are_blocks(training_data.episodes):
+            return super()._make_batch_if_necessary(training_data)
+        batches = {
+            module_id: SampleBatch(batch if type(self) is ArrayLearner else _with_loss_mask(batch))
+            for module_id, batch in self._batches(training_data.episodes).items()
+        }
+        return MultiAgentBatch(batches, env_steps=sum(map(len, training_data.episodes)))
+
+    def _batches(self, blocks: list[Block]) -> _Batches:
+        if self.obstacle:
+            raise InputError(
+                f"{self.obstacle}, which need episodes; call fast_path(config) last, or leave it out"
+            )
+        return self._blocks_to_batch(rl_module=self._trained_modules(), batch={}, episodes=blocks)
+
+    def _trained_modules(self) -> dict[str, Any]:
+        # A function in `policies_to_train` is given the batch, so the stock `update` has to ask it.
+        asks_batch = callable(self.config.policies_to_train)
+        return {
+            module_id: module
+            for module_id, module in self.module.items()
+            if isinstance(module, ValueFunctionAPI)
+            and (asks_batch or self.should_module_be_updated(module_id))
+        }
+
+    def _can_descend_directly(self) -> bool:
+        config = self.config
+        return (
+            type(self) is ArrayLearner
+            and type(self.module) is MultiRLModule
+            and self._device.type == "cpu"
+            and not (
+                config.torch_compile_learner or self._grad_scalers is not None or self._lr_scheduler_classes
+            )
+            and not callable(config.policies_to_train)
+            and all(
+                categorical.head_sizes(module) and not isinstance(module, SelfSupervisedLossAPI)
+                for module in self._trained_modules().values()
+            )
+        )
+
+    @categorical.flushing_denormals()
+    def _descend(
+        self, batches: _Batches, env_steps: int, epochs: int, minibatch_size: int | None, shuffle: bool
+    ) -> None:
+        # As in stock PPO, every module takes as many minibatches as the one with the most rows needs.
+        most_rows = max(len(batch[Columns.OBS]) for batch in batches.values())
+        count = math.ceil(epochs * most_rows / (minibatch_size or most_rows))
+        for module_id, batch in batches.items():
+            size = minibatch_size or (most_rows if epochs > 1 else len(batch[Columns.OBS]))
+            config, module = self.config.get_config_for_module(module_id), self.module[module_id]
+            entropy_weight = float(self.entropy_coeff_schedulers_per_module[module_id].get_current_value())
+            descent = Descent(
+                module, config, batch, entropy_weight, float(self.curr_kl_coeffs_per_module[module_id])
+            )
+            minibatches = minibatch_rows(len(batch[Columns.OBS]), size, shuffle)
+            optimizer = FusedAdam(self.get_optimizer(module_id))
+            module.zero_grad()
+            for remaining in reversed(range(count)):
+                loss = descent.set_gradients(next(minibatches))
+                # The gradients' norm is logged for the last minibatch only.
+                if config.grad_clip or not remaining or not math.isfinite(loss):
+                    self._tend_gradients(module_id, config)
+                optimizer.step()
+            self.metrics.log_dict(descent.figures() | {self.TOTAL_LOSS_KEY: loss}, key=module_id, window=1)
+            self._log_module_steps(module_id, size, count)
+        for suffix, reduce in (("", "sum"), ("_lifetime", "lifetime_sum")):
+            key = (ALL_MODULES, f"num_env_steps_trained{suffix}")
+            self.metrics.log_value(key, env_steps * count, reduce=reduce, with_throughput=True)
+
+    def _tend_gradients(self, module_id: str, config: Any) -> None:
+        """Clip, log and mend the gradients, as the stock learner does."""
+        gradients = {p: p.grad for p in self.module[module_id].parameters() if p.grad is not None}
+        gradients |= self.postprocess_gradients_for_module(
+            module_id=module_id, config=config, module_gradients_dict=gradients
+        )
+        for parameter, gradient in gradients.items():
+            parameter.grad = gradient if config.torch_skip_nan_gradients else gradient.nan_to_num_()
+
+    def _log_module_steps(self, module_id: str, size: int, count: int) -> None:
+        log = self.metrics.log_value
+        log((module_id, "weights_seq_no"), self._weights_seq_no, window=1)
+        log((module_id, "module_train_batch_size_mean"), size, reduce="mean")
+        log((module_id, "num_module_steps_trained"), size * count, reduce="sum")
+        log((ALL_MODULES, "num_module_steps_trained"), size * count, reduce="sum", with_throughput=True)
+        for owner in (module_id, ALL_MODULES):
+            log(
+                (owner, "num_module_steps_trained_lifetime"),
+                size * count,
+                reduce="lifetime_sum",
+                with_throughput=True,
+            )
+
+
+def _with_loss_mask(batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """A loss written for stock PPO may read it. No row here is padding."""
+    return batch | {Columns.LOSS_MASK: torch.ones_like(batch[Columns.REWARDS], dtype=torch.bool)}
+
+
+def _are_blocks(episodes: Any) -> bool:
+    return bool(episodes) and isinstance(episodes[0], Block)

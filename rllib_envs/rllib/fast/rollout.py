@@ -1,0 +1,204 @@
+"""Playing a runner's vector env with its modules, a whole batch at each step."""
+
+import copy
+import dataclasses
+import time
+from collections import Counter
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from ray.rllib.core import DEFAULT_AGENT_ID, DEFAULT_MODULE_ID
+from ray.rllib.core.columns import Columns
+from ray.rllib.env.env_runner import ENV_STEP_FAILURE
+from ray.rllib.utils.spaces.space_utils import clip_action, unsquash_action
+
+from rllib_envs.core.compiled import Array, compiled
+from rllib_envs.core.lifecycle import ENV_FAILURE
+from rllib_envs.rllib.compat.bad_values import checks_itself, declared_schema
+from rllib_envs.rllib.fast.blocks import IDLE, Block, Table, Tape
+from rllib_envs.rllib.fast.fallback import EpisodeStub, batched_entry
+from rllib_envs.rllib.fast.vector_outcomes import (
+    check_vector_outcomes,
+    copied_outcomes,
+    joined_outcomes,
+    rows_with_outcomes,
+)
+from rllib_envs.rllib.modules.acting import Actor
+from rllib_envs.utils.finite import require_finite
+
+
+def agent_to_own_module(agent_id: str, episode: Any, **_: Any) -> str:
+    return agent_id
+
+
+@dataclasses.dataclass
+class Sample:
+    block: Block
+    agent_steps: dict[str, int]
+    module_steps: dict[str, int]
+    # A row for each episode that ended:
+    lengths: Array  # per agent
+    returns: Array  # per agent
+    modules: Array  # per agent, an index into `module_steps`
+    seconds: Array
+    outcomes: dict[str, Array]
+    outcome_count: int
+
+
+class Rollout:
+    """The episodes in progress in one env, from a reset onwards."""
+
+    def __init__(self, runner: Any) -> None:
+        self._runner, self.env = runner, runner.env
+        self._multi_agent, self.has_failed = runner.config.is_multi_agent, False
+        self._is_ours = batched_entry(runner.config) is not None  # our games' values need no checking
+        self._schema = None if checks_itself(runner.config) else declared_schema(runner)
+        self.agents = self.env.possible_agents if self._multi_agent else (DEFAULT_AGENT_ID,)
+        shape = (runner.num_envs, len(self.agents))
+        self._actors: dict[str, Actor] = {}
+        self._module_numbers: dict[str, int] = {} if self._multi_agent else {DEFAULT_MODULE_ID: 0}
+        self._assigned = np.zeros(shape, np.int64)
+        self._returns, self._lengths = np.zeros(shape), np.zeros(shape, np.int64)
+        self._started = np.full(runner.num_envs, time.perf_counter())
+        self._tape = Tape(*shape)
+        observations, info = runner._try_env_reset()
+        self.env = runner.env  # a failed reset may have replaced it
+        # Envs past their quota are still stepped, and may insist on an action from their space.
+        space = copy.deepcopy(self.env.action_space)
+        space.seed(0)
+        self._idle_actions = space.sample()
+        self._see(observations, info, np.ones(runner.num_envs, np.bool_))
+        self._assign_modules(np.arange(runner.num_envs))
+
+    def play(self, steps: int | None, quota: Array, explore: bool, random_actions: bool) -> Sample:
+        """At least `steps` steps, or else each env's `quota` of episodes, which this counts down.
+
+        If the env fails and is replaced, the sample ends there, and so does this rollout.
+        """
+        runner = self._runner
+        self._movers[quota == 0] = IDLE
+        ended: list[tuple[Array, ...]] = [self._finished(np.empty(0, np.int64))]
+        outcomes: list[tuple[int, dict[str, Array]]] = []
+        agent_steps, module_steps, taken = np.zeros(len(self.agents), np.int64), Counter[str](), 0
+        while quota.any() if steps is None else taken < steps:
+            actions, decisions = self._act(explore, random_actions, taken)
+            result = runner._try_env_step(actions)
+            if result is ENV_STEP_FAILURE:
+                self.has_failed = True
+                break
+            for module_id, envs, outputs in decisions:
+                module_steps[module_id] += len(envs)
+                if not runner.config.in_evaluation:
+                    self._tape.decide(module_id, envs, outputs)
+            observations, rewards, terminated, truncated, info = result
+            rewards = np.array(rewards, np.float64).reshape(self._returns.shape)
+            if not self._is_ours:
+                require_finite(rewards, "the env", "a reward")
+            terminated, truncated = np.array(terminated, np.bool_), np.array(truncated, np.bool_)
+            self._tape.advance(self._observations, self._movers, rewards, terminated, truncated)
+            done = terminated | truncated
+            finished = _account(self._movers, rewards, done, self._returns, self._lengths, agent_steps)
+            taken = int(agent_steps.sum())
+            if len(finished):
+                failed = info.get(f"_{ENV_FAILURE}")
+                ended.append(self._finished(finished if failed is None else finished[~failed[finished]]))
+                if self._schema:
+                    check_vector_outcomes(info, finished, terminated, self._schema)
+                if len(rows := rows_with_outcomes(info, finished)):
+                    outcomes.append((len(rows), copied_outcomes(info["outcome"], rows)))
+                quota[finished] -= 1
+                self._returns[finished], self._lengths[finished] = 0.0, 0
+                self._started[finished] = time.perf_counter()
+                self._assign_modules(finished)
+            self._see(observations, info, ~done & (quota > 0))
+        block = Block(self._tape.cut(self._observations, self._movers), taken)
+        lengths, returns, modules, seconds = map(np.concatenate, zip(*ended, strict=True))
+        return Sample(
+            block,
+            dict(zip(self.agents, agent_steps.tolist(), strict=True)),
+            {module_id: module_steps[module_id] for module_id in self._module_numbers},
+            lengths,
+            returns,
+            modules,
+            seconds,
+            outcomes=joined_outcomes(outcomes),
+            outcome_count=sum(count for count, _ in outcomes),
+        )
+
+    def _see(self, observations: Array, info: dict[str, Any], active: Array) -> None:
+        if not self._is_ours:
+            require_finite(observations, "the env", "an observation")
+        self._observations = np.array(observations, np.float32)  # a copy, since an env may reuse its buffer
+        self._movers = np.where(active, info["mover"] if self._multi_agent else 0, IDLE)
+
+    def _finished(self, envs: Array) -> tuple[Array, ...]:
+        return (
+            self._lengths[envs],
+            self._returns[envs],
+            self._assigned[envs],
+            time.perf_counter() - self._started[envs],
+        )
+
+    def _act(
+        self, explore: bool, random_actions: bool, taken: int
+    ) -> tuple[Array, list[tuple[str, Array, Table]]]:
+        """The actions for the env, and each module's envs and outputs."""
+        runner, config, decisions = self._runner, self._runner.config, []
+        due = self._movers
+        if self._multi_agent:
+            due = np.where(due == IDLE, IDLE, self._assigned[np.arange(len(due)), due])
+        actions: Array = self.env.action_space.sample() if random_actions else self._idle_actions.copy()
+        for module_id, number in self._module_numbers.items():
+            envs = np.flatnonzero(due == number)
+            if not len(envs):
+                continue
+            if random_actions:
+                decisions.append((module_id, envs, {Columns.ACTIONS: actions[envs]}))
+                continue
+            actor = self._actor(module_id)
+            timestep = runner.num_env_steps_sampled_lifetime + taken * (config.num_env_runners or 1)
+            outputs = actor(self._observations.take(envs, axis=0), explore, timestep)
+            decisions.append((module_id, envs, outputs))
+            chosen, space = outputs[Columns.ACTIONS], actor.module.action_space
+            if isinstance(space, gym.spaces.Box) and (config.normalize_actions or config.clip_actions):
+                chosen = (unsquash_action if config.normalize_actions else clip_action)(chosen, space)
+            actions[envs] = chosen
+        return actions, decisions
+
+    def _actor(self, module_id: str) -> Actor:
+        module = self._runner.module[module_id] if self._multi_agent else self._runner.module
+        if module_id not in self._actors or self._actors[module_id].module is not module:
+            self._actors[module_id] = Actor(module, self._runner._device)
+        return self._actors[module_id]
+
+    def _assign_modules(self, envs: Array) -> None:
+        """Ask `policy_mapping_fn` once per agent and new episode, as the stock runner does."""
+        if not self._multi_agent:
+            return
+        mapping, numbers = self._runner.config.policy_mapping_fn, self._module_numbers
+        if mapping is agent_to_own_module:
+            self._assigned[envs] = [numbers.setdefault(agent, len(numbers)) for agent in self.agents]
+            return
+        stubs = (
+            EpisodeStub(f"{high:016x}{low:016x}")
+            for high, low in torch.randint(2**62, (len(envs), 2)).tolist()
+        )
+        self._assigned[envs] = [
+            [numbers.setdefault(mapping(a, stub), len(numbers)) for a in self.agents] for stub in stubs
+        ]
+
+
+@compiled
+def _account(
+    movers: Array, rewards: Array, done: Array, returns: Array, lengths: Array, steps: Array
+) -> Array:
+    """Add one step to the running totals, and return the envs whose episodes it ended."""
+    for env, mover in enumerate(movers):
+        if mover != IDLE:
+            lengths[env, mover] += 1
+            steps[mover] += 1
+            for agent in range(rewards.shape[1]):
+                returns[env, agent] += rewards[env, agent]
+    return np.flatnonzero(done & (movers != IDLE))

@@ -1,0 +1,1 @@
+"""RLModules, and acting with them."""

@@ -1,0 +1,1 @@
+"""The built-in tasks. Each uses only what a plug-in can."""

@@ -1,0 +1,20 @@
+"""A numeric compression episode in words."""
+
+from typing import Any
+
+from rllib_envs.tasks.compression.codecs import CODECS
+from rllib_envs.tasks.compression.pipelines import PRIMERS, TRANSFORM_COSTS
+
+
+def narrate(env: Any, action: Any) -> tuple[str, str]:
+    game = env.unwrapped.game
+    slot, pool = game.slots[0], game.pool
+    document, size = pool.documents[slot["text"]], pool.lengths[slot["text"]]
+    situation = f"{size:,} bytes of {document.name} ({document.kind}), with a budget of {slot['budget']:.1f}."
+    if slot["attempts"]:
+        result = "was over budget" if slot["refused"] else f"gave {slot['best_size']:,.0f} bytes"
+        situation += f" The first attempt cost {slot['last_cost']:.1f} and {result}."
+    transform, codec, primer = action
+    return situation, (
+        f"transform {list(TRANSFORM_COSTS)[transform]}, codec {CODECS[codec].name}, primer {PRIMERS[primer]}"
+    )

@@ -1,0 +1,41 @@
+"""`NegotiationDuelText-v0`: buyer and supplier both write."""
+
+from typing import Any
+
+from rllib_envs.adapters.multi_agent import PerAgent, TakingTurns
+from rllib_envs.core.lifecycle import no_episode
+from rllib_envs.tasks.negotiation.duel_rules import AGENTS
+from rllib_envs.tasks.negotiation.games import Duel
+from rllib_envs.tasks.negotiation.table import Table, TextArguments
+from rllib_envs.tasks.negotiation.views import view
+from rllib_envs.text.env import text_spaces
+from rllib_envs.utils.errors import refuse_unknown
+
+
+class NegotiationDuelTextEnv(TakingTurns):
+    cluster = None
+
+    def __init__(self, arguments: TextArguments) -> None:
+        self.table = Table(Duel(arguments, 1), arguments)
+        self._running = False
+        super().__init__(self.table.game, text_spaces)
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return self.table.state()
+
+    def _start(self, seed: int | None, options: dict[str, Any] | None) -> None:
+        refuse_unknown("reset option", options or {}, [])
+        self.table.start(seed)
+        self._running = True
+
+    def _play(self, action: object) -> PerAgent | None:
+        if not self._running:
+            raise no_episode()
+        self.table.play(action)
+        self._running = not self.table.done
+        return self.table.outcome()
+
+    def _show(self, agent: str) -> tuple[str, dict[str, Any]]:
+        seen = view(self.table, AGENTS.index(agent))
+        return seen.text, seen.info()

@@ -1,0 +1,37 @@
+"""Who plays whom in a league."""
+
+import dataclasses
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+from rllib_envs.tasks.negotiation.duel_rules import AGENTS
+
+SELF_PLAY = "self"
+
+
+@dataclasses.dataclass(frozen=True)
+class Matchmaker:
+    """A `policy_mapping_fn`. A learner meets the other, or a frozen copy of it, by the episode's random id."""
+
+    opponents: int
+    self_play: float
+
+    def __call__(self, agent_id: str, episode: Any, **_: Any) -> str:
+        pairing, chance = divmod(zlib.crc32(episode.id_.encode()), 1000)
+        slot, side = divmod(pairing % (2 * self.opponents), 2)
+        return (
+            agent_id if chance < 1000 * self.self_play or AGENTS[side] != agent_id else frozen(agent_id, slot)
+        )
+
+    def frozen_modules(self) -> list[str]:
+        return [frozen(agent, slot) for agent in AGENTS for slot in range(self.opponents)]
+
+
+def frozen(agent: str, slot: int) -> str:
+    return f"{agent}_{slot}"
+
+
+def opponent_among(modules: Iterable[str]) -> str:
+    """The `opponent` label of an episode that these modules played."""
+    return next((module for module in modules if module not in AGENTS), SELF_PLAY)

@@ -1,0 +1,153 @@
+"""One negotiation in words: the numeric game's rules, with a record of what was said."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from rllib_envs.adapters.gym_envs import outcome_of
+from rllib_envs.core.compiled import Array, Record
+from rllib_envs.core.streams import derive_seed
+from rllib_envs.tasks.negotiation import contracts, encoding, language
+from rllib_envs.tasks.negotiation.duel_rules import AGENTS, BUYER
+from rllib_envs.tasks.negotiation.games import Bargaining, TaskArguments
+from rllib_envs.tasks.negotiation.language import Move
+from rllib_envs.text.errors import InvalidReply
+from rllib_envs.utils.errors import InputError
+
+MAX_RELAYED_CHARACTERS = 1000
+
+ENDINGS = {contracts.DEAL: "deal", contracts.WALKED_AWAY: "walk_away", contracts.TIMED_OUT: "timeout"}
+_ERRORS = {
+    contracts.MALFORMED: ("malformed", ""),
+    contracts.ABOVE_BUDGET: ("above_budget", "that price is above your budget"),
+    contracts.BELOW_COST: ("below_cost", "that price is below your cost for those terms"),
+    contracts.NO_OFFER: ("no_offer", "the buyer has made no offer to accept"),
+}
+
+
+class TextArguments(TaskArguments):
+    tone_classifier: Callable[[str], str] | None = Field(
+        None,
+        description="a function from a message to `warm`, `neutral` or `firm`; by default, cue words decide",
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Exchange:
+    round: int
+    speaker: str
+    move_type: str
+    terms: dict[str, float]
+    message: str
+
+
+class Table:
+    def __init__(self, game: Bargaining, arguments: TextArguments) -> None:
+        self.game, self.scenario = game, game.scenario
+        self._classify = arguments.tone_classifier or language.tone_by_cues
+        self.episode_id = ""
+        self.exchanges: list[Exchange] = []
+        self.errors: dict[int, tuple[str, str]] = {}  # each agent's last move's, as a code and a reason
+        self.turns_taken = 0
+
+    @property
+    def slot(self) -> Record:
+        return self.game.slots[0]
+
+    @property
+    def done(self) -> bool:
+        return bool(self.slot["done"])
+
+    @property
+    def hint(self) -> str:
+        return language.HINTS[contracts.rapport_hint(self.slot["rapport"])]
+
+    def start(self, seed: int | None) -> None:
+        if seed is not None:
+            self.game.seed(seed)
+        self.game.reset()
+        # Hashed, because the stream's state would give the secrets away.
+        self.episode_id = f"{derive_seed(int(self.slot['stream'])):016x}"
+        self.exchanges, self.errors, self.turns_taken = [], {}, 0
+
+    def terms(self, which: str) -> dict[str, float]:
+        """The standing `offer` or `quote`, or the `deal`."""
+        slot = self.slot
+        return language.terms_for(self.scenario, slot[which], slot[f"{which}_days"], slot[f"{which}_hours"])
+
+    def standing(self, agent: int) -> dict[str, float]:
+        """The other side's terms, which this agent can accept. There are none before the buyer's first offer."""
+        return self.terms("quote") if agent == BUYER else self.terms("offer") if self.slot["offered"] else {}
+
+    def read(self, reply: object, agent: int) -> Move:
+        return language.read_move(reply, self.scenario, self.highest_price(agent), self.standing(agent))
+
+    def highest_price(self, agent: int) -> float:
+        scenario = self.scenario
+        return scenario.budget if agent == BUYER else 10 * max(scenario.worst, scenario.opening[1])
+
+    def play(self, reply: object) -> Exchange:
+        mover, round_number = int(self.slot["mover"]), int(self.slot["round"]) + 1
+        try:
+            move, reason = self.read(reply, mover), ""
+        except InvalidReply as problem:
+            move, reason = Move(contracts.INVALID), str(problem)
+        tone = self._classify(move.message) if not reason else "neutral"
+        if tone not in language.TONES:
+            raise InputError(f"tone_classifier must return one of {', '.join(language.TONES)}, not {tone!r}")
+        self.game.play(np.array([[move.kind, language.TONES.index(tone), *move.contract]]), decoded=True)
+        self.turns_taken += 1
+
+        self.errors.pop(mover, None)
+        if self.slot["error"]:
+            code, rule = _ERRORS[self.slot["error"]]
+            self.errors[mover] = code, reason or rule
+            return self.record(round_number, AGENTS[mover], "invalid", {}, "")
+        offers = move.kind in (contracts.MAKE_OFFER, contracts.BUNDLE)
+        terms = language.terms_for(self.scenario, *move.contract) if offers else {}
+        return self.record(round_number, AGENTS[mover], language.MOVES[move.kind], terms, move.message)
+
+    def record(
+        self, round_number: int, speaker: str, move_type: str, terms: dict[str, float], message: str
+    ) -> Exchange:
+        # Lone surrogates would stop the observation from being saved or sent.
+        relayed = message[:MAX_RELAYED_CHARACTERS].encode(errors="replace").decode()
+        self.exchanges.append(Exchange(round_number, speaker, move_type, terms, relayed))
+        return self.exchanges[-1]
+
+    def outcome(self) -> dict[str, Any] | None:
+        return outcome_of(self.game) if self.done else None
+
+    def in_words(self, action: Array) -> dict[str, Any]:
+        """The structured action that makes the same move as a numeric one."""
+        kind, tone, *contract = encoding.decode(self.game.terms[0], self.slot, np.array(action, np.int64))
+        if kind == contracts.INVALID:
+            return {"move_type": "invalid"}
+        terms = (
+            language.terms_for(self.scenario, *contract)
+            if kind in (contracts.MAKE_OFFER, contracts.BUNDLE)
+            else {}
+        )
+        return {"move_type": language.MOVES[kind], "terms": terms, "message": language.TONE_EXAMPLES[tone]}
+
+    def state(self) -> dict[str, Any]:
+        """Public facts only."""
+        dealt = self.slot["ending"] == contracts.DEAL
+        return {
+            "episode_id": self.episode_id,
+            "step_count": self.turns_taken,
+            "task_id": self.scenario.name,
+            "round_number": self.rounds_played,
+            "rapport_hint": self.hint,
+            "consecutive_concessions": int(self.slot["raises"]),
+            "done": self.done,
+            "deal_reached": bool(dealt),
+            "final_terms": self.terms("deal") if dealt else None,
+        }
+
+    @property
+    def rounds_played(self) -> int:
+        return int(self.slot["round"]) + self.done

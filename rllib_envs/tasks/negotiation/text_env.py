@@ -1,0 +1,60 @@
+"""`NegotiationText-v0`: a buyer who writes, against the scripted supplier."""
+
+from typing import Any
+
+from rllib_envs.tasks.negotiation import language
+from rllib_envs.tasks.negotiation.duel_rules import BUYER
+from rllib_envs.tasks.negotiation.games import Negotiation, NegotiationArguments
+from rllib_envs.tasks.negotiation.scenario import TASKS
+from rllib_envs.tasks.negotiation.table import ENDINGS, Table, TextArguments
+from rllib_envs.tasks.negotiation.views import view
+from rllib_envs.text.env import TextEnv
+from rllib_envs.utils.errors import refuse_unknown
+
+
+class NegotiationTextEnv(TextEnv):
+    built_in_tasks = TASKS
+
+    def __init__(self, arguments: TextArguments) -> None:
+        super().__init__()
+        self._arguments = arguments
+        self.table = self._table_for(arguments.task)
+        self.outcome_schema = self.table.game.outcome_schema
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return self.table.state()
+
+    def _table_for(self, task: object) -> Table:
+        return Table(Negotiation(NegotiationArguments.parse({"task": task}, "reset"), 1), self._arguments)
+
+    def _start(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        refuse_unknown("reset option", options, ["task"])
+        task = options.get("task", self._arguments.task)
+        if task is not self.table.scenario:
+            stream, self.table = self.table.slot["stream"], self._table_for(task)
+            self.table.slot["stream"] = stream
+        self.table.start(seed)
+        self._answer(0, "opening")
+        seen = view(self.table, BUYER)
+        return seen.text, seen.info()
+
+    def _play(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        table = self.table
+        said = table.play(reply)
+        if table.done:
+            event = ENDINGS[table.slot["ending"]]
+        elif table.slot["insulted"]:
+            event = "insulted"
+        else:
+            bundle = "bundle_quote" if len(said.terms) > 1 else "counter"
+            event = {"invalid": "invalid", "bundle": bundle}.get(said.move_type, "counter")
+        self._answer(said.round, event)
+        seen = view(table, BUYER)
+        return seen.text, seen.fields["reward"], table.done, False, seen.info(table.outcome())
+
+    def _answer(self, round_number: int, event: str) -> None:
+        table = self.table
+        terms = table.terms("deal" if event == "deal" else "quote")
+        message = language.supplier_says(table.scenario.persona, event, table.hint, terms, self.np_random)
+        table.record(round_number, "supplier", "quote", terms, message)

@@ -1,0 +1,164 @@
+"""What each side of a table is shown, in words and as fields."""
+
+import dataclasses
+import json
+from typing import Any
+
+from rllib_envs.tasks.negotiation import contracts
+from rllib_envs.tasks.negotiation.contracts import DAYS, HOURS
+from rllib_envs.tasks.negotiation.duel_rules import AGENTS, BUYER
+from rllib_envs.tasks.negotiation.language import describe, dollars, reply_form
+from rllib_envs.tasks.negotiation.table import ENDINGS, Exchange, Table
+from rllib_envs.text.env import View, prompt
+
+_RECENT = 4
+_VERBS = {
+    "make_offer": "offered",
+    "bundle": "proposed the bundle",
+    "accept": "accepted",
+    "reject": "rejected",
+    "invalid": "made no valid move",
+    "quote": "said",
+}
+_SCRIPTED_MOVES = (
+    'Moves: "make_offer" proposes terms; "bundle" also has the supplier quote for your package, but wins '
+    'less ground; "accept" takes the standing quote; "reject" asks for a better one. A warm message builds '
+    "rapport and a firm one spends it; an offer far below the supplier's cost insults it, and at low rapport "
+    "it walks away."
+)
+_DUEL_MOVES = (
+    'Moves: "make_offer" replaces your standing offer; "accept" takes the other side\'s; "reject" passes. '
+    "The other side reads your message, and its messages may be untrue."
+)
+
+
+def view(table: Table, agent: int) -> View:
+    other, scenario, done = AGENTS[1 - agent], table.scenario, table.done
+    dealt = table.slot["ending"] == contracts.DEAL
+    code, reason = table.errors.get(agent, (None, None))
+    metadata: dict[str, Any] = {"episode_id": table.episode_id}
+    metadata |= {"error": reason, "error_code": code} if code else {}
+    metadata |= {"reason": ENDINGS[table.slot["ending"]]} if done else {}
+    metadata |= {"deal_price": table.terms("deal")["price"]} if dealt else {}
+    fields = {
+        "task_id": scenario.name,
+        "round_number": table.rounds_played,
+        "max_rounds": scenario.rounds,
+        f"{other}_message": next((e.message for e in reversed(table.exchanges) if e.speaker == other), ""),
+        "current_offer": table.terms("deal") if dealt else table.standing(agent),
+        "last_4_exchanges": [dataclasses.asdict(exchange) for exchange in table.exchanges[-_RECENT:]],
+        f"{AGENTS[agent]}_constraints": _buyer_constraints(table)
+        if agent == BUYER
+        else _supplier_constraints(table),
+        "rapport_hint": table.hint,
+        "done": done,
+        "reward": float(table.game.rewards[0, agent]) if done else 0.0,
+        "metadata": metadata,
+    }
+    moves = "" if done else _DUEL_MOVES if len(table.game.agents) > 1 else _SCRIPTED_MOVES
+    paragraphs = [
+        briefing(table, agent),
+        moves,
+        "\n".join(map(narrate, table.exchanges[-_RECENT:])),
+        status(table, agent),
+    ]
+    return View(prompt(paragraphs, reason, None if done else reply_form(scenario)), fields)
+
+
+def _buyer_constraints(table: Table) -> dict[str, Any]:
+    scenario, slot = table.scenario, table.slot
+    span = scenario.worst - scenario.target
+    constraints: dict[str, Any] = {
+        "price": {
+            "target": scenario.target,
+            "budget": scenario.budget,
+            "worst": scenario.worst,
+            "tick": scenario.tick,
+        }
+    }
+    for name, grid, weight in _extras(table, slot["day_weight"], slot["hour_weight"]):
+        constraints[name] = _range(grid) | {
+            "dollars_each": scenario.rounded(weight * span / (grid[-1] - grid[0]))
+        }
+    return constraints
+
+
+def _supplier_constraints(table: Table) -> dict[str, Any]:
+    scenario, slot = table.scenario, table.slot
+    span = scenario.worst - scenario.target
+    constraints: dict[str, Any] = {
+        "price": {
+            "cost": scenario.rounded(float(scenario.target + slot["floor"] * span)),
+            "tick": scenario.tick,
+        }
+    }
+    for name, grid, cost in _extras(table, slot["day_cost"], slot["hour_cost"]):
+        constraints[name] = _range(grid) | {"cost_at_max": scenario.rounded(cost * span)}
+    return constraints
+
+
+def _extras(table: Table, for_days: float, for_hours: float) -> list[tuple[str, range, float]]:
+    extras = [("payment_days", DAYS, float(for_days)), ("support_hours", HOURS, float(for_hours))]
+    return [
+        extra
+        for extra, present in zip(extras, (table.scenario.days, table.scenario.hours), strict=True)
+        if present
+    ]
+
+
+def _range(grid: range) -> dict[str, float]:
+    return {"min": grid[0], "max": grid[-1], "step": grid.step}
+
+
+def briefing(table: Table, agent: int) -> str:
+    constraints = _buyer_constraints(table) if agent == BUYER else _supplier_constraints(table)
+    price = constraints.pop("price")
+    if agent == BUYER:
+        lines = [
+            "You are the buyer, negotiating a contract with a supplier. No deal scores 0. A deal scores more the "
+            "better and the earlier it is, and 10% less if you have just raised your offer twice running.",
+            f"- price: your target is {dollars(price['target'])} and your budget is {dollars(price['budget'])}.",
+        ]
+    else:
+        lines = [
+            "You are the supplier, negotiating a contract with a buyer. No deal scores 0. A deal scores your "
+            "margin over cost, and more the earlier it is.",
+            f"- price: your cost is {dollars(price['cost'])}"
+            + (", before any extras." if constraints else "."),
+        ]
+    lines[-1] += f" Prices round down to steps of {dollars(price['tick'])}."
+    for name, issue in constraints.items():
+        if agent == BUYER:
+            worth = f"each one more is worth {dollars(issue['dollars_each'])} to you"
+        else:
+            worth = f"the most costs you {dollars(issue['cost_at_max'])} more, and halfway a quarter of that"
+        lines.append(f"- {name}: {issue['min']} to {issue['max']} in steps of {issue['step']}; {worth}.")
+    return "\n".join(lines)
+
+
+def narrate(exchange: Exchange) -> str:
+    terms = f" {describe(exchange.terms)}" if exchange.terms and exchange.move_type != "quote" else ""
+    # Quoted on one line, so that a message cannot pass for the env's own words.
+    quoted = json.dumps(exchange.message, ensure_ascii=False)
+    message = ": " + " ".join(quoted.splitlines()) if exchange.message else "."
+    return f"The {exchange.speaker} {_VERBS[exchange.move_type]}{terms}{message}"
+
+
+def status(table: Table, agent: int) -> str:
+    slot, rounds = table.slot, table.scenario.rounds
+    if slot["ending"] == contracts.DEAL:
+        return f"Deal: {describe(table.terms('deal'))}. Your score is {table.game.rewards[0, agent]:.3f}."
+    if table.done:
+        return f"No deal: {'the supplier walked away' if slot['ending'] == contracts.WALKED_AWAY else 'time ran out'}."
+    clock = f"Round {slot['round'] + 1} of {rounds}."
+    if len(table.game.agents) > 1:
+        clock = (
+            f"Turn {slot['turn'] + 1}. Talks end without warning after {rounds + 1} to {2 * rounds} turns."
+        )
+    too_dear = " (above the buyer's budget)" if slot["quote"] > table.game.terms[0]["budget"] else ""
+    offer = describe(table.terms("offer")) if slot["offered"] else "none yet"
+    return (
+        f"{clock} Rapport is {table.hint}.\n"
+        f"The supplier's standing quote: {describe(table.terms('quote'))}{too_dear}.\n"
+        f"The buyer's last offer: {offer}."
+    )

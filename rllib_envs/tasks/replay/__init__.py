@@ -1,0 +1,1 @@
+"""Replay: recorded episodes, played back whatever the action."""

@@ -1,0 +1,102 @@
+"""`WebShopText-v0`: `search[...]` and `click[...]` on the original's pages."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from rllib_envs.core.outcomes import schema_of
+from rllib_envs.tasks.webshop.actions import FORM, read_action
+from rllib_envs.tasks.webshop.pages import render
+from rllib_envs.tasks.webshop.session import OUTCOME_FIELDS, Session, ShopArguments, catalogue_label
+from rllib_envs.text.env import TextEnv, prompt
+from rllib_envs.text.errors import InvalidReply
+from rllib_envs.utils.errors import refuse_unknown
+
+_TASK = "You are shopping in a web shop. Buy the product, with the options, that best meets the instruction."
+
+
+class TextArguments(ShopArguments):
+    observation_mode: Literal["text", "text_rich", "prompt"] = Field(
+        "text",
+        description="the original's two page formats, or `text_rich` within a prompt that explains the task",
+    )
+    show_attrs: bool = Field(False, description="give products an Attributes page")
+    max_steps: int | None = Field(100, ge=1, description="steps until the episode is truncated")
+
+
+class WebShopTextEnv(TextEnv):
+    session: Session
+
+    def __init__(self, arguments: TextArguments) -> None:
+        super().__init__()
+        self._arguments, self.goals = arguments, arguments.load_goals()
+        self.outcome_schema = {**schema_of(OUTCOME_FIELDS), "catalogue": (catalogue_label(self.goals),)}
+
+    @property
+    def state(self) -> dict[str, Any]:
+        session = self.session
+        return {
+            "instruction": session.goal.instruction,
+            "page": session.page,
+            "query": session.query,
+            "selected_options": [f"{group}: {value}" for group, value in session.selected.items()],
+            "step_count": session.steps,
+        }
+
+    def fingerprint(self) -> str:
+        return self.goals.catalogue.fingerprint()
+
+    def evaluation_options(self, episode: int) -> dict[str, Any] | None:
+        """Goals in their order, so that none repeats until all are played. Uneven sampling has to draw them."""
+        if self._arguments.sampling != "uniform":
+            return None
+        goals = self.goals.split(self._arguments.split, self._arguments.division)
+        return {"goal": int(goals[episode % len(goals)])}
+
+    def _start(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        refuse_unknown("reset option", options, ["goal"])
+        arguments, index = self._arguments, options.get("goal")
+        if index is None:
+            index = self.goals.draw(
+                arguments.split, arguments.division, arguments.sampling, self.np_random.random()
+            )
+        self.session = Session(self.goals, index, arguments, arguments.show_attrs)
+        self.cluster = self.session.goal.number
+        return self._show(None)
+
+    def _play(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        session, error = self.session, None
+        try:
+            as_original = self._arguments.observation_mode != "prompt"
+            verb, argument = read_action(reply, as_original=as_original)
+            if verb == "search":
+                session.search(argument, self.np_random)
+            # The prompt lists the clickables in quotes.
+            elif not (session.click(argument) or (not as_original and session.click(argument.strip("'\"")))):
+                error = "this page has nothing of that name to click"
+        except InvalidReply as problem:
+            error = str(problem)
+        session.count_step(error is None)
+        observation, info = self._show(error)
+        bought = session.page == "done"
+        if bought:
+            info["reward_parts"] = session.parts
+        if bought or session.out_of_steps:
+            info["outcome"] = session.outcome() | {"catalogue": catalogue_label(self.goals)}
+        return observation, session.payment, bought, session.out_of_steps, info
+
+    def _show(self, error: str | None) -> tuple[str, dict[str, Any]]:
+        session, mode = self.session, self._arguments.observation_mode
+        clickables = list(dict.fromkeys([*session.buttons(), *session.links()]))
+        observation = render(session, mode)
+        if mode == "prompt":
+            over = session.page == "done" or session.out_of_steps
+            observation = prompt(
+                [_TASK, observation.strip(), f"Clickables: {clickables}"], error, None if over else FORM
+            )
+        return observation, {
+            "available_actions": {"has_search_bar": session.page == "search", "clickables": clickables},
+            "task_score": session.score,
+            "won": session.score == 1,
+            "observation": self.state | {"error": error},
+        }

@@ -1,0 +1,87 @@
+"""A drop-in for verl-agent's `build_webshop_envs`."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rllib_envs.tasks.webshop.text_env import TextArguments, WebShopTextEnv
+from rllib_envs.text.groups import GroupedEnvs, Members, Step, check_sizes
+from rllib_envs.utils.errors import InputError, refuse_unknown
+
+_RENAMED = {"file_path": "data", "attr_path": "attributes"}
+_OURS_TO_SET = {"split", "reward", "price_seed", "shuffle_seed"}
+
+
+def _parsed(arguments: Mapping[str, Any], seed: int) -> TextArguments:
+    return TextArguments.parse({**arguments, "price_seed": seed, "shuffle_seed": seed}, "env_kwargs")
+
+
+class _Shoppers(Members):
+    """Each group shuffles the goals its own way, so a start is a position in the split and not an index."""
+
+    def __init__(self, seeded: tuple[dict[str, Any], int], groups: list[int]) -> None:
+        arguments, seed = seeded
+        self._split = arguments["split"], _parsed(arguments, seed).division
+        self.envs = [WebShopTextEnv(_parsed(arguments, seed + group)) for group in groups]
+        for env, group in zip(self.envs, groups, strict=True):
+            env.np_random = np.random.default_rng(seed + group)
+
+    def reset(self, starts: list[int]) -> list[Any]:
+        pairs = zip(self.envs, starts, strict=True)
+        return [env.reset(options={"goal": env.goals.split(*self._split)[start]}) for env, start in pairs]
+
+    def step(self, actions: list[Any]) -> list[Step]:
+        results = []
+        for env, action in zip(self.envs, actions, strict=True):
+            observation, reward, bought, truncated, info = env.step(action)
+            if bought or truncated:  # as in verl-agent, whose trainer goes on stepping envs that are done
+                info["available_actions"] = env.reset()[1]["available_actions"]
+            results.append((observation, reward, bought or truncated, info))
+        return results
+
+
+class WebShopEnvs(GroupedEnvs):
+    def __init__(
+        self, seed: int, env_num: int, group_n: int, arguments: dict[str, Any], num_workers: int
+    ) -> None:
+        parsed = _parsed(arguments, seed)
+        self.goal_idxs = parsed.load_goals().split(parsed.split, parsed.division)
+        if env_num > len(self.goal_idxs):
+            raise InputError(
+                f"env_num is {env_num}, but the {parsed.split} split has {len(self.goal_idxs)} goals"
+            )
+        arguments = {name: getattr(parsed, name) for name in arguments}  # with absolute paths, for the actors
+        draw = functools.partial(
+            np.random.RandomState(seed).choice, len(self.goal_idxs), env_num, replace=False
+        )
+        super().__init__(_Shoppers, (arguments, seed), draw, (env_num, group_n), num_workers)
+
+
+def build_webshop_envs(
+    seed: int = 0,
+    env_num: int = 1,
+    group_n: int = 1,
+    is_train: bool = True,
+    env_kwargs: Mapping[str, Any] | None = None,
+    *,
+    num_workers: int = 0,
+    split_by: str | None = None,
+    resources_per_worker: object = None,
+) -> WebShopEnvs:
+    """`env_num` groups of `group_n` envs; a group shares its goal. A perfect purchase pays 10.
+
+    `env_kwargs` takes verl-agent's keys and `WebShopText-v0`'s. `resources_per_worker` is accepted and unused.
+    """
+    check_sizes(env_num, group_n, num_workers, is_train)
+    given = dict(env_kwargs or {})
+    refuse_unknown(
+        "env_kwargs key", given, {"human_goals", *_RENAMED, *TextArguments.model_fields} - _OURS_TO_SET
+    )
+    arguments = {"max_steps": None, "goals": "human" if given.pop("human_goals", False) else "synthetic"}
+    arguments |= {_RENAMED.get(key, key): value for key, value in given.items()}
+    arguments |= {"split": "train" if is_train else "test", "reward": "win"} | (
+        {"split_by": split_by} if split_by else {}
+    )
+    return WebShopEnvs(seed, env_num, group_n, arguments, num_workers)
