@@ -1,4 +1,4 @@
-"""RLlib callbacks: exact figures for each task's outcomes, transcripts, a curriculum and a league."""
+"""RLlib callbacks: exact metrics for each task's outcomes, transcripts, a curriculum and a league."""
 
 from rllib_envs.callbacks.compression import CompressionMetrics
 from rllib_envs.callbacks.curriculum import Curriculum

@@ -35,7 +35,7 @@ class Curriculum(RLlibCallback):
 
     def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **_: Any) -> None:
         if "negotiation" not in result["env_runners"]:
-            raise InputError("Curriculum reads NegotiationMetrics' figures; call add_metrics(config) last")
+            raise InputError("Curriculum reads NegotiationMetrics' metrics; call add_metrics(config) last")
         stage, steps = self.state["stage"], int(result["num_env_steps_sampled_lifetime"])
         result["curriculum"] = {"stage": stage}
         if stage == len(self._grades):

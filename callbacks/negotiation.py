@@ -12,10 +12,10 @@ class NegotiationMetrics(OutcomeMetrics):
     headline = "grade_mean"
     worst_score = 0.0
 
-    def extend(self, figures: dict[str, Any]) -> None:
-        if "surplus_mean" in figures:
-            surplus = figures["surplus_mean"]
-            figures["buyer_share_pooled"] = figures["buyer_surplus_mean"] / surplus if surplus else math.nan
+    def extend(self, metrics: dict[str, Any]) -> None:
+        if "surplus_mean" in metrics:
+            surplus = metrics["surplus_mean"]
+            metrics["buyer_share_pooled"] = metrics["buyer_surplus_mean"] / surplus if surplus else math.nan
 
-    def _headline_of(self, figures: Mapping[str, Any]) -> str | None:
-        return "welfare_mean" if "welfare_mean" in figures else self.headline
+    def _headline_of(self, metrics: Mapping[str, Any]) -> str | None:
+        return "welfare_mean" if "welfare_mean" in metrics else self.headline

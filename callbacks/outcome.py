@@ -1,4 +1,4 @@
-"""Exact figures from `info["outcome"]`.
+"""Exact metrics from `info["outcome"]`.
 
 RLlib averages runners' means without weighting them, and smooths over iterations. So each runner sends
 counts and sums instead, as one item per sample, and they are divided here on the algorithm's side.
@@ -35,11 +35,11 @@ def _served_by_on_outcomes(hook: _Hook) -> _Hook:
 class OutcomeMetrics(RLlibCallback):
     """Reports a boolean `x` as `x_rate`, and a number as `x_mean`, `x_min` and `x_max`, under `group`.
 
-    Subclasses may set `group`, `headline` and `worst_score`. A headline is a figure or an outcome.
+    Subclasses may set `group`, `headline` and `worst_score`. A headline is a metric or an outcome.
     """
 
     group = "outcome"
-    headline: str | None = None  # the figure that `result["score"]` follows; by default the mean return
+    headline: str | None = None  # the metric that `result["score"]` follows; by default the mean return
     worst_score = NO_SCORE  # the score until an episode has ended
 
     def __init__(self, headline: str | None = None) -> None:
@@ -98,12 +98,12 @@ class OutcomeMetrics(RLlibCallback):
 
     def on_evaluate_end(self, *, algorithm: Any, evaluation_metrics: dict[str, Any], **_: Any) -> None:
         results = evaluation_metrics.setdefault("env_runners", {})
-        results[self.group] = self._figures(results) | {"evaluated_at": algorithm.iteration}
+        results[self.group] = self._metrics(results) | {"evaluated_at": algorithm.iteration}
         self._evaluation = copy.deepcopy(results)
 
     def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **_: Any) -> None:
         scored = result.setdefault("env_runners", {})
-        scored[self.group] = self._figures(scored)
+        scored[self.group] = self._metrics(scored)
         config, iteration = algorithm.config, result["training_iteration"]
         if config.evaluation_interval:
             if self._evaluation is None and not config.evaluation_parallel_to_training:
@@ -112,7 +112,7 @@ class OutcomeMetrics(RLlibCallback):
             if self._evaluation is not None and iteration % config.evaluation_interval == 0:
                 self._evaluation[self.group]["evaluated_at"] = iteration  # RLlib had not yet counted it
         if self._evaluation is not None or config.evaluation_interval:
-            latest = self._evaluation or {self.group: self._figures({}) | {"evaluated_at": math.nan}}
+            latest = self._evaluation or {self.group: self._metrics({}) | {"evaluated_at": math.nan}}
             results = result.setdefault("evaluation", {}).setdefault("env_runners", {})
             results.pop(self._channel, None)
             results[self.group] = copy.deepcopy(latest[self.group])
@@ -123,20 +123,20 @@ class OutcomeMetrics(RLlibCallback):
     def on_checkpoint_loaded(self, **_: Any) -> None:
         self._evaluation, self._score = None, self.worst_score
 
-    def extend(self, figures: dict[str, Any]) -> None:
-        """Add figures that derive from others."""
+    def extend(self, metrics: dict[str, Any]) -> None:
+        """Add metrics that derive from others."""
 
-    def _figures(self, results: dict[str, Any]) -> dict[str, Any]:
+    def _metrics(self, results: dict[str, Any]) -> dict[str, Any]:
         tallies = results.pop(self._channel, [])
         self._reported.clear()
         # RLlib gives one item bare, and NaN for none.
         for tally in [tallies] if isinstance(tallies, str) else tallies if isinstance(tallies, list) else []:
             self._reported.merge(tally)
-        figures = self._reported.figures()
-        self.extend(figures)
-        return figures
+        metrics = self._reported.metrics()
+        self.extend(metrics)
+        return metrics
 
-    def _headline_of(self, figures: Mapping[str, Any]) -> str | None:
+    def _headline_of(self, metrics: Mapping[str, Any]) -> str | None:
         return self.headline
 
     def _may_lack(self, headline: str) -> bool:
@@ -153,8 +153,8 @@ class OutcomeMetrics(RLlibCallback):
         names = (wanted, f"{wanted}_mean", f"{wanted}_rate") if wanted else ()
         headline = next((name for name in names if name in results[self.group]), None)
         if wanted and not headline and not self._may_lack(wanted) and results.get("num_episodes"):
-            figures = [name for name, value in results[self.group].items() if not isinstance(value, Mapping)]
-            known = {re.sub(r"_(mean|rate|min|max)$", "", name) for name in figures} - {
+            metrics = [name for name, value in results[self.group].items() if not isinstance(value, Mapping)]
+            known = {re.sub(r"_(mean|rate|min|max)$", "", name) for name in metrics} - {
                 "episodes",
                 "evaluated_at",
             }
@@ -165,7 +165,7 @@ class OutcomeMetrics(RLlibCallback):
         score = results[self.group][headline] if headline else results.get("episode_return_mean", math.nan)
         if math.isfinite(score):
             self._score = float(score)
-        if headline or "score" not in result:  # a task's own figure wins over the mean return
+        if headline or "score" not in result:  # a task's own metric wins over the mean return
             result["score"] = self._score
 
 

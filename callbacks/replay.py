@@ -19,8 +19,8 @@ class ReplayMetrics(OutcomeMetrics):
         for number, each in enumerate(copies):
             each.shard.narrow(runner * len(copies) + number, runners * len(copies))
 
-    def extend(self, figures: dict[str, Any]) -> None:
-        if "action_agreement_mean" in figures:
-            figures["fidelity"] = figures["action_agreement_mean"]
-        elif "action_error_mean" in figures:
-            figures["fidelity"] = -figures["action_error_mean"]
+    def extend(self, metrics: dict[str, Any]) -> None:
+        if "action_agreement_mean" in metrics:
+            metrics["fidelity"] = metrics["action_agreement_mean"]
+        elif "action_error_mean" in metrics:
+            metrics["fidelity"] = -metrics["action_error_mean"]

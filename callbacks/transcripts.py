@@ -14,7 +14,7 @@ from rllib_envs.core.streams import derive_seed
 from rllib_envs.registry import find_entry, make
 from rllib_envs.rllib.compat.private import trial_folder
 from rllib_envs.rllib.compat.restoring import keep_in_checkpoints
-from rllib_envs.rllib.modules.acting import Policy
+from rllib_envs.rllib.modules.acting import ModulePolicy
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import locked, replace_file
 
@@ -87,7 +87,7 @@ class Transcripts(RLlibCallback):
         )
         modules = {agent: agent for agent in getattr(env, "possible_agents", ())} or {None: DEFAULT_MODULE_ID}
         policies = {
-            agent: Policy(algorithm.get_module(name), explore=False) for agent, name in modules.items()
+            agent: ModulePolicy(algorithm.get_module(name), explore=False) for agent, name in modules.items()
         }
         seeds = [
             derive_seed("transcripts", number and (iteration, number)) for number in range(self._episodes)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from rllib_envs.core.settings import EnvArguments
+from rllib_envs.core.settings import Settings
 from rllib_envs.utils.errors import InputError, unknown
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Entry:
     final_episodes: int = 20_000
     multi_agent: bool = False
     arguments: str
-    game: str = ""  # a numeric env's, for which the faces are shared
+    game: str = ""  # a numeric env's, for which the adapters are shared
     env_class: str = ""  # any other env's
     is_text: bool = False
     module: str = ""  # an RLModule, if it needs one of its own
@@ -49,8 +49,8 @@ class Entry:
     def load(self, name: str) -> Any:
         return resolve_name(f"rllib_envs.{name}")
 
-    def parse(self, arguments: Mapping[str, Any]) -> EnvArguments:
-        parsed: EnvArguments = self.load(self.arguments).parse(arguments, self.id)
+    def parse(self, arguments: Mapping[str, Any]) -> Settings:
+        parsed: Settings = self.load(self.arguments).parse(arguments, self.id)
         for name, need in parsed.idle_arguments().items():
             raise InputError(f"{self.id}: {name} has no effect without {need}")
         return parsed
@@ -228,7 +228,7 @@ ENTRIES = {
                 shown=("action_agreement", "action_error", "recorded_return"),
                 multi_agent=bool(kind),
                 default_preset="" if kind else "replay-marwil",
-                arguments="adapters.datasets.arguments:ReplayArguments",
+                arguments="adapters.datasets.arguments:DatasetArguments",
                 env_class=f"tasks.replay.{module}:Replay{kind}Env",
             )
             for kind, module, summary in (

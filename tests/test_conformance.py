@@ -165,8 +165,10 @@ def test_a_batch_equals_the_same_episodes_played_singly(env_id, corpus):
                 action = dict.fromkeys(seen[index], actions[index]) if multi else actions[index]
                 seen[index], reward, done, _, info = env.step(action)
                 over[index] = done["__all__"] if multi else done
-            mover = batch.possible_agents[infos["mover"][index]] if multi else None
-            np.testing.assert_array_equal(observations[index], seen[index][mover] if multi else seen[index])
+            current_player = batch.possible_agents[infos["mover"][index]] if multi else None
+            np.testing.assert_array_equal(
+                observations[index], seen[index][current_player] if multi else seen[index]
+            )
             assert ended[index] == over[index]
             if over[index]:
                 endings += 1

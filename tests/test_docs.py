@@ -91,7 +91,7 @@ def test_every_documented_command_parses_and_its_experiment_is_sound(tmp_path, m
         }:
             experiment = load_experiment(given["experiment"], overrides)
             for settings in (
-                [] if experiment.clones else itertools.islice(drawn_variants(experiment.search), 2)
+                [] if experiment.is_offline else itertools.islice(drawn_variants(experiment.search), 2)
             ):
                 assert trial_config(experiment.overridden(settings))
 

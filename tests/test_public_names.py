@@ -60,11 +60,11 @@ def env_names(corpus):
             f"baseline {env_id}: {name}" for name in (entry.load(entry.baselines) if entry.baselines else ())
         )
         more = {"regret": True} if env_id == "Compression-v0" else {}
-        figures = Tally(
+        metrics = Tally(
             rllib_envs.make(env_id, **arguments_for(env_id, corpus), **more).outcome_schema
-        ).figures()
-        _CALLBACKS[entry.group]().extend(figures)
-        yield from (f"metric {env_id}: {entry.group}/{key}" for key in figures)
+        ).metrics()
+        _CALLBACKS[entry.group]().extend(metrics)
+        yield from (f"metric {env_id}: {entry.group}/{key}" for key in metrics)
 
 
 def pickled_names():

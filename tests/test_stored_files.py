@@ -13,7 +13,7 @@ from rllib_envs.experiments import baseline, best_checkpoint, evaluate, load_pol
 from rllib_envs.experiments.spec.loading import load_experiment
 
 
-def test_the_run_gives_the_figures_that_it_gave(stored_run):
+def test_the_run_gives_the_metrics_that_it_gave(stored_run):
     (then,), (now,) = (
         json.loads((stored_run / "evaluation.json").read_text())["trials"],
         evaluate(stored_run)["trials"],

@@ -18,7 +18,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils import force_list
 
 from rllib_envs import registry
-from rllib_envs.adapters.user_env import ForeignEnv
+from rllib_envs.adapters.user_env import UserEnv
 from rllib_envs.callbacks import (
     CompressionMetrics,
     Curriculum,
@@ -232,7 +232,7 @@ def _task_config(experiment: Experiment) -> AlgorithmConfig:
     entry, config = experiment.entry, _ONLINE[experiment.algorithm]()
     registry.register()
     if experiment.is_foreign:
-        config.environment(ForeignEnv, env_config=experiment.foreign_config())
+        config.environment(UserEnv, env_config=experiment.user_env_config())
         config.callbacks(functools.partial(OutcomeMetrics, headline=experiment.headline))
     else:
         entry.require_game()

@@ -11,7 +11,7 @@ import gymnasium as gym
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 from rllib_envs.experiments.algorithms.configs import default_of
-from rllib_envs.experiments.evaluation.evaluator import arena_for
+from rllib_envs.experiments.evaluation.evaluator import evaluator_for
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.experiments.spec.loading import tuned_settings
 from rllib_envs.utils.errors import InputError
@@ -90,8 +90,8 @@ def honoured(experiment: Experiment, module: type) -> dict[str, tuple[str, ...]]
     learners = ("num_learners", *_REMOTE_LEARNER, *_GPU, *_AGGREGATORS * is_asynchronous)
     return {
         "training": TRAINING[experiment.algorithm],
-        "env_runners": ("num_envs_per_env_runner",) if experiment.clones else _RUNNERS,
-        "learners": _GPU if experiment.clones else learners,
+        "env_runners": ("num_envs_per_env_runner",) if experiment.is_offline else _RUNNERS,
+        "learners": _GPU if experiment.is_offline else learners,
         "model": getattr(module, "model_fields", _MLP),
     }
 
@@ -175,7 +175,7 @@ def idle_settings(experiment: Experiment, config: Any) -> dict[str, str]:
 
 
 def _idle_in_ours(experiment: Experiment) -> Iterator[tuple[str, str]]:
-    search, is_offline = experiment.search, experiment.clones
+    search, is_offline = experiment.search, experiment.is_offline
     is_drawn = any("grid" not in dimension for dimension in search.space.values())
     conditions = {
         "fast": (not experiment.fast or "fast" in search.space, experiment.algorithm == "PPO", "PPO"),
@@ -209,9 +209,9 @@ def _idle_in_ours(experiment: Experiment) -> Iterator[tuple[str, str]]:
 
 
 def _action_space(experiment: Experiment) -> Any:
-    if experiment.clones:
+    if experiment.is_offline:
         return experiment.dataset().action_space
-    with contextlib.closing(arena_for(experiment).make_env()) as env:
+    with contextlib.closing(evaluator_for(experiment).make_env()) as env:
         return next(iter(env.action_space.values())) if experiment.entry.multi_agent else env.action_space
 
 

@@ -10,13 +10,13 @@ from rllib_envs import registry
 from rllib_envs.adapters.datasets import agreement
 from rllib_envs.adapters.datasets.shards import split_of
 from rllib_envs.experiments.algorithms.configs import add_metrics, apply_settings
-from rllib_envs.experiments.evaluation.evaluator import arena_for
+from rllib_envs.experiments.evaluation.evaluator import evaluator_for
 from rllib_envs.experiments.evaluation.summaries import Played, as_played
 from rllib_envs.experiments.evaluation.trained import load_policy
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.rllib.compat.restoring import sync_after_restores
 from rllib_envs.rllib.fast.runner import ArrayEnvRunner
-from rllib_envs.rllib.offline import ReplayData
+from rllib_envs.rllib.offline import DatasetFeed
 from rllib_envs.utils.errors import InputError
 
 DEFAULT_SOURCE, DEFAULT_POLICY, DEFAULT_EPISODES = "negotiation-multi", "time_based", 5000
@@ -36,7 +36,7 @@ def with_live_env(experiment: Experiment) -> Experiment:
             update={"live_env": dataset.recorded_in["env"], "live_env_config": config}
         )
     if experiment.live_env is not None:
-        env = arena_for(experiment.live()).make_env()
+        env = evaluator_for(experiment.live()).make_env()
         if (env.observation_space.shape, env.action_space) != (
             dataset.observation_space.shape,
             dataset.action_space,
@@ -48,14 +48,14 @@ def with_live_env(experiment: Experiment) -> Experiment:
     return experiment
 
 
-def cloning_config(experiment: Experiment) -> AlgorithmConfig:
+def offline_config(experiment: Experiment) -> AlgorithmConfig:
     dataset = experiment.dataset()
     held_out = min(len(split_of(dataset, "validation")), experiment.evaluation.episodes)
     config = BCConfig() if experiment.algorithm == "BC" else MARWILConfig()
     env_config = experiment.entry.frozen(experiment.env_config | {"flatten": True, "split": "train"})
     config.environment(registry.importing_id("Replay-v0"), env_config=env_config)
     config.offline_data(
-        input_=str(dataset.path), offline_data_class=ReplayData, dataset_num_iters_per_learner=1
+        input_=str(dataset.path), offline_data_class=DatasetFeed, dataset_num_iters_per_learner=1
     )
     config.env_runners(env_runner_cls=ArrayEnvRunner, num_envs_per_env_runner=min(held_out, _EVALUATION_ENVS))
     apply_settings(config, experiment)

@@ -26,7 +26,7 @@ def _shaken(value: Any) -> Any:
 
 
 def run_benchmark(console: Console, source: Path) -> None:
-    """The sweep's results are a real run's last, config and all, with noise on every figure."""
+    """The sweep's results are a real run's last, config and all, with noise on every metric."""
     run = open_run(source)
     *_, last = whole_lines(run.trials()[0].path / "result.json")
     rows = [_shaken(json.loads(last)) | {ITERATION: n, STEPS: 4096 * n} for n in range(1, _ITERATIONS + 1)]

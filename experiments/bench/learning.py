@@ -15,7 +15,7 @@ from rllib_envs.utils.files import replace_file
 
 _HEADINGS = (
     "Preset",
-    "Figure",
+    "Metric",
     "Trained",
     "Baselines",
     "Bound",
@@ -48,14 +48,14 @@ def run_benchmark(console: Console, out: Path, seeds: int, presets: list[str], d
 def _row(name: str, folder: Path) -> list[str]:
     run = open_run(folder)
     summary: Any = stored(folder, "evaluation")
-    figure, overall = summary["headline"], summary["over_seeds"]
-    baselines = {rival: row["metrics"][figure] for rival, row in summary["baselines"].items()}
+    metric, overall = summary["headline"], summary["over_seeds"]
+    baselines = {rival: row["metrics"][metric] for rival, row in summary["baselines"].items()}
     best = max(baselines.keys() - {"oracle"}, key=baselines.__getitem__)
     seconds = statistics.fmean([*trial.results()][-1]["time_total_s"] for trial in run.trials())
     return [
         f"`{name}`",
         heading(summary["shown"][0]),
-        number(overall["metrics"][figure]) + margin(overall["metrics"][figure], overall["intervals"][figure]),
+        number(overall["metrics"][metric]) + margin(overall["metrics"][metric], overall["intervals"][metric]),
         ", ".join(f"`{rival}` {number(value)}" for rival, value in baselines.items()),
         number(summary["bound"]),
         with_margin(overall["differences"][best], signed=True),

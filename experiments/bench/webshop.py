@@ -1,4 +1,4 @@
-"""WebShop's speed and memory. Each figure comes from a fresh process."""
+"""WebShop's speed and memory. Each metric comes from a fresh process."""
 
 import os
 import random

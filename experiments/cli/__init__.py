@@ -162,10 +162,10 @@ def eval_(
         if not failures:
             raise EvaluationFailed(f"{unscored} episodes are left out, because the env failed during them")
         causes = "; ".join(f"{count} x {cause}" for cause, count in failures.items())
-        mend = (
+        fix = (
             "Run this again to play them." if transcripts else "With --transcripts, a rerun plays only those."
         )
-        raise EvaluationFailed(f"{unscored} episodes are left out, because calls failed: {causes}. {mend}")
+        raise EvaluationFailed(f"{unscored} episodes are left out, because calls failed: {causes}. {fix}")
 
 
 @app.command()

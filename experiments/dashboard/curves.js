@@ -1,18 +1,18 @@
 // Learning curves: each group's mean over its seeds, against the baselines and the bound.
 
-const curvesOf = (trial, figure) => trial.curves[figure === "score" ? "score" : "others"];
+const curvesOf = (trial, metric) => trial.curves[metric === "score" ? "score" : "others"];
 
 // Seeds are matched by iteration. A seed that has ended early drops out, and the band widens to match.
-function overSeeds(trials, figure, multipliers) {
-  const curves = trials.map((trial) => curvesOf(trial, figure)).filter((each) => each[figure]);
+function overSeeds(trials, metric, multipliers) {
+  const curves = trials.map((trial) => curvesOf(trial, metric)).filter((each) => each[metric]);
   const points = { x: [], y: [], low: [], high: [] };
   if (!curves.length) return points;
   const [fewest, most] = [Math.min, Math.max].map((pick) => pick(...curves.map((each) => each.steps.length)));
   // One seed may need an iteration more than another for the same steps, and alone it would make the line jump.
   for (let at = 0; at < (most - fewest <= 0.05 * most ? fewest : most); at++) {
-    const present = curves.filter((each) => isNumber(each[figure][at]));
+    const present = curves.filter((each) => isNumber(each[metric][at]));
     if (!present.length) continue;
-    const values = present.map((each) => each[figure][at]);
+    const values = present.map((each) => each[metric][at]);
     const mean = average(values);
     const variance = values.length > 1 ? average(values.map((value) => (value - mean) ** 2)) / (values.length - 1) : 0;
     const margin = multipliers[values.length] * Math.sqrt(variance);
@@ -24,28 +24,28 @@ function overSeeds(trials, figure, multipliers) {
   return points;
 }
 
-function groupTraces(group, figure, multipliers, legend) {
-  const { x, y, low, high } = overSeeds(group.trials, figure, multipliers);
+function groupTraces(group, metric, multipliers, legend) {
+  const { x, y, low, high } = overSeeds(group.trials, metric, multipliers);
   if (!x.length) return [];
   const mean = line(group.name, x, y, group.colour, { showlegend: legend && group.colour !== GREY });
   if (group.colour === GREY) return [{ ...mean, line: { color: `${GREY}77`, width: 1 } }];
   if (group.trials.length < 2) return [mean];
   if (!view.seeds) return [...band(group.name, x, low, high, group.colour), mean];
   const seeds = group.trials.map((trial) => {
-    const curves = curvesOf(trial, figure);
+    const curves = curvesOf(trial, metric);
     const faint = { line: { color: `${group.colour}66`, width: 1 }, showlegend: false, legendgroup: group.name };
-    return line(`${group.name}, seed ${trial.seed}`, curves.steps ?? [], curves[figure] ?? [], group.colour, faint);
+    return line(`${group.name}, seed ${trial.seed}`, curves.steps ?? [], curves[metric] ?? [], group.colour, faint);
   });
   return [...seeds, mean];
 }
 
 // Only if every run has the same ones, since a baseline says nothing about another task.
-function referenceLines(runs, figure) {
+function referenceLines(runs, metric) {
   const levels = runs.map(({ reference, headline }) => {
-    if (!reference || !/^(score$|validation\/)/.test(figure)) return [];
-    const isHeadline = (metrics) => ["score", `validation/${figureName(metrics, headline)}`].includes(figure);
+    if (!reference || !/^(score$|validation\/)/.test(metric)) return [];
+    const isHeadline = (metrics) => ["score", `validation/${metricKey(metrics, headline)}`].includes(metric);
     const all = Object.entries(reference.baselines);
-    const found = all.map(([name, metrics]) => [name, metrics[isHeadline(metrics) ? figureName(metrics, headline) : figure.slice(11)]]);
+    const found = all.map(([name, metrics]) => [name, metrics[isHeadline(metrics) ? metricKey(metrics, headline) : metric.slice(11)]]);
     return [...found, ["bound", isHeadline(all[0][1]) ? reference.bound : null]].filter(([, value]) => isNumber(value));
   });
   return levels.every((each) => JSON.stringify(each) === JSON.stringify(levels[0])) ? levels[0] : [];
@@ -61,11 +61,11 @@ function levelNames(levels, span) {
   return names;
 }
 
-function curveChart(title, runs, figure, multipliers, options = {}) {
+function curveChart(title, runs, metric, multipliers, options = {}) {
   const groups = runs.flatMap((run) => run.groups).toSorted((a, b) => (b.colour === GREY) - (a.colour === GREY));
-  const traces = groups.flatMap((group) => groupTraces(group, figure, multipliers, options.tall ?? false));
+  const traces = groups.flatMap((group) => groupTraces(group, metric, multipliers, options.tall ?? false));
   const end = traces.reduce((most, trace) => Math.max(most, trace.x.at(-1) ?? 0), 1);
-  const levels = referenceLines(runs, figure).map(([name, value]) => {
+  const levels = referenceLines(runs, metric).map(([name, value]) => {
     const style = name === "bound" ? { color: "#1b2330", dash: "dash" } : { color: GREY, dash: "dot" };
     return line(name, [0, end], [value, value], GREY, { line: { ...style, width: 1.2 }, showlegend: false });
   });
@@ -73,18 +73,18 @@ function curveChart(title, runs, figure, multipliers, options = {}) {
   const drawn = [...traces, ...levels].filter((trace) => trace.hoverinfo !== "skip").flatMap((trace) => trace.y).filter(isNumber);
   const [least, most] = [Math.min, Math.max].map((pick) => drawn.reduce((a, b) => pick(a, b), drawn[0] ?? 0));
   const room = 0.08 * (most - least || Math.abs(most) || 1);
-  const yaxis = { range: [least - room, most + room], tickformat: figure.endsWith("_rate") ? ".1~%" : "" };
-  const y = figure === "score" ? words(runs[0].headline ?? "score") : words(figure.split("/").at(-1));
+  const yaxis = { range: [least - room, most + room], tickformat: metric.endsWith("_rate") ? ".1~%" : "" };
+  const y = metric === "score" ? words(runs[0].headline ?? "score") : words(metric.split("/").at(-1));
   return chart(title, [...levels, ...traces], { x: "env steps", y, layout: { yaxis, annotations: levelNames(levels, most - least), showlegend: options.tall ?? false }, ...options });
 }
 
 function learningCurves(runs, data, redraw) {
   const trials = runs.flatMap((run) => run.groups).flatMap((group) => group.trials);
-  const figures = [...new Set(trials.flatMap((trial) => Object.keys(trial.curves.others)))].filter((name) => name !== "steps");
-  if (!figures.length) return [note("No results yet.")];
-  const chosen = figures.includes(view.figure) ? view.figure : "score";
-  const choice = element("select", { ariaLabel: "Figure", onchange: () => ((view.figure = choice.value), redraw()) },
-    ["score", ...figures].map((name) => element("option", { value: name, selected: name === chosen }, words(name))));
+  const metrics = [...new Set(trials.flatMap((trial) => Object.keys(trial.curves.others)))].filter((name) => name !== "steps");
+  if (!metrics.length) return [note("No results yet.")];
+  const chosen = metrics.includes(view.metric) ? view.metric : "score";
+  const choice = element("select", { ariaLabel: "Metric", onchange: () => ((view.metric = choice.value), redraw()) },
+    ["score", ...metrics].map((name) => element("option", { value: name, selected: name === chosen }, words(name))));
   const seeds = element("input", { type: "checkbox", checked: view.seeds, onchange: () => ((view.seeds = seeds.checked), redraw()) });
   const several = runs.some((run) => run.groups.some((group) => group.trials.length > 1));
   const stride = data.strides[chosen === "score" ? "score" : "others"];
@@ -97,6 +97,6 @@ function learningCurves(runs, data, redraw) {
       stride > 1 && `One iteration in ${stride} is drawn; result.json has them all.`,
     ].filter(Boolean).join(" ")],
   });
-  const others = (runs[0].shown ?? []).slice(1, 4).flatMap((name) => figures.filter((each) => new RegExp(`^validation/${name}_(mean|rate)$`).test(each)));
-  return [main, element("div", { className: "grid" }, others.map((figure) => curveChart(words(figure.slice(11)), runs, figure, data.t)))];
+  const others = (runs[0].shown ?? []).slice(1, 4).flatMap((name) => metrics.filter((each) => new RegExp(`^validation/${name}_(mean|rate)$`).test(each)));
+  return [main, element("div", { className: "grid" }, others.map((metric) => curveChart(words(metric.slice(11)), runs, metric, data.t)))];
 }

@@ -11,9 +11,9 @@ from rllib_envs import registry
 from rllib_envs.adapters.episodes import Transcript, read_transcripts
 from rllib_envs.experiments.evaluation.evaluator import extremes
 from rllib_envs.experiments.evaluation.intervals import t_multiplier
-from rllib_envs.experiments.evaluation.summaries import figure_name, figures_of, over_seeds, seed_difference
+from rllib_envs.experiments.evaluation.summaries import metric_key, metrics_of, over_seeds, seed_difference
 from rllib_envs.experiments.evaluation.text_evaluator import Account
-from rllib_envs.experiments.runs.curves import figures_in
+from rllib_envs.experiments.runs.curves import curve_values
 from rllib_envs.experiments.runs.store import Run, is_run, open_run, stored, trials_in
 from rllib_envs.experiments.runs.trials import ITERATION, STEPS, Trial, score_of
 from rllib_envs.utils.errors import InputError
@@ -51,13 +51,13 @@ def _trials_of(folder: Path) -> list[Trial]:
 
 
 def _strides(trials: list[Trial]) -> dict[str, int]:
-    """Every how many iterations to keep the score, and the other figures."""
+    """Every how many iterations to keep the score, and the other metrics."""
     points = values = 0.0
     for trial in trials:
         if first := next(trial.results(), None):
             log = trial.path / "result.json"
             rows = log.stat().st_size / len(next(whole_lines(log)))
-            points, values = points + rows, values + rows * len(figures_in(first))
+            points, values = points + rows, values + rows * len(curve_values(first))
     return {
         "score": max(math.ceil(points / _SCORE_POINTS), 1),
         "others": max(math.ceil(values / _OTHER_VALUES), 1),
@@ -76,7 +76,7 @@ def _curves(trial: Trial, strides: dict[str, int]) -> Record:
         if (count - 1) % strides["score"] == 0 or following is None:
             rows["score"].append(at | {"score": score})
         if (count - 1) % strides["others"] == 0 or following is None:
-            rows["others"].append(at | figures_in(result) | {"score": None})
+            rows["others"].append(at | curve_values(result) | {"score": None})
     curves = {}
     for kind, kept in rows.items():
         names = dict.fromkeys(name for row in kept for name, value in row.items() if value is not None)
@@ -161,8 +161,8 @@ def _groups(
     return groups
 
 
-def _estimate(row: Record, figure: str) -> Record:
-    return {"mean": row["metrics"].get(figure), "interval": row["intervals"].get(figure)}
+def _estimate(row: Record, metric: str) -> Record:
+    return {"mean": row["metrics"].get(metric), "interval": row["intervals"].get(metric)}
 
 
 def _compare(runs: list[Record]) -> None:
@@ -193,7 +193,7 @@ def _transcripts_file(path: Path) -> Record:
             raise InputError(f"{path} mixes several evaluations, whose episodes cannot share one mean")
         entry = registry.find_entry(about.get("env"))
         headline = entry.headline if entry else next(iter(played.columns))
-        final: Record = figures_of(played, entry.ranges(about["env_config"]) if entry else None) | {
+        final: Record = metrics_of(played, entry.ranges(about["env_config"]) if entry else None) | {
             "seeds": 1
         }
         ranked = extremes([each["outcome"].get(headline, each.get("return")) for each in transcripts])
@@ -201,7 +201,7 @@ def _transcripts_file(path: Path) -> Record:
         raise InputError(f"{path} holds no transcripts") from None
     shown = entry.shown if entry else [headline]
     evaluation = {
-        "headline": figure_name(final["metrics"], headline),
+        "headline": metric_key(final["metrics"], headline),
         "shown": shown,
         "episodes": len(played),
     }

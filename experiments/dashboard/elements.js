@@ -1,6 +1,6 @@
 // Elements, numbers and tables. Text only ever enters the page as text nodes.
 
-const view = { open: new Map(), sorts: new Map(), figure: null, seeds: false }; // outlives a redraw
+const view = { open: new Map(), sorts: new Map(), metric: null, seeds: false }; // outlives a redraw
 
 function element(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -13,7 +13,7 @@ const button = (text, onclick) => element("button", { type: "button", onclick },
 const isNumber = (value) => typeof value === "number";
 const average = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
 const words = (name) => name.replace(/_mean$/, "").replaceAll("_", " ");
-const figureName = (metrics, outcome) => outcome + (`${outcome}_rate` in metrics ? "_rate" : "_mean");
+const metricKey = (metrics, outcome) => outcome + (`${outcome}_rate` in metrics ? "_rate" : "_mean");
 
 function format(value, name = "") {
   if (value === null || value === undefined) return "–";

@@ -1,41 +1,41 @@
-// The tables: final figures beside the baselines, and every trial with its settings.
+// The tables: final keys beside the baselines, and every trial with its settings.
 
 function resultsTable(runs) {
   const { headline, shown, episodes, bound, baselines, env_config: { split } } = runs[0].evaluation;
   const groups = runs.flatMap((run) => run.groups).filter((group) => group.final?.metrics);
-  const figures = shown.map((name) => figureName(groups[0]?.final.metrics ?? {}, name));
-  const figureCells = ({ metrics, intervals }) => figures.map((name) =>
+  const keys = shown.map((name) => metricKey(groups[0]?.final.metrics ?? {}, name));
+  const metricCells = ({ metrics, intervals }) => keys.map((name) =>
     name === headline ? estimateCell(metrics[name], intervals[name], name) : cell(metrics[name], name));
   const gap = (estimate) => estimate && estimateCell(estimate.mean, estimate.interval, "_mean", true);
   const rivals = Object.keys(baselines);
   const first = groups.find((group) => group.against)?.against.name;
   const rows = groups.map(({ name, colour, final, against, stopped_at: stopped }) => ({
     colour,
-    cells: [cell(stopped ? `${name} (stopped at ${format(stopped)} steps)` : name), ...figureCells(final), cell(final.seeds), ...(first ? [against?.name === first ? gap(against) : null] : []),
+    cells: [cell(stopped ? `${name} (stopped at ${format(stopped)} steps)` : name), ...metricCells(final), cell(final.seeds), ...(first ? [against?.name === first ? gap(against) : null] : []),
       ...rivals.map((rival) => gap(final.differences?.[rival]))],
   }));
-  rows.push(...rivals.map((name) => ({ cells: [cell(name), ...figureCells(baselines[name])] })));
+  rows.push(...rivals.map((name) => ({ cells: [cell(name), ...metricCells(baselines[name])] })));
   if (isNumber(bound)) rows.push({ cells: [cell("bound"), cell(bound, "_mean")] });
-  const headings = ["policy", ...figures.map(words), "seeds", ...(first ? [`minus ${brief(first)}`] : []), ...rivals.map((name) => `minus ${name}`)];
+  const headings = ["policy", ...keys.map(words), "seeds", ...(first ? [`minus ${brief(first)}`] : []), ...rivals.map((name) => `minus ${name}`)];
   const usage = runs.filter((run) => run.usage).map(({ name, usage: used }) =>
     `${name}: ${format(used.invalid_reply_rate, "_rate")} of ${format(used.replies)} replies were invalid; ${format(used.prompt_tokens + used.completion_tokens)} tokens.`);
   const sample = episodes ? `${format(episodes)} fresh episodes${split ? ` of the ${split} split` : ""}, the same for every policy` : "Held-out recorded episodes";
-  const partial = figures.filter((name) => [...groups.map((group) => group.final), ...Object.values(baselines)].some(({ counts }) => name in (counts ?? {})));
+  const partial = keys.filter((name) => [...groups.map((group) => group.final), ...Object.values(baselines)].some(({ counts }) => name in (counts ?? {})));
   const title = `Results on ${runs[0].evaluation.env ?? runs[0].env}`;
   const policies = [...groups.filter((group) => group.colour !== GREY).map(({ name, final }) => [name, final]), ...Object.entries(baselines)];
   return [
     table(title, headings, rows, `${sample}. ± and [low, high] are 95% intervals, over seeds too where there are several. Differences are paired.`, ...usage,
       partial.length && `Over only the episodes that have one: ${partial.map(words).join(", ")}.`),
-    folded(`${runs[0].name}/figures`, "Every figure", false, everyFigure(policies)),
+    folded(`${runs[0].name}/keys`, "Every metric", false, everyMetric(policies)),
   ];
 }
 
-function everyFigure(policies) {
+function everyMetric(policies) {
   const names = [...new Set(policies.flatMap(([, { intervals }]) => Object.keys(intervals)))];
   const rows = names.map((name) => ({
     cells: [cell(words(name)), ...policies.map(([, { metrics, intervals }]) => estimateCell(metrics[name], intervals[name], name))],
   }));
-  return table("Means and rates", ["figure", ...policies.map(([name]) => brief(name))], rows);
+  return table("Means and rates", ["metric", ...policies.map(([name]) => brief(name))], rows);
 }
 
 function trialsTable(runs) {

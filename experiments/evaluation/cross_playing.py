@@ -10,7 +10,7 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.experiments.algorithms.configs import ppo_config
-from rllib_envs.experiments.evaluation.evaluator import GameArena, side_by_side
+from rllib_envs.experiments.evaluation.evaluator import GameEvaluator, side_by_side
 from rllib_envs.experiments.evaluation.summaries import difference, estimate
 from rllib_envs.experiments.evaluation.trained import load_policy, scripted_module
 from rllib_envs.experiments.runs.store import FORMAT, Run, as_paths, best_checkpoint, open_run, store
@@ -18,7 +18,7 @@ from rllib_envs.experiments.runs.trials import STEPS
 from rllib_envs.experiments.spec.experiment import Source
 from rllib_envs.rllib.compat.cluster import any_ray
 from rllib_envs.rllib.compat.noise import ray_output_to
-from rllib_envs.rllib.modules.acting import Policy
+from rllib_envs.rllib.modules.acting import ModulePolicy
 from rllib_envs.tasks.negotiation.baselines import time_based_side
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS, BUYER, SUPPLIER
 from rllib_envs.tasks.negotiation.time_based import time_based_supplier
@@ -28,7 +28,7 @@ BEST_RESPONSE_STEPS = 600_000
 MAX_PAIRS = 100
 
 _PAYOFFS = ("grade", "supplier_utility")
-_FIGURES = (*_PAYOFFS, "welfare", "deal")
+_METRICS = (*_PAYOFFS, "welfare", "deal")
 _SHARE = (0.0, 1.0)  # the range of each
 _OPENING_MARGINS = {"soft": 0.2, "hard": 0.6}  # beside `time_based`'s 0.4
 
@@ -42,13 +42,15 @@ class _Pair:
     sides: list[Side]
 
 
-def _entrants(sources: Source | Iterable[Source], episodes: int) -> tuple[list[Run], GameArena, list[_Pair]]:
+def _entrants(
+    sources: Source | Iterable[Source], episodes: int
+) -> tuple[list[Run], GameEvaluator, list[_Pair]]:
     runs = [open_run(source) for source in as_paths(sources)]
     for run in runs:
         if run.experiment.env != "NegotiationDuel-v0":
             raise InputError(f"{run.path} is a run on {run.experiment.env}, and not on NegotiationDuel-v0")
-    arenas = [GameArena(run.experiment, episodes, None) for run in runs]
-    if len({arena.entry.parse(arena.experiment.env_config) for arena in arenas}) != 1:
+    evaluators = [GameEvaluator(run.experiment, episodes, None) for run in runs]
+    if len({evaluator.entry.parse(evaluator.experiment.env_config) for evaluator in evaluators}) != 1:
         raise InputError("these runs are on different scenarios, so their policies cannot meet")
     distinct = len({run.path.name for run in runs}) == len(runs)
     trials = [
@@ -64,9 +66,9 @@ def _entrants(sources: Source | Iterable[Source], episodes: int) -> tuple[list[R
         checkpoint = best_checkpoint(trial.path)
         sides: list[Any] = [load_policy(checkpoint, agent=agent) for agent in AGENTS]
         for side in sides:
-            arenas[0].require_fit(side)
+            evaluators[0].require_fit(side)
         pairs.append(_Pair(f"{name}/{trial.path.name}", name, sides))
-    return runs, arenas[0], pairs
+    return runs, evaluators[0], pairs
 
 
 def cross_play(runs: Source | Iterable[Source], *, episodes: int = 5000) -> dict[str, Any]:
@@ -75,20 +77,20 @@ def cross_play(runs: Source | Iterable[Source], *, episodes: int = 5000) -> dict
     `strangers` has each run's buyers against the suppliers that they never met, over its seeds. With several
     runs, those are the suppliers that no run's buyer of that seed met. The first run keeps the result.
     """
-    opened, arena, pairs = _entrants(runs, episodes)
-    game: Any = arena.game(1)
+    opened, evaluator, pairs = _entrants(runs, episodes)
+    game: Any = evaluator.game(1)
     buyers, suppliers = ({pair.name: pair.sides[side] for pair in pairs} for side in (BUYER, SUPPLIER))
     buyers["time_based"] = functools.partial(time_based_side, game, BUYER)
     suppliers["time_based"] = functools.partial(time_based_side, game, SUPPLIER)
     for name, margin in _OPENING_MARGINS.items():
         suppliers[f"time_based_{name}"] = functools.partial(time_based_supplier, game, opening_margin=margin)
 
-    def figures(buyer: Side, supplier: Side) -> dict[str, Any]:
-        played = arena.play(side_by_side([buyer, supplier]))
-        return {name: estimate(played.numbers(name), limits=_SHARE) for name in _FIGURES}
+    def metrics(buyer: Side, supplier: Side) -> dict[str, Any]:
+        played = evaluator.play(side_by_side([buyer, supplier]))
+        return {name: estimate(played.numbers(name), limits=_SHARE) for name in _METRICS}
 
-    cells = {b: {s: figures(buyers[b], suppliers[s]) for s in suppliers} for b in buyers}
-    record = {"episodes": arena.episodes, "cells": cells, "strangers": _against_strangers(pairs, cells)}
+    cells = {b: {s: metrics(buyers[b], suppliers[s]) for s in suppliers} for b in buyers}
+    record = {"episodes": evaluator.episodes, "cells": cells, "strangers": _against_strangers(pairs, cells)}
     store(opened[0].path, "cross_play", record)
     return {"version": FORMAT} | record
 
@@ -122,28 +124,33 @@ def exploitability(
     """
     if steps < 1:
         raise InputError(f"a best response needs at least 1 step, not {steps}")
-    (opened,), arena, pairs = _entrants(run, episodes)
+    (opened,), evaluator, pairs = _entrants(run, episodes)
     trials = {}
     with ray_output_to(None), any_ray():
         for pair in pairs:
-            own, gains = arena.play(side_by_side(pair.sides)), {}
+            own, gains = evaluator.play(side_by_side(pair.sides)), {}
             for side, agent in enumerate(AGENTS):
                 on_progress(f"Training a {agent} against {pair.name}")
                 sides = list(pair.sides)
-                sides[side] = _best_response(arena, side, pair.sides[1 - side], steps)
-                gains[agent] = difference(arena.play(side_by_side(sides)), own, _PAYOFFS[side], _SHARE)
+                sides[side] = _best_response(evaluator, side, pair.sides[1 - side], steps)
+                gains[agent] = difference(evaluator.play(side_by_side(sides)), own, _PAYOFFS[side], _SHARE)
             # A side can always keep the policy that it has.
             trials[pair.name] = gains | {
                 "lower_bound": sum(max(gain["mean"], 0.0) for gain in gains.values())
             }
     bounds = np.array([trial["lower_bound"] for trial in trials.values()])
-    record = {"steps": steps, "episodes": arena.episodes, "trials": trials, "lower_bound": estimate(bounds)}
+    record = {
+        "steps": steps,
+        "episodes": evaluator.episodes,
+        "trials": trials,
+        "lower_bound": estimate(bounds),
+    }
     store(opened.path, "exploitability", record)
     return {"version": FORMAT} | record
 
 
-def _best_response(arena: GameArena, side: int, opponent: Side, steps: int) -> Side:
-    config = ppo_config(arena.entry.id, arena.experiment.env_config, steps=steps)
+def _best_response(evaluator: GameEvaluator, side: int, opponent: Side, steps: int) -> Side:
+    config = ppo_config(evaluator.entry.id, evaluator.experiment.env_config, steps=steps)
     learner, other = AGENTS[side], AGENTS[1 - side]
     # RLlib deep-copies specs, and functions are not copied.
     specs = {
@@ -156,6 +163,6 @@ def _best_response(arena: GameArena, side: int, opponent: Side, steps: int) -> S
     try:
         while algorithm.train()[STEPS] < steps:
             pass
-        return Policy(algorithm.get_module(learner), explore=False)
+        return ModulePolicy(algorithm.get_module(learner), explore=False)
     finally:
         algorithm.stop()

@@ -11,7 +11,7 @@ import numpy as np
 from rllib_envs import registry
 from rllib_envs.adapters.episodes import Episode, Transcript, narrator_of
 from rllib_envs.adapters.gym_envs import spaces_of
-from rllib_envs.adapters.user_env import ForeignEnv
+from rllib_envs.adapters.user_env import UserEnv
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.game import CLUSTER, Game, Player, play_once
 from rllib_envs.core.streams import derive_seed
@@ -48,7 +48,7 @@ def side_by_side(policies: Sequence[Callable[[Array], Array]]) -> Player:
     def play(played: Game) -> Array:
         actions = np.zeros((played.size, len(played.choices)), np.int64)
         for agent, policy in enumerate(policies):
-            rows = np.flatnonzero(played.slots["mover"] == agent)
+            rows = np.flatnonzero(played.slots["current_player"] == agent)
             if len(rows):
                 actions[rows] = policy(played.observations[rows]).reshape(len(rows), -1)
         return actions
@@ -69,7 +69,7 @@ def extremes(scores: Sequence[Any] | Array) -> dict[str, int]:
     return {"best": int(order[-1]), "median": int(order[len(order) // 2]), "worst": int(order[0])}
 
 
-class Arena(ABC):
+class Evaluator(ABC):
     """An experiment's env as its last word is measured: on the test split, unless an override says not."""
 
     def __init__(self, experiment: Experiment, episodes: int | None, overrides: Overrides | None) -> None:
@@ -115,7 +115,7 @@ class Arena(ABC):
     def play_baseline(self, name: str) -> Played: ...
 
 
-class GameArena(Arena):
+class GameEvaluator(Evaluator):
     def game(self, size: int) -> Game:
         return self.entry.make_game(self.experiment.env_config, size)
 
@@ -135,7 +135,7 @@ class GameArena(Arena):
         return self.play(trained_player(checkpoint, self.game(1)))
 
     def details(self, checkpoint: Path) -> dict[str, Any]:
-        """What the report shows of a policy, beyond its figures."""
+        """What the report shows of a policy, beyond its metrics."""
         entry, game = self.entry, self.game(min(self.episodes, _PICTURED_EPISODES))
         player, env = trained_player(checkpoint, game), self.make_env()
         played = play_once(game, player, FIRST_SEED)
@@ -152,11 +152,11 @@ class GameArena(Arena):
         } | (entry.load(entry.pictures)(game, player, FIRST_SEED) if entry.pictures else {})
 
 
-class ForeignArena(Arena):
+class EnvEvaluator(Evaluator):
     """One env, an episode at a time. Episodes are the same for every policy if the env honours seeds."""
 
     def make_env(self) -> Any:
-        return ForeignEnv(self.experiment.foreign_config())
+        return UserEnv(self.experiment.user_env_config())
 
     def play_baseline(self, name: str) -> Played:
         return self._played(self._episodes(self.baseline(name), self.episodes))
@@ -197,7 +197,7 @@ class ForeignArena(Arena):
         return played
 
 
-def arena_for(
+def evaluator_for(
     experiment: Experiment, episodes: int | None = None, overrides: Overrides | None = None
-) -> GameArena | ForeignArena:
-    return (ForeignArena if experiment.is_foreign else GameArena)(experiment, episodes, overrides)
+) -> GameEvaluator | EnvEvaluator:
+    return (EnvEvaluator if experiment.is_foreign else GameEvaluator)(experiment, episodes, overrides)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from rllib_envs.core.settings import Settings
+from rllib_envs.core.settings import Checked
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.text.reasoning import left_open
 from rllib_envs.text.turns import CountedReply, FailedCall, TextPolicy, Turn
@@ -21,7 +21,7 @@ _ENDPOINT = re.compile(r"(?P<model>.+?)(?:@(?P<url>https?://[^#]+))?(?:#(?P<vari
 _TOKENS_AT_ONCE = 8192  # of prompts in one local batch, which bounds its memory
 
 
-class ModelSettings(Settings):
+class ModelSettings(Checked):
     batch: int = Field(16, ge=1, le=1024, description="episodes, and so calls, in progress at once")
     max_tokens: PositiveInt = Field(512, description="the longest reply")
     temperature: float = Field(0.0, ge=0, description="0 is greedy")

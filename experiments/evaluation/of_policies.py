@@ -10,11 +10,11 @@ import gymnasium as gym
 from rich import progress
 
 from rllib_envs import registry
-from rllib_envs.experiments.evaluation.evaluator import arena_for
+from rllib_envs.experiments.evaluation.evaluator import evaluator_for
 from rllib_envs.experiments.evaluation.language_models import ModelSettings, language_model
 from rllib_envs.experiments.evaluation.of_runs import summary_of
 from rllib_envs.experiments.evaluation.printing import plain_console
-from rllib_envs.experiments.evaluation.text_evaluator import Account, TextArena, TextPlayer
+from rllib_envs.experiments.evaluation.text_evaluator import Account, TextEvaluator, TextPlayer
 from rllib_envs.experiments.runs.store import EvaluationFailed, is_run, open_run
 from rllib_envs.experiments.spec.experiment import (
     EVALUATED,
@@ -59,45 +59,49 @@ def baseline(
             raise InputError(
                 f"transcripts, functions and models are for text envs, and {loaded.env} is numeric"
             )
-        numeric = arena_for(loaded, episodes, overrides)
+        numeric = evaluator_for(loaded, episodes, overrides)
         return summary_of(numeric, [({"seed": None, "policy": policy}, numeric.play_baseline(policy))], {})
 
-    arena = TextArena(loaded, episodes, overrides)
-    if supplier and not arena.entry.multi_agent:
-        raise InputError(f"only the duel has a supplier to choose, and {arena.entry.id} has one agent")
-    players = {name: _player(arena, name, settings) for name in dict.fromkeys([policy, supplier or policy])}
+    evaluator = TextEvaluator(loaded, episodes, overrides)
+    if supplier and not evaluator.entry.multi_agent:
+        raise InputError(f"only the duel has a supplier to choose, and {evaluator.entry.id} has one agent")
+    players = {
+        name: _player(evaluator, name, settings) for name in dict.fromkeys([policy, supplier or policy])
+    }
     player = _by_side(players[policy], players[supplier]) if supplier else players[policy]
     label = f"{policy} against {supplier}" if supplier else policy
     about = {"policy": label, "max_tokens": settings.max_tokens, "temperature": settings.temperature}
-    with _showing(arena.episodes, quiet) as show:
+    with _showing(evaluator.episodes, quiet) as show:
         log = None if transcripts is None else Path(transcripts).expanduser()
-        account = arena.play(player, about, log, settings.batch, show)
+        account = evaluator.play(player, about, log, settings.batch, show)
     if not account.outcomes:
         raise EvaluationFailed(
             f"no episode could be scored; calls failed with: {', '.join(account.failures)}"
         )
     rivals = {
-        name: arena.play_baseline(name, sorted(account.outcomes)) for name in arena.baselines if ":" in label
+        name: evaluator.play_baseline(name, sorted(account.outcomes))
+        for name in evaluator.baselines
+        if ":" in label
     }
     row = {"seed": None, "policy": label, "usage": account.usage()}
-    summary = summary_of(arena, [(row, account.played())], rivals)
-    summary["unscored_episodes"] += arena.episodes - len(account.outcomes)
+    summary = summary_of(evaluator, [(row, account.played())], rivals)
+    summary["unscored_episodes"] += evaluator.episodes - len(account.outcomes)
     return summary
 
 
 def _is_text(experiment: Experiment) -> bool:
     if not experiment.is_foreign or not registry.find_entry(experiment.env):
         return experiment.entry.is_text
-    with contextlib.closing(TextArena(experiment, 1, None).make_env()) as env:
+    with contextlib.closing(TextEvaluator(experiment, 1, None).make_env()) as env:
         return isinstance(env.action_space, gym.spaces.Text)
 
 
-def _player(arena: TextArena, name: str, settings: ModelSettings) -> TextPlayer:
+def _player(evaluator: TextEvaluator, name: str, settings: ModelSettings) -> TextPlayer:
     if ":" not in name:
-        if name.lower() not in arena.baselines:
+        if name.lower() not in evaluator.baselines:
             forms = "a policy can also be hf:MODEL, openai:MODEL@URL or module:function"
-            raise InputError(f"{unknown('policy', name, arena.baselines)} ({forms})")
-        return arena.script(name)
+            raise InputError(f"{unknown('policy', name, evaluator.baselines)} ({forms})")
+        return evaluator.script(name)
     policy = language_model(name, settings) or import_named(name, os.getcwd())
     if not callable(policy):
         raise InputError(f"the policy {name!r} is not a function")

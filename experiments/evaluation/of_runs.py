@@ -6,14 +6,14 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from rllib_envs.experiments.evaluation.evaluator import Arena, ForeignArena, GameArena, arena_for
+from rllib_envs.experiments.evaluation.evaluator import EnvEvaluator, Evaluator, GameEvaluator, evaluator_for
 from rllib_envs.experiments.evaluation.summaries import (
     Played,
     Row,
     difference,
-    figure_name,
-    figures_of,
     limits_of,
+    metric_key,
+    metrics_of,
     over_seeds,
     seed_difference,
 )
@@ -37,13 +37,13 @@ def evaluate(
 ) -> dict[str, Any]:
     """Each trial's best checkpoint, greedy, beside the baselines. Tasks with splits use `test`.
 
-    After a search, the figures over seeds are those of the variant that did best on validation.
+    After a search, the metrics over seeds are those of the variant that did best on validation.
     """
     opened, overrides = open_run(run), overrides or {}
     refuse_other_overrides(overrides, EVALUATED, "an evaluation")
     if (
         episodes is not None
-        and opened.experiment.clones
+        and opened.experiment.is_offline
         and not opened.experiment.overridden(overrides).live_env
     ):
         raise InputError("episodes has no effect without a live_env: every held-out episode is used")
@@ -92,7 +92,7 @@ def conclude(run: Run) -> dict[str, Any]:
         store(
             run.path,
             "episodes",
-            {"trial": trial.path.name} | arena_for(live).details(best_checkpoint(trial.path)),
+            {"trial": trial.path.name} | evaluator_for(live).details(best_checkpoint(trial.path)),
         )
     return summary
 
@@ -100,21 +100,21 @@ def conclude(run: Run) -> dict[str, Any]:
 def reference(experiment: Experiment) -> dict[str, Any]:
     """The baselines and the bound on the validation split, which is what learning curves are measured on."""
     split = {"env_config.split": "validation"} if "split" in experiment.entry.final_arguments else {}
-    arena = arena_for(experiment, experiment.evaluation.episodes, split)
-    played = {name: arena.play_baseline(name) for name in arena.baselines}
+    evaluator = evaluator_for(experiment, experiment.evaluation.episodes, split)
+    played = {name: evaluator.play_baseline(name) for name in evaluator.baselines}
     return {
-        "episodes": arena.episodes,
-        "bound": _bound(arena, next(iter(played.values()))),
-        "baselines": {name: figures_of(each, arena.ranges)["metrics"] for name, each in played.items()},
+        "episodes": evaluator.episodes,
+        "bound": _bound(evaluator, next(iter(played.values()))),
+        "baselines": {name: metrics_of(each, evaluator.ranges)["metrics"] for name, each in played.items()},
     }
 
 
 def summary_of(
-    arena: Arena, trials: list[tuple[dict[str, Any], Played]], baselines: dict[str, Played]
+    evaluator: Evaluator, trials: list[tuple[dict[str, Any], Played]], baselines: dict[str, Played]
 ) -> dict[str, Any]:
-    entry, ranges = arena.entry, arena.ranges
-    rows = [about | figures_of(played, ranges) for about, played in trials]
-    headline = figure_name(rows[0]["metrics"], entry.headline)
+    entry, ranges = evaluator.entry, evaluator.ranges
+    rows = [about | metrics_of(played, ranges) for about, played in trials]
+    headline = metric_key(rows[0]["metrics"], entry.headline)
     for row, (_, played) in zip(rows, trials, strict=True):
         row["differences"] = {
             name: difference(played, other, entry.headline, limits_of(headline, ranges))
@@ -124,23 +124,23 @@ def summary_of(
     return {
         "version": FORMAT,
         "env": entry.id,
-        "env_config": arena.experiment.env_config,
+        "env_config": evaluator.experiment.env_config,
         "episodes": len(everyone[0]),
         "unscored_episodes": sum(len(played.unscored) for played in everyone),
         "headline": headline,
         "shown": list(entry.shown),
         "ranges": ranges,
-        "bound": _bound(arena, everyone[0]),
+        "bound": _bound(evaluator, everyone[0]),
         "trials": rows,
         "over_seeds": over_seeds(rows, ranges),
-        "baselines": {name: figures_of(played, ranges) for name, played in baselines.items()},
+        "baselines": {name: metrics_of(played, ranges) for name, played in baselines.items()},
     }
 
 
-def _bound(arena: Arena, played: Played) -> float | None:
-    if arena.entry.ceiling or arena.experiment.is_foreign or "regret" not in played.columns:
-        return arena.entry.ceiling
-    return float((played.numbers(arena.entry.headline) + played.numbers("regret")).mean())
+def _bound(evaluator: Evaluator, played: Played) -> float | None:
+    if evaluator.entry.ceiling or evaluator.experiment.is_foreign or "regret" not in played.columns:
+        return evaluator.entry.ceiling
+    return float((played.numbers(evaluator.entry.headline) + played.numbers("regret")).mean())
 
 
 class _Judge:
@@ -156,39 +156,39 @@ class _Judge:
             | {"checkpoint": str(best_checkpoint(trial.path))}
             for trial in trials
         ]
-        if experiment.clones:
-            summary = self._of_clones(experiment.overridden(self._overrides), rows)
+        if experiment.is_offline:
+            summary = self._of_offline(experiment.overridden(self._overrides), rows)
         else:
-            summary = self._beside_baselines(arena_for(experiment, self._episodes, self._overrides), rows)
+            summary = self._beside_baselines(evaluator_for(experiment, self._episodes, self._overrides), rows)
         return summary | {"algorithm": experiment.algorithm}
 
-    def _beside_baselines(self, arena: GameArena | ForeignArena, rows: list[Row]) -> dict[str, Any]:
-        played = [(row, arena.play_checkpoint(Path(row["checkpoint"]))) for row in rows]
-        key = json.dumps(arena.experiment.env_config, default=str)
+    def _beside_baselines(self, evaluator: GameEvaluator | EnvEvaluator, rows: list[Row]) -> dict[str, Any]:
+        played = [(row, evaluator.play_checkpoint(Path(row["checkpoint"]))) for row in rows]
+        key = json.dumps(evaluator.experiment.env_config, default=str)
         if key not in self._baselines:
-            self._baselines[key] = {name: arena.play_baseline(name) for name in arena.baselines}
-        return summary_of(arena, played, self._baselines[key])
+            self._baselines[key] = {name: evaluator.play_baseline(name) for name in evaluator.baselines}
+        return summary_of(evaluator, played, self._baselines[key])
 
-    def _of_clones(self, experiment: Experiment, rows: list[Row]) -> dict[str, Any]:
+    def _of_offline(self, experiment: Experiment, rows: list[Row]) -> dict[str, Any]:
         """On the dataset's held-out episodes, and in the live env if there is one."""
         from rllib_envs.experiments.algorithms import offline
 
         summary: dict[str, Any] = {"version": FORMAT, "env": experiment.env, "env_config": {}, "episodes": 0}
         summary |= {"shown": [], "bound": None, "baselines": {}, "trials": rows}
         if experiment.live_env:
-            summary = self._beside_baselines(arena_for(experiment.live(), self._episodes), rows)
+            summary = self._beside_baselines(evaluator_for(experiment.live(), self._episodes), rows)
         split = self._overrides.get("env_config.split", "test")
         ranges = experiment.entry.ranges(experiment.env_config)
         summary["ranges"] = {**ranges, **summary.get("ranges", {})}
         on_held_out = functools.partial(offline.on_held_out, experiment, split=split)
         for row in summary["trials"]:
-            held_out = figures_of(on_held_out(Path(row["checkpoint"])), ranges)
-            row |= {part: figures | row.get(part, {}) for part, figures in held_out.items()}
+            held_out = metrics_of(on_held_out(Path(row["checkpoint"])), ranges)
+            row |= {part: metrics | row.get(part, {}) for part, metrics in held_out.items()}
             row["held_out_episodes"] = held_out["metrics"]["episodes"]
         summary["shown"] += [
             name for name in ("action_agreement", "action_error") if f"{name}_mean" in row["metrics"]
         ]
-        headline = figure_name(row["metrics"], summary["shown"][0])
+        headline = metric_key(row["metrics"], summary["shown"][0])
         return summary | {
             "headline": headline,
             "over_seeds": over_seeds(summary["trials"], summary["ranges"]),

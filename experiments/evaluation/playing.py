@@ -71,16 +71,16 @@ def negotiate(
         told = len(table.exchanges)
         if table.done:
             break
-        mover = int(table.slot["mover"])
+        current_player = int(table.slot["current_player"])
         action = (
             _ask(table, person, usage)
-            if mover == person
+            if current_player == person
             else table.in_words(opponent(table.game.observations)[0])
         )
         if action is None:
             return
-        env.step({AGENTS[mover]: action} if duel else action)
-        if mover == person and person in table.errors:
+        env.step({AGENTS[current_player]: action} if duel else action)
+        if current_player == person and person in table.errors:
             _say(f"That used up your turn: {table.errors[person][1]}.")
 
     outcome = table.outcome() or {}

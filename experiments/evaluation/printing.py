@@ -1,4 +1,4 @@
-"""Figures as terminal text."""
+"""Metrics as terminal text."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -36,11 +36,11 @@ def number(value: float) -> str:
     return f"{value:.2f}" if abs(value) >= 10 else f"{value:.3f}"
 
 
-def figure(figures: Mapping[str, Any], name: str) -> str:
-    value = figures.get(f"{name}_rate", figures.get(f"{name}_mean"))
+def metric_text(metrics: Mapping[str, Any], name: str) -> str:
+    value = metrics.get(f"{name}_rate", metrics.get(f"{name}_mean"))
     if value is None or math.isnan(value):
         return "-"
-    if f"{name}_rate" in figures:
+    if f"{name}_rate" in metrics:
         return f"{value:.1%}"
     return (
         f"${value:,.{0 if value >= 100 else 2 if value >= 10 else 4}f}"
@@ -94,7 +94,7 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
     table = _table("policy", *map(heading, shown), *["minus best"] * bool(variants))
 
     def add(label: str, row: Mapping[str, Any], *more: str, style: str = "") -> None:
-        first, *cells = (figure(row["metrics"], name) for name in shown)
+        first, *cells = (metric_text(row["metrics"], name) for name in shown)
         spread = margin(
             row["metrics"].get(headline),
             row["intervals"].get(headline, (None, None)),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from rich.progress import track as with_progress
 
-from rllib_envs.adapters.datasets.arguments import ReplayArguments
+from rllib_envs.adapters.datasets.arguments import DatasetArguments
 from rllib_envs.adapters.datasets.dataset import Track
 from rllib_envs.adapters.datasets.minari import write_minari
 from rllib_envs.adapters.datasets.rllib_episodes import write_episodes
@@ -79,7 +79,7 @@ def record(
                 f"{'seed' if seed else 'agent'} has no effect on a dataset, which is converted as it is"
             )
         given = Experiment(env="Replay-v0", env_config={"dataset_path": str(source)}).overridden(overrides)
-        arguments = ReplayArguments.parse(given.env_config, "record")
+        arguments = DatasetArguments.parse(given.env_config, "record")
         dataset = (shard := Shard(arguments)).dataset
         chosen = sorted(shard.indices.tolist())[:episodes]
         tracks, count = itertools.chain.from_iterable(dataset.read(chosen)), len(chosen) * dataset.agents
@@ -124,7 +124,7 @@ def _played(experiment: Experiment, player: Player, seed: int, side: int, size: 
         playing, final, steps = np.ones(size, np.bool_), game.observations.copy(), []
         while playing.any():
             actions, seen = np.ascontiguousarray(player(game), np.int64), game.observations.copy()
-            acting = playing & (game.slots["mover"] == side)
+            acting = playing & (game.slots["current_player"] == side)
             game.step(actions)
             steps.append((seen, actions, acting, game.rewards[:, side] * playing))
             ended = playing & game.slots["done"]

@@ -1,4 +1,4 @@
-"""Figures and intervals from played episodes."""
+"""Metrics and intervals from played episodes."""
 
 import dataclasses
 import math
@@ -42,27 +42,27 @@ def as_played(
     )
 
 
-def figure_name(metrics: Mapping[str, Any], outcome: str) -> str:
+def metric_key(metrics: Mapping[str, Any], outcome: str) -> str:
     return f"{outcome}_rate" if f"{outcome}_rate" in metrics else f"{outcome}_mean"
 
 
-def limits_of(figure: str, ranges: Ranges | None) -> Interval:
+def limits_of(metric: str, ranges: Ranges | None) -> Interval:
     """Stored ranges have null for no limit."""
     low, high = (
         (0.0, 1.0)
-        if figure.endswith("_rate")
-        else (ranges or {}).get(figure.removesuffix("_mean"), UNBOUNDED)
+        if metric.endswith("_rate")
+        else (ranges or {}).get(metric.removesuffix("_mean"), UNBOUNDED)
     )
     return -math.inf if low is None else low, math.inf if high is None else high
 
 
-def figures_of(played: Played, ranges: Ranges | None = None) -> Row:
-    """`counts` has the figures that some episodes have no value for, each with the number that do."""
+def metrics_of(played: Played, ranges: Ranges | None = None) -> Row:
+    """`counts` has the metrics that some episodes have no value for, each with the number that do."""
     tally, scored = Tally(), np.delete(np.arange(len(played)), list(played.unscored))
     tally.add({name: column[scored] for name, column in played.columns.items()}, len(scored))
-    metrics, intervals, counts = tally.figures(), {}, {}
+    metrics, intervals, counts = tally.metrics(), {}, {}
     for outcome in played.columns:
-        if (name := figure_name(metrics, outcome)) in metrics:  # else it is a label
+        if (name := metric_key(metrics, outcome)) in metrics:  # else it is a label
             values = played.numbers(outcome)
             intervals[name] = mean_interval(values, played.clusters, limits_of(name, ranges))
             if (count := int(np.count_nonzero(~np.isnan(values)))) < len(played):
@@ -90,7 +90,7 @@ def over_seeds(rows: list[Row], ranges: Ranges | None = None) -> Row:
         interval = seeds_interval(values, np.array(own, np.float64), limits)
         return {"mean": float(values.mean()), "interval": interval, "count": len(values)}
 
-    figures = {
+    metrics = {
         name: combined(
             [row["metrics"].get(name) for row in rows],
             [row["intervals"].get(name, (None, None)) for row in rows],
@@ -101,8 +101,8 @@ def over_seeds(rows: list[Row], ranges: Ranges | None = None) -> Row:
     gaps = {name: [row["differences"][name] for row in rows] for name in rows[0].get("differences", ())}
     return {
         "seeds": len(rows),
-        "metrics": {name: figure["mean"] for name, figure in figures.items()},
-        "intervals": {name: figure["interval"] for name, figure in figures.items()},
+        "metrics": {name: metric["mean"] for name, metric in metrics.items()},
+        "intervals": {name: metric["interval"] for name, metric in metrics.items()},
         "differences": {
             name: combined([gap["mean"] for gap in each], [gap["interval"] for gap in each])
             for name, each in gaps.items()
@@ -110,9 +110,9 @@ def over_seeds(rows: list[Row], ranges: Ranges | None = None) -> Row:
     }
 
 
-def seed_difference(rows: list[Row], others: list[Row], figure: str) -> dict[str, Any]:
+def seed_difference(rows: list[Row], others: list[Row], metric: str) -> dict[str, Any]:
     """Paired over the seeds that both have, on the episodes that they played."""
-    ours, theirs = ({row["seed"]: row["metrics"][figure] for row in side} for side in (rows, others))
+    ours, theirs = ({row["seed"]: row["metrics"][metric] for row in side} for side in (rows, others))
     pairs = np.array([(ours[seed], theirs[seed]) for seed in ours if seed in theirs], np.float64).reshape(
         -1, 2
     )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from rllib_envs.adapters.episodes import Episode, Transcript, read_transcripts
-from rllib_envs.experiments.evaluation.evaluator import Arena
+from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.evaluation.summaries import Played, as_played
 from rllib_envs.openenv.sessions import ServerFull
 from rllib_envs.text.env import TextEnv
@@ -64,7 +64,7 @@ class Account:
         }
 
 
-class TextArena(Arena):
+class TextEvaluator(Evaluator):
     _in_order = True  # whether the env may choose each episode; evaluations begun by version 0.1.0 drew them
 
     def script(self, name: str) -> TextPlayer:

@@ -13,7 +13,7 @@ from rllib_envs.experiments.runs.checkpoints import MODULES_IN_CHECKPOINT, modul
 from rllib_envs.experiments.runs.store import best_checkpoint, is_run, trials_in
 from rllib_envs.experiments.spec.experiment import Source
 from rllib_envs.rllib.compat.noise import ray_output_to
-from rllib_envs.rllib.modules.acting import Policy
+from rllib_envs.rllib.modules.acting import ModulePolicy
 from rllib_envs.rllib.modules.basic import ScriptedModule
 from rllib_envs.tasks.negotiation.baselines import time_based_side
 from rllib_envs.tasks.negotiation.games import Duel, TaskArguments
@@ -27,7 +27,7 @@ def load_policy(
     checkpoint: Source | None = None,
     seed: int | None = None,
     explore: bool = False,
-) -> Policy:
+) -> ModulePolicy:
     """A trained policy, greedy unless `explore` is set. This starts no Ray.
 
     `run` is a run folder or a checkpoint. `checkpoint` is a path, or a name within the run; by default
@@ -48,7 +48,7 @@ def load_policy(
         raise InputError(
             "this policy is recurrent; load it with RLModule.from_checkpoint and carry its state"
         )
-    return Policy(module, explore)
+    return ModulePolicy(module, explore)
 
 
 def _find_checkpoint(run: Path, checkpoint: Source | None, seed: int | None) -> Path:

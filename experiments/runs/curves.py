@@ -1,4 +1,4 @@
-"""The figures in one iteration's result that are worth drawing."""
+"""The metrics in one iteration's result that are worth drawing."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,30 +9,30 @@ _RETURNS = ("episode_return_mean", "episode_len_mean")
 _LEARNING = ("entropy", "policy_loss", "vf_loss", "vf_explained_var")
 
 
-def figures_in(result: Result) -> dict[str, Any]:
+def curve_values(result: Result) -> dict[str, Any]:
     """`score`, and means and rates under `validation/`, `training/` and `learner/`."""
-    figures = {"score": result["score"]} if "score" in result else {}
+    metrics = {"score": result["score"]} if "score" in result else {}
     sides = {"validation": result.get("evaluation", {}), "training": result}
     for side, results in sides.items():
         runners = results.get("env_runners", {})
         for group in runners.values():
             if isinstance(group, Mapping) and "episodes" in group:
-                figures |= _outcome_figures(group, side)
-        figures |= {f"{side}/{name}": runners[name] for name in _RETURNS if name in runners}
+                metrics |= _outcome_metrics(group, side)
+        metrics |= {f"{side}/{name}": runners[name] for name in _RETURNS if name in runners}
     for module, learner in result.get("learners", {}).items():
         prefix = "learner/" if module == "default_policy" else f"learner/{module}/"
-        figures |= {prefix + name: learner[name] for name in _LEARNING if name in learner}
+        metrics |= {prefix + name: learner[name] for name in _LEARNING if name in learner}
     if "curriculum" in result:
-        figures["training/curriculum_stage"] = result["curriculum"]["stage"]
-    return figures
+        metrics["training/curriculum_stage"] = result["curriculum"]["stage"]
+    return metrics
 
 
-def _outcome_figures(group: Mapping[str, Any], side: str) -> dict[str, Any]:
-    figures = {f"{side}/{name}": value for name, value in group.items() if name.endswith(("_mean", "_rate"))}
-    headline = next(iter(figures), "").partition("/")[2]
+def _outcome_metrics(group: Mapping[str, Any], side: str) -> dict[str, Any]:
+    metrics = {f"{side}/{name}": value for name, value in group.items() if name.endswith(("_mean", "_rate"))}
+    headline = next(iter(metrics), "").partition("/")[2]
     leading = [name for name in ("grade_mean", "supplier_utility_mean") if name in group] or [headline]
     for label, parts in group.items():
         if label.startswith("by_") and len(parts) > 1:
             for value, part in parts.items():
-                figures |= {f"{side}/{label}/{value}/{name}": part[name] for name in leading if name in part}
-    return figures
+                metrics |= {f"{side}/{label}/{value}/{name}": part[name] for name in leading if name in part}
+    return metrics

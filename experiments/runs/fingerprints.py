@@ -16,7 +16,7 @@ from rllib_envs.utils.files import digest_of, read_toml
 
 def fingerprint_of(experiment: Experiment) -> str | None:
     """Of the dataset, corpus or catalogue, if there is one."""
-    if experiment.clones:
+    if experiment.is_offline:
         return opening.fingerprint(experiment.dataset())
     return (
         experiment.entry.make_game(experiment.env_config, 1).fingerprint() if experiment.entry.game else None
@@ -56,7 +56,7 @@ def warn_if_test_split_is_known(run: Run) -> None:
     if _data_has_changed(run):
         cause = "the data has changed since this run"
     elif (
-        experiment.clones
+        experiment.is_offline
         and experiment.dataset().episodes_per_group > 1
         and run.fingerprint in _older(experiment)
     ):
@@ -74,7 +74,7 @@ def _data_has_changed(run: Run) -> bool:
 
 def _older(experiment: Experiment) -> list[str]:
     """What version 0.1.0 would have stored. Those covered sizes and prices, and not all of the content."""
-    if experiment.clones:
+    if experiment.is_offline:
         return opening.older_fingerprints(experiment.dataset().path)
     game = experiment.entry.game and experiment.entry.make_game(experiment.env_config, 1)
     return game.older_fingerprints() if game else []

@@ -37,10 +37,10 @@ def score_of(result: Result) -> float:
 
 def own_score(result: Result) -> float:
     """The score only if this iteration's weights earned it. Between evaluations, results repeat the last one."""
-    for figures in result.get("evaluation", result).get("env_runners", {}).values():
-        if isinstance(figures, Mapping) and "episodes" in figures:
+    for metrics in result.get("evaluation", result).get("env_runners", {}).values():
+        if isinstance(metrics, Mapping) and "episodes" in metrics:
             is_own = (
-                figures["episodes"] and figures.get("evaluated_at", result[ITERATION]) == result[ITERATION]
+                metrics["episodes"] and metrics.get("evaluated_at", result[ITERATION]) == result[ITERATION]
             )
             return score_of(result) if is_own else -math.inf
     return score_of(result)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from rllib_envs import registry
-from rllib_envs.core.settings import Location, Settings, lower_keys
+from rllib_envs.core.settings import Checked, Location, lower_keys
 from rllib_envs.experiments.spec.sections import MAX_TRIALS, Evaluating, Search, Stopping
 from rllib_envs.tasks.negotiation.sections import CurriculumSettings, LeagueSettings
 from rllib_envs.utils.errors import InputError
@@ -54,7 +54,7 @@ def _seed_list(seeds: Any) -> list[int]:
     return list(dict.fromkeys(chosen))
 
 
-class Experiment(Settings):
+class Experiment(Checked):
     version: Literal[1] = Field(1, description="format version")
     description: str = Field("", description="shown by `list` and in the report")
     env: Annotated[str, AfterValidator(_env_name)] = Field(
@@ -104,7 +104,7 @@ class Experiment(Settings):
             raise ValueError("a league is for PPO on NegotiationDuel-v0")
         if self.headline and not self.is_foreign:
             raise ValueError(f"{self.env} has its own headline, {self.entry.headline}")
-        if self.clones and self.transcripts:
+        if self.is_offline and self.transcripts:
             raise ValueError(f"{self.algorithm} plays no episodes to keep transcripts of")
         if self.search.variants * len(self.seeds) > MAX_TRIALS:
             raise ValueError(f"the search and seeds make more than the limit of {MAX_TRIALS:,} trials")
@@ -129,7 +129,7 @@ class Experiment(Settings):
         return self.env == "OpenEnv-v0" and bool(self.env_config.get("url"))
 
     @property
-    def clones(self) -> bool:
+    def is_offline(self) -> bool:
         return self.algorithm in ("BC", "MARWIL")
 
     @property
@@ -143,13 +143,13 @@ class Experiment(Settings):
 
     def dataset(self) -> "Flattened":
         """What BC and MARWIL learn from."""
-        from rllib_envs.adapters.datasets.arguments import ReplayArguments  # Numba would slow `--help`
+        from rllib_envs.adapters.datasets.arguments import DatasetArguments  # Numba would slow `--help`
         from rllib_envs.adapters.datasets.opening import Flattened, open_dataset
 
-        return Flattened(open_dataset(ReplayArguments.parse(self.env_config | {"flatten": False}, self.env)))
+        return Flattened(open_dataset(DatasetArguments.parse(self.env_config | {"flatten": False}, self.env)))
 
-    def foreign_config(self) -> dict[str, Any]:
-        """What `ForeignEnv` takes."""
+    def user_env_config(self) -> dict[str, Any]:
+        """What `UserEnv` takes."""
         name = registry.importing_id(self.env) if registry.find_entry(self.env) else self.env
         return {"name": name, "folder": self.module_folder, "arguments": self.env_config}
 

@@ -106,9 +106,9 @@ def with_tuned_settings(experiment: Experiment, own: dict[str, Any]) -> Experime
 
 def tuned_settings(experiment: Experiment) -> dict[str, Any]:
     defaults = read_toml(Path(__file__).parents[1] / "algorithms/defaults.toml")
-    if not experiment.clones and not experiment.is_foreign and not experiment.entry.game:
+    if not experiment.is_offline and not experiment.is_foreign and not experiment.entry.game:
         return {}  # nothing trains on it
-    tuned_for = experiment.algorithm if experiment.clones else "PPO"
+    tuned_for = experiment.algorithm if experiment.is_offline else "PPO"
     presets = [p for p in _presets_for(experiment.env).values() if p.algorithm == tuned_for]
     if len(presets) > 1:  # the one whose action has the most similar number of parts
         parts = _action_parts(experiment)
@@ -166,7 +166,7 @@ def _with_absolute_paths(experiment: Experiment) -> Experiment:
         fields["curriculum"]["tasks"] = [placed(task) for task in experiment.curriculum.tasks]
     if experiment.mlflow and "://" not in experiment.mlflow and experiment.mlflow != "databricks":
         fields["mlflow"] = f"sqlite:///{placed(experiment.mlflow, True)}"
-    if experiment.live().is_foreign or experiment.clones:
+    if experiment.live().is_foreign or experiment.is_offline:
         fields.setdefault("module_folder", Path.cwd())
     return Experiment.parse(fields, "experiment")
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from rllib_envs.core.settings import Settings, lower_keys
+from rllib_envs.core.settings import Checked, lower_keys
 from rllib_envs.utils.errors import refuse_unknown
 
 MAX_TRIALS = 10_000
@@ -26,7 +26,7 @@ _LISTS, _RANGES = ("grid", "choice"), ("uniform", "loguniform", "integer")
 _any_case = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
 
 
-class Evaluating(Settings):
+class Evaluating(Checked):
     interval: NonNegativeInt = Field(
         10,
         description="iterations between evaluations on the validation split; with 0, `score` is training's",
@@ -37,7 +37,7 @@ class Evaluating(Settings):
     )
 
 
-class Stopping(Settings):
+class Stopping(Checked):
     score: float | None = Field(None, description="end a trial once its validation `score` reaches this")
     minutes: PositiveFloat | None = Field(None, description="end a trial once it has trained for this long")
 
@@ -78,7 +78,7 @@ def _checked_dimension(key: str, dimension: dict[str, Any]) -> dict[str, list[An
     return dimension
 
 
-class Search(Settings):
+class Search(Checked):
     space: Annotated[
         dict[str, dict[str, list[Any]]],
         BeforeValidator(lambda table: dict(_dimensions(table)) if isinstance(table, Mapping) else table),

@@ -9,7 +9,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from rllib_envs.experiments.evaluation.printing import figure, heading
+from rllib_envs.experiments.evaluation.printing import heading, metric_text
 from rllib_envs.experiments.runs.store import Run
 from rllib_envs.experiments.runs.trials import STEPS
 from rllib_envs.rllib.compat.tune_trials import DriverCallback
@@ -19,7 +19,7 @@ _LINES_PER_TRIAL = 10
 
 
 class TrainingProgress(DriverCallback):
-    """Shows the greedy policy's figures on the validation episodes, or training's if there are none."""
+    """Shows the greedy policy's metrics on the validation episodes, or training's if there are none."""
 
     def __init__(self, run: Run, console: Console) -> None:
         self._entry, self._console = run.experiment.entry, console
@@ -49,21 +49,21 @@ class TrainingProgress(DriverCallback):
         steps, total = int(result[STEPS]), trial.stopping_criterion[STEPS]
         if str(trial) not in self._running:
             self._bars.add_task(
-                str(trial).replace("-", " "), total=total, completed=steps, lines=-1, figures=""
+                str(trial).replace("-", " "), total=total, completed=steps, lines=-1, metrics=""
             )
             self._running[str(trial)] = self._bars.tasks[-1]
         task, runners = self._running[str(trial)], result.get("evaluation", result)["env_runners"]
-        figures = runners | runners[self._entry.group]
+        metrics = runners | runners[self._entry.group]
         shown = "  ".join(
-            f"{heading(name)} {figure(figures, name)}"
+            f"{heading(name)} {metric_text(metrics, name)}"
             for name in self._entry.shown
-            if figures.keys() & {f"{name}_mean", f"{name}_rate"}
+            if metrics.keys() & {f"{name}_mean", f"{name}_rate"}
         )
         lines = min(_LINES_PER_TRIAL * steps // total, _LINES_PER_TRIAL)
         if result["done"] or (not self._console.is_terminal and lines > task.fields["lines"]):
             early = "  (ended early)" if result["done"] and steps < total else ""
             self._console.print(printable(f"{task.description}  {steps:>10,} steps  {shown}{early}"))
-        self._bars.update(task.id, completed=steps, lines=lines, figures=printable(shown))
+        self._bars.update(task.id, completed=steps, lines=lines, metrics=printable(shown))
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         self._running.pop(str(trial), None)
@@ -77,7 +77,7 @@ class TrainingProgress(DriverCallback):
         rows: list[Any] = []
         running = list(self._running.values())
         for task in running:
-            rows += [self._bars.make_tasks_table([task]), Text(f"  {task.fields['figures']}", no_wrap=False)]
+            rows += [self._bars.make_tasks_table([task]), Text(f"  {task.fields['metrics']}", no_wrap=False)]
         if waiting := self._left - len(running):
             rows.append(Text(f"{waiting} trial(s) starting or waiting", style="dim"))
         return Group(*rows)

@@ -16,7 +16,7 @@ from rllib_envs.experiments.algorithms import offline
 from rllib_envs.experiments.algorithms.honoured import idle_settings
 from rllib_envs.experiments.dashboard import report
 from rllib_envs.experiments.evaluation.cross_playing import cross_play
-from rllib_envs.experiments.evaluation.evaluator import arena_for
+from rllib_envs.experiments.evaluation.evaluator import evaluator_for
 from rllib_envs.experiments.evaluation.of_runs import conclude, reference
 from rllib_envs.experiments.evaluation.printing import plain_console, print_evaluation
 from rllib_envs.experiments.evaluation.recording import record
@@ -70,14 +70,14 @@ def train(
     given = {"seeds": list(seeds) if isinstance(seeds, Iterable) else seeds, "steps": steps}
     changes = dict(overrides or {}) | {key: value for key, value in given.items() if value is not None}
     loaded = load_experiment(experiment, changes)
-    if loaded.start_from and not loaded.clones:  # refuses other spaces now, and not in the trial
-        arena_for(loaded).require_fit(load_policy(loaded.start_from, agent="buyer"))
+    if loaded.start_from and not loaded.is_offline:  # refuses other spaces now, and not in the trial
+        evaluator_for(loaded).require_fit(load_policy(loaded.start_from, agent="buyer"))
     path = unused_folder(out, re.sub(r"[:\\]", "-", Path(experiment).stem))
     console = plain_console(quiet=quiet)
     with contextlib.ExitStack() as stack:
         # Nothing is written to `out` until every setting has passed, so a default dataset waits elsewhere.
         own_dataset = None
-        if loaded.clones:
+        if loaded.is_offline:
             if loaded.entry.group != "replay":
                 raise InputError(f"{loaded.algorithm} learns from a dataset, so env must be Replay-v0")
             if not loaded.env_config.get("dataset_path"):
@@ -149,8 +149,8 @@ def _checked_variants(experiment: Experiment, console: Console, is_new: bool) ->
     if experiment.search.searcher == "optuna":
         require("optuna", "optuna")
     if experiment.is_foreign:
-        arena_for(experiment, 1).play_baseline("random")
-    if not experiment.clones and config.env_runner_cls and (obstacle := config_obstacle(config)):
+        evaluator_for(experiment, 1).play_baseline("random")
+    if not experiment.is_offline and config.env_runner_cls and (obstacle := config_obstacle(config)):
         console.print(f"Using stock RLlib, because {obstacle}.")
     return variants
 
@@ -181,7 +181,7 @@ def _complete(run: Run, callbacks: list[object], console: Console) -> Path:
 def _train_trials(run: Run, callbacks: list[object], console: Console) -> None:
     if all(trial.is_finished() for trial in run.trials()):
         return
-    if not run.experiment.clones and not stored(run.path, "reference"):
+    if not run.experiment.is_offline and not stored(run.path, "reference"):
         _prepare(run.experiment, console)
         with console.status("Measuring the baselines"):
             store(run.path, "reference", reference(run.experiment))
@@ -205,8 +205,11 @@ def _evaluate(run: Run, console: Console) -> None:
 
 def _within_sessions(experiment: Experiment, console: Console) -> Experiment:
     """An OpenEnv server allows one session unless it is told otherwise."""
-    arena = arena_for(experiment)
-    with contextlib.closing(arena.make_env()) as first, contextlib.closing(arena.make_env()) as second:
+    evaluator = evaluator_for(experiment)
+    with (
+        contextlib.closing(evaluator.make_env()) as first,
+        contextlib.closing(evaluator.make_env()) as second,
+    ):
         first.reset()
         try:
             second.reset()

@@ -1,4 +1,4 @@
-"""Tune's MLflow and Weights & Biases loggers, given the figures that matter and the experiment's settings."""
+"""Tune's MLflow and Weights & Biases loggers, given the metrics that matter and the experiment's settings."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from ray.tune.utils import flatten_dict
 from rich.console import Console
 
 from rllib_envs.experiments.evaluation.printing import plain_console
-from rllib_envs.experiments.runs.curves import figures_in
+from rllib_envs.experiments.runs.curves import curve_values
 from rllib_envs.experiments.runs.store import Run
 from rllib_envs.experiments.runs.trials import ITERATION, STEPS
 from rllib_envs.rllib.compat.tune_trials import DriverCallback, TrialView, pending_uploads
@@ -48,9 +48,9 @@ class _Tracker(DriverCallback):
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any
     ) -> None:
         # MLflow refuses other characters in a name, and a label can hold any.
-        figures = {re.sub(r"[^\w/-]", "_", name): value for name, value in figures_in(result).items()}
+        metrics = {re.sub(r"[^\w/-]", "_", name): value for name, value in curve_values(result).items()}
         counts = {ITERATION: result[ITERATION], "timesteps_total": int(result[STEPS])}
-        self._call("log_trial_result", iteration, self._trials[str(trial)], figures | counts)
+        self._call("log_trial_result", iteration, self._trials[str(trial)], metrics | counts)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         self._end(str(trial), failed=False)

@@ -17,7 +17,7 @@ from rllib_envs import registry
 from rllib_envs.callbacks.milestones import EvaluateAtMilestones
 from rllib_envs.experiments.algorithms.configs import experiment_config
 from rllib_envs.experiments.algorithms.honoured import refuse_ignored
-from rllib_envs.experiments.algorithms.offline import cloning_config
+from rllib_envs.experiments.algorithms.offline import offline_config
 from rllib_envs.experiments.runs.store import Run
 from rllib_envs.experiments.runs.trials import STEPS, Trial
 from rllib_envs.experiments.spec.experiment import Experiment
@@ -42,8 +42,8 @@ def trial_config(experiment: Experiment, is_new: bool = False) -> AlgorithmConfi
     A new experiment is also refused any setting that has no effect.
     """
     per_iteration = experiment.steps // _ITERATIONS
-    if experiment.clones:
-        config = cloning_config(experiment).reporting(min_train_timesteps_per_iteration=per_iteration)
+    if experiment.is_offline:
+        config = offline_config(experiment).reporting(min_train_timesteps_per_iteration=per_iteration)
     else:
         config = experiment_config(experiment)
         config.reporting(min_sample_timesteps_per_iteration=per_iteration, min_time_s_per_iteration=0)
@@ -134,7 +134,7 @@ def _plain_errors(run: Path) -> Iterator[None]:
             cause = cause.__context__
         if cause is None:
             raise
-        raise InputError(f"{cause}. Once that is mended, resume the run") from None
+        raise InputError(f"{cause}. Once that is fixed, resume the run") from None
 
 
 def fit(run: Run, callbacks: list[Any], console: Console) -> None:

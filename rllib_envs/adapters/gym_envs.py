@@ -149,7 +149,7 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
         return np.ascontiguousarray(choices.reshape(self.num_envs, -1), np.int64)
 
     def _turn_info(self) -> dict[str, Any]:
-        return {"mover": self.game.slots["mover"].copy()} if len(self.game.agents) > 1 else {}
+        return {"mover": self.game.slots["current_player"].copy()} if len(self.game.agents) > 1 else {}
 
     def _outcome_info(self, done: Array) -> dict[str, Array]:
         # One flat copy is several times quicker than a copy of each field.

@@ -31,16 +31,25 @@ class TakingTurns(MultiAgentEnv, ABC):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[PerAgent, PerAgent]:
         super().reset(seed=seed)
-        self._start(seed, options)
-        observation, info = self._show(self._mover)
-        return {self._mover: observation}, {self._mover: info}
+        self.start_episode(seed, options)
+        observation, info = self._show(self._current_player)
+        return {self._current_player: observation}, {self._current_player: info}
 
     def step(self, actions: PerAgent) -> tuple[PerAgent, PerAgent, PerAgent, PerAgent, PerAgent]:
-        outcome = self._play(actions.get(self._mover) if isinstance(actions, Mapping) else None)
+        outcome = self.play_turn(actions.get(self._current_player) if isinstance(actions, Mapping) else None)
         if outcome is None:
-            mover = self._mover
-            (observation, info), running = self._show(mover), {mover: False, "__all__": False}
-            return {mover: observation}, {mover: 0.0}, running, dict(running), {mover: info}
+            current_player = self._current_player
+            (observation, info), running = (
+                self._show(current_player),
+                {current_player: False, "__all__": False},
+            )
+            return (
+                {current_player: observation},
+                {current_player: 0.0},
+                running,
+                dict(running),
+                {current_player: info},
+            )
         agents = self.game.agents
         shown = {agent: self._show(agent) for agent in agents}
         return (
@@ -52,14 +61,14 @@ class TakingTurns(MultiAgentEnv, ABC):
         )
 
     @property
-    def _mover(self) -> str:
-        return self.game.agents[int(self.game.slots["mover"][0])]
+    def _current_player(self) -> str:
+        return self.game.agents[int(self.game.slots["current_player"][0])]
 
     @abstractmethod
-    def _start(self, seed: int | None, options: dict[str, Any] | None) -> None: ...
+    def start_episode(self, seed: int | None, options: dict[str, Any] | None) -> None: ...
 
     @abstractmethod
-    def _play(self, action: object) -> dict[str, Any] | None:
+    def play_turn(self, action: object) -> dict[str, Any] | None:
         """Returns the outcome if the action ends the episode."""
 
     @abstractmethod
@@ -74,13 +83,13 @@ class TurnEnv(TakingTurns):
         self._slot = OneSlot(game)
         super().__init__(game, lambda: spaces_of(game))
 
-    def _start(self, seed: int | None, options: dict[str, Any] | None) -> None:
+    def start_episode(self, seed: int | None, options: dict[str, Any] | None) -> None:
         self._slot.reset(seed, options)
 
-    def _play(self, action: object) -> dict[str, Any] | None:
+    def play_turn(self, action: object) -> dict[str, Any] | None:
         return self._slot.step(action)
 
     def _show(self, agent: str) -> tuple[Array, dict[str, Any]]:
         game = self.game
-        view = game.observations if agent == self._mover else game.view_of(game.agents.index(agent))
+        view = game.observations if agent == self._current_player else game.view_of(game.agents.index(agent))
         return view[0].copy(), {}

@@ -24,7 +24,7 @@ def _build(name: str, folder: object, arguments: Mapping[str, Any]) -> Any:
     return creator(dict(arguments)) if takes_config else creator(**arguments)
 
 
-class ForeignEnv(gym.ObservationWrapper[Any, Any, Any]):
+class UserEnv(gym.ObservationWrapper[Any, Any, Any]):
     """`config` has the env's `name`, the `folder` of its module, and its `arguments`."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""A batch of episodes as arrays: the one interface between a task's rules and its numeric faces."""
+"""A batch of episodes as arrays: the one interface between a task's rules and its adapters."""
 
 import secrets
 import weakref
@@ -18,7 +18,7 @@ MAX_BATCH = 1 << 20
 CLUSTER = "_cluster"  # the column that `play_once` adds to the outcomes
 
 # Every game's record of an episode starts with these.
-SLOT_FIELDS = [("stream", "u8"), ("done", "?"), ("mover", "i8")]
+SLOT_FIELDS = [("stream", "u8"), ("done", "?"), ("current_player", "i8")]
 
 
 class Game(ABC):
@@ -89,7 +89,7 @@ class Game(ABC):
 
 
 class TurnGame(Game):
-    """Agents take turns and are paid at the end. `observations` has the view of each slot's `mover`."""
+    """Agents take turns and are paid at the end. `observations` has the view of each slot's `current_player`."""
 
     @abstractmethod
     def view_of(self, agent: int) -> Array:

@@ -1,4 +1,4 @@
-"""Exact figures over episodes' outcomes, from counts and sums that merge across runners."""
+"""Exact metrics over episodes' outcomes, from counts and sums that merge across runners."""
 
 import difflib
 import json
@@ -79,7 +79,7 @@ class Tally:
                     self._add_group((name, value), 0, {})
 
     def add(self, columns: Columns, episodes: int) -> None:
-        """Count `episodes` outcomes. NaN and None are left out of a figure."""
+        """Count `episodes` outcomes. NaN and None are left out of a metric."""
         numbers: dict[str, NDArray[np.float64]] = {}
         labels: dict[str, NDArray[Any]] = {}
         for name, column in columns.items():
@@ -113,27 +113,27 @@ class Tally:
             self._add_group((name, value), episodes, totals)
 
     def clear(self) -> None:
-        """Forget the episodes but keep every key, so that figures never vanish from results."""
+        """Forget the episodes but keep every key, so that metrics never vanish from results."""
         self._episodes = dict.fromkeys(self._episodes, 0)
         self._totals = {group: {} for group in self._totals}
 
-    def figures(self) -> dict[str, Any]:
-        figures = self._figures(_ALL)
+    def metrics(self) -> dict[str, Any]:
+        metrics = self._metrics(_ALL)
         for name, value in self._totals:
             if (name, value) != _ALL:
-                figures.setdefault(f"by_{name}", {})[value] = self._figures((name, value))
-        return figures
+                metrics.setdefault(f"by_{name}", {})[value] = self._metrics((name, value))
+        return metrics
 
-    def _figures(self, group: _Group) -> dict[str, Any]:
-        figures: dict[str, Any] = {"episodes": self._episodes[group]}
+    def _metrics(self, group: _Group) -> dict[str, Any]:
+        metrics: dict[str, Any] = {"episodes": self._episodes[group]}
         for name, is_flag in self._is_flag.items():
             count, total, least, greatest = self._totals[group].get(name, _NO_VALUES)
             mean, least, greatest = (total / count, least, greatest) if count else (math.nan,) * 3
             if is_flag:
-                figures[f"{name}_rate"] = mean
+                metrics[f"{name}_rate"] = mean
             else:
-                figures |= {f"{name}_mean": mean, f"{name}_min": least, f"{name}_max": greatest}
-        return figures
+                metrics |= {f"{name}_mean": mean, f"{name}_min": least, f"{name}_max": greatest}
+        return metrics
 
     def _add_group(self, group: _Group, episodes: int, totals: Mapping[str, _Totals]) -> None:
         if group not in self._totals and sum(g[0] == group[0] for g in self._totals) >= MAX_LABEL_VALUES:

@@ -13,7 +13,7 @@ Split: TypeAlias = Literal["train", "validation", "test", "all"]
 Location: TypeAlias = Annotated[Path, pydantic.AfterValidator(lambda path: path.expanduser().resolve())]
 
 
-class Settings(pydantic.BaseModel):
+class Checked(pydantic.BaseModel):
     """Frozen, validated fields. Keys may be in any letter case; a misspelt one is refused."""
 
     model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False)
@@ -36,7 +36,7 @@ class Settings(pydantic.BaseModel):
             raise InputError(f"{source}: {problems}") from None
 
 
-class EnvArguments(Settings):
+class Settings(Checked):
     """An env's arguments, and what follows from them before any env is built."""
 
     def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:

@@ -13,7 +13,7 @@ import gymnasium as gym
 from pydantic import BeforeValidator, Field, InstanceOf, PositiveFloat, PositiveInt, model_validator
 
 from rllib_envs.core.lifecycle import ENV_FAILURE, no_episode
-from rllib_envs.core.settings import EnvArguments
+from rllib_envs.core.settings import Settings
 from rllib_envs.openenv.encodings import Codec, Flat
 from rllib_envs.openenv.schemas import Derivation
 from rllib_envs.openenv.sessions import LocalSession, Refused, RemoteSession, Reply, ServerUnavailable
@@ -29,7 +29,7 @@ _Space = Literal["json"] | dict[str, Any] | InstanceOf[gym.Space[Any]]
 _KINDS: dict[str, type] = {"boolean": bool, "integer": float, "number": float}
 
 
-class BridgeArguments(EnvArguments):
+class BridgeArguments(Settings):
     url: str | None = Field(None, description="a server's address; a token is read from `OPENENV_TOKEN`")
     env_class: _Named = Field(None, description="or an `Environment` class, or its `module:Class`")
     env_kwargs: dict[str, Any] = Field({}, description="that class's arguments")

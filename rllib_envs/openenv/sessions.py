@@ -70,8 +70,8 @@ class RemoteSession:
                 schemas = json.loads(response.read(MAX_MESSAGE_BYTES))
             return {side: dict(schemas[side]) for side in ("action", "observation")}
         except (OSError, HTTPException, ValueError, LookupError, TypeError, RecursionError) as error:
-            mend = "; set OPENENV_TOKEN" if getattr(error, "code", 0) == 401 else ""
-            raise ServerUnavailable(f"cannot read {self._http}/schema: {error}{mend}") from None
+            fix = "; set OPENENV_TOKEN" if getattr(error, "code", 0) == 401 else ""
+            raise ServerUnavailable(f"cannot read {self._http}/schema: {error}{fix}") from None
 
     def reset(self, arguments: Mapping[str, Any]) -> Reply:
         if self._socket is not None:
@@ -144,8 +144,8 @@ class RemoteSession:
             raise Refused(details or answer["message"])
         self.close()
         if answer.get("code") == "CAPACITY_REACHED":
-            mend = "Every env copy, evaluation's included, takes a session; raise its max_concurrent_envs."
-            raise ServerFull(f"{self._ws}: {problem} {mend}")
+            fix = "Every env copy, evaluation's included, takes a session; raise its max_concurrent_envs."
+            raise ServerFull(f"{self._ws}: {problem} {fix}")
         raise ServerUnavailable(f"{self._ws}: {problem}")
 
 

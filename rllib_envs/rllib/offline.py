@@ -9,20 +9,20 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.offline.offline_data import OfflineData
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 
-from rllib_envs.adapters.datasets.arguments import ReplayArguments
+from rllib_envs.adapters.datasets.arguments import DatasetArguments
 from rllib_envs.adapters.datasets.columns import normalised
 from rllib_envs.adapters.datasets.opening import open_dataset
 from rllib_envs.adapters.datasets.shards import split_of
 from rllib_envs.rllib.fast.sgd import minibatch_rows
 
 
-class ReplayData(OfflineData):
+class DatasetFeed(OfflineData):
     """The steps of the dataset that the config's replay env names. Value targets are the recorded returns."""
 
     def __init__(self, config: Any) -> None:
         from scipy.signal import lfilter  # a second to import, which other runs need not wait for
 
-        self.config, arguments = config, ReplayArguments.parse(config.env_config, "env_config")
+        self.config, arguments = config, DatasetArguments.parse(config.env_config, "env_config")
         self.iter_batches_kwargs: dict[str, Any] = {}  # MARWIL passes these on to its learner
         dataset = open_dataset(arguments)
         tracks = [track for (track,) in dataset.read(split_of(dataset, arguments.split).tolist())]

@@ -1,4 +1,4 @@
-"""The Gymnasium face of a game played in text."""
+"""The Gymnasium adapter for a game played in text."""
 
 import copy
 import dataclasses
@@ -61,14 +61,14 @@ class TextEnv(gym.Env[str, Any], ABC):
     ) -> tuple[str, dict[str, Any]]:
         super().reset(seed=seed)
         self._running = False  # stays so if the options are refused
-        self._shown, info = self._start(seed, options or {})
+        self._shown, info = self.start_episode(seed, options or {})
         self._running = True
         return self._shown, info
 
     def step(self, action: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
         if not self._running:
             raise no_episode()
-        result = self._shown, _, terminated, truncated, _ = self._play(action)
+        result = self._shown, _, terminated, truncated, _ = self.play_turn(action)
         self._running = not (terminated or truncated)
         return result
 
@@ -84,7 +84,7 @@ class TextEnv(gym.Env[str, Any], ABC):
         return None
 
     @abstractmethod
-    def _start(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]: ...
+    def start_episode(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]: ...
 
     @abstractmethod
-    def _play(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]: ...
+    def play_turn(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]: ...

@@ -17,9 +17,9 @@ def test_512_envs_recover_the_mean_episode_length(path):
     add_metrics(config if path == "stock" else fast_path(config))
     if path == "fallback":
         config.callbacks([*config.callbacks_class, Witness, HookCounter])
-    figures = config.build_algo().evaluate()["env_runners"]["outcome"]
-    assert figures["episodes"] == 150
-    assert figures["length_mean"] == pytest.approx(4.5, abs=3 * 2.29 / math.sqrt(150))
+    metrics = config.build_algo().evaluate()["env_runners"]["outcome"]
+    assert metrics["episodes"] == 150
+    assert metrics["length_mean"] == pytest.approx(4.5, abs=3 * 2.29 / math.sqrt(150))
 
 
 @pytest.mark.parametrize("fast", [False, True])
@@ -27,12 +27,12 @@ def test_evaluation_is_greedy_fresh_and_there_from_iteration_one(fast):
     algorithm = small_config(fast=fast).evaluation(evaluation_interval=3, evaluation_duration=10).build_algo()
     assert algorithm.eval_env_runner.config.explore is False
     results = [algorithm.train() for _ in range(4)]
-    figures = [result["evaluation"]["env_runners"]["negotiation"] for result in results]
-    assert [(f["evaluated_at"], f["episodes"]) for f in figures] == [(1, 10), (1, 10), (3, 10), (3, 10)]
-    assert [result["score"] for result in results] == [f["grade_mean"] for f in figures]
+    metrics = [result["evaluation"]["env_runners"]["negotiation"] for result in results]
+    assert [(f["evaluated_at"], f["episodes"]) for f in metrics] == [(1, 10), (1, 10), (3, 10), (3, 10)]
+    assert [result["score"] for result in results] == [f["grade_mean"] for f in metrics]
     again = [algorithm.evaluate()["env_runners"]["negotiation"] for _ in range(2)]
     assert [(f["evaluated_at"], f["episodes"]) for f in again] == [(4, 10), (4, 10)]
-    assert len({f["bound_mean"] for f in [figures[0], figures[2], *again]}) == 4
+    assert len({f["bound_mean"] for f in [metrics[0], metrics[2], *again]}) == 4
 
 
 def test_an_evaluation_scenario_inherits_nothing_from_the_training_one():

@@ -20,28 +20,28 @@ def take_witnessed(runner):
     return taken
 
 
-def assert_counts(figures, outcomes):
-    assert figures["episodes"] == len(outcomes) > 0
+def assert_counts(metrics, outcomes):
+    assert metrics["episodes"] == len(outcomes) > 0
     for name, example in outcomes[0].items():
         if isinstance(example, str):
             labelled = sum(outcome[name] == example for outcome in outcomes)
-            assert figures[f"by_{name}"][example]["episodes"] == labelled
+            assert metrics[f"by_{name}"][example]["episodes"] == labelled
             continue
         values = [float(outcome[name]) for outcome in outcomes if not math.isnan(outcome[name])] or [math.nan]
         mean = pytest.approx(math.fsum(values) / len(values), rel=1e-12, nan_ok=True)
         if isinstance(example, bool | np.bool_):
-            assert figures[f"{name}_rate"] == mean
+            assert metrics[f"{name}_rate"] == mean
         else:
-            assert figures[f"{name}_mean"] == mean
+            assert metrics[f"{name}_mean"] == mean
             np.testing.assert_equal(
-                (figures[f"{name}_min"], figures[f"{name}_max"]), (min(values), max(values))
+                (metrics[f"{name}_min"], metrics[f"{name}_max"]), (min(values), max(values))
             )
 
 
 @pytest.mark.parametrize("runners", [0, 2])
 @pytest.mark.parametrize("fast", [False, True], ids=["stock", "fast"])
 @pytest.mark.parametrize("env_id", ["Negotiation-v0", "NegotiationDuel-v0"])
-def test_figures_equal_an_independent_count(env_id, fast, runners):
+def test_metrics_equal_an_independent_count(env_id, fast, runners):
     config = small_config(env_id, fast=fast).env_runners(num_env_runners=runners)
     algorithm = add_metrics(config.callbacks([Witness] if fast else [Witness, HookCounter])).build_algo()
     group, steps, episodes = algorithm.env_runner_group, 0, 0
@@ -116,7 +116,7 @@ def test_every_key_and_a_score_are_there_before_any_episode_ends(corpus):
     assert first["score"] < second["score"]
 
 
-def test_other_algorithms_report_the_same_figures():
+def test_other_algorithms_report_the_same_metrics():
     from ray.rllib.algorithms.appo import APPOConfig
 
     config = (
@@ -134,11 +134,11 @@ def test_tallies_weigh_runners_by_their_episodes_and_skip_what_does_not_apply():
         tally = Tally()
         tally.add(as_columns(outcomes), len(outcomes))
         merged.merge(tally.dumps())
-    assert merged.figures() == {"episodes": 11, "x_mean": 1.0, "x_min": 0.0, "x_max": 10.0, "won_rate": 1.0}
+    assert merged.metrics() == {"episodes": 11, "x_mean": 1.0, "x_min": 0.0, "x_max": 10.0, "won_rate": 1.0}
 
 
 def test_a_label_with_endless_values_is_capped():
     tally = Tally()
     tally.add(as_columns([{"id": str(number)} for number in range(500)]), 500)
-    labels = tally.figures()["by_id"]
+    labels = tally.metrics()["by_id"]
     assert (len(labels), labels["other"]["episodes"]) == (MAX_LABEL_VALUES + 1, 500 - MAX_LABEL_VALUES)

@@ -48,10 +48,10 @@ def test_frozen_copies_are_met_counted_and_restored(fast, runners, tmp_path):
     assert all(np.array_equal(copy, frozen) for copy in copies)
     assert not np.array_equal(weights(algorithm.get_module("buyer")), frozen)
     for result in results:
-        figures = result["env_runners"]["negotiation"]
-        counts = {name: each["episodes"] for name, each in figures["by_opponent"].items()}
+        metrics = result["env_runners"]["negotiation"]
+        counts = {name: each["episodes"] for name, each in metrics["by_opponent"].items()}
         assert counts.keys() == {"self", "buyer_0", "buyer_1", "supplier_0", "supplier_1"}
-        assert sum(counts.values()) == figures["episodes"] > counts["self"]
+        assert sum(counts.values()) == metrics["episodes"] > counts["self"]
     assert set(results[0]["evaluation"]["env_runners"]["num_module_steps_sampled"]) == {"buyer", "supplier"}
 
     algorithm.save_to_path(tmp_path)
@@ -74,7 +74,7 @@ def test_the_curriculum_moves_at_its_marks_and_transcripts_keep_the_best(fast, t
     def tasks_played(results):
         by_task = results["env_runners"]["negotiation"]["by_task"]
         assert len(by_task) == 3
-        return [task for task, figures in by_task.items() if figures["episodes"]]
+        return [task for task, metrics in by_task.items() if metrics["episodes"]]
 
     start = algorithm.get_state()
     results = [algorithm.train() for _ in range(3)]

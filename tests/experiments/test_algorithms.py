@@ -36,7 +36,7 @@ class Guess(gym.Env):
     ("algorithm", "preset"),
     [("APPO", "negotiation-curriculum"), ("APPO", "webshop"), ("IMPALA", "negotiation-duel")],
 )
-def test_asynchronous_algorithms_report_the_same_figures(algorithm, preset, tmp_path):
+def test_asynchronous_algorithms_report_the_same_metrics(algorithm, preset, tmp_path):
     small = {"training.train_batch_size_per_learner": 32, "env_runners": {"rollout_fragment_length": 32}}
     overrides = {"algorithm": algorithm, "steps": 10_000, "evaluation.episodes": 5, **small}
     experiment = load_experiment(preset, overrides)

@@ -80,7 +80,7 @@ def test_plotted_values_are_those_in_result_json(run, show):
     assert {trace["name"]: trace["y"][0] for trace in levels} == expected | {"bound": 1}
 
     page.get_by_label("each seed").check()
-    page.get_by_label("Figure").select_option("training/deal_price_mean")
+    page.get_by_label("Metric").select_option("training/deal_price_mean")
     for trace, trial in zip(page.evaluate(TRACES)[0], results, strict=False):
         assert trace["y"] == [result["env_runners"]["negotiation"]["deal_price_mean"] for result in trial]
         assert trace["x"] == [result["num_env_steps_sampled_lifetime"] for result in trial]
@@ -98,7 +98,7 @@ def test_plotted_values_are_those_in_result_json(run, show):
         assert any(wanted in title for title in titles), wanted
 
 
-def test_the_pictures_agree_with_the_figures(run):
+def test_the_pictures_agree_with_the_metrics(run):
     details = json.loads((run / "episodes.json").read_text())
     (trial,) = (
         t

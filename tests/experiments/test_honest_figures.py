@@ -1,4 +1,4 @@
-"""No figure is better than the episodes allow, and none leaves an episode out unsaid."""
+"""No metric is better than the episodes allow, and none leaves an episode out unsaid."""
 
 import json
 import math

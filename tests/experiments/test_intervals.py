@@ -9,7 +9,7 @@ from rllib_envs.experiments.evaluation.printing import margin
 from rllib_envs.experiments.evaluation.summaries import (
     Played,
     difference,
-    figures_of,
+    metrics_of,
     over_seeds,
     seed_difference,
 )
@@ -77,7 +77,7 @@ def test_a_bounded_mean_and_its_paired_difference(episodes, deal_rate):
         return Played({"grade": grades(rng, episodes, rate)}, np.arange(episodes))
 
     def own(rng):
-        return figures_of(played(rng, deal_rate), {"grade": SHARE})["intervals"]["grade_mean"]
+        return metrics_of(played(rng, deal_rate), {"grade": SHARE})["intervals"]["grade_mean"]
 
     def paired(rng):
         return difference(played(rng, deal_rate), played(rng, 0.01), "grade", SHARE)["interval"]
@@ -137,7 +137,7 @@ def test_a_mean_over_seeds_that_share_their_episodes(seeds, episodes, deal_rate,
         for skill in rng.normal(1, spread, seeds):
             played = Played({"grade": skill * shared}, rival.clusters)
             gaps = {"rival": difference(played, rival, "grade", SHARE)}
-            rows.append(figures_of(played, {"grade": SHARE}) | {"differences": gaps})
+            rows.append(metrics_of(played, {"grade": SHARE}) | {"differences": gaps})
         overall = over_seeds(rows, {"grade": SHARE})
         return overall["intervals"]["grade_mean"], overall["differences"]["rival"]["interval"]
 

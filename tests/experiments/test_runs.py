@@ -50,7 +50,7 @@ def test_keys_reach_every_log_from_iteration_one(run):
     assert float(row["score"]) == first["score"] > 0
 
 
-def test_eval_repeats_the_runs_own_figures_as_strict_json(run):
+def test_eval_repeats_the_runs_own_metrics_as_strict_json(run):
     summary = json.loads(command("eval", run[0], "--json").stdout, parse_constant=pytest.fail)
     assert summary == json.loads((run[0] / "evaluation.json").read_text())
     (trial,) = summary["trials"]
@@ -108,7 +108,7 @@ def test_the_best_checkpoint_is_never_a_nan(run, tmp_path):
     assert best_checkpoint(trial).name == "checkpoint_000002"
 
 
-def test_a_users_tuner_sees_trial_ids_and_our_figures_first(ray_cluster, tmp_path):
+def test_a_users_tuner_sees_trial_ids_and_our_metrics_first(ray_cluster, tmp_path):
     config = add_metrics(small_config().env_runners(num_env_runners=1).callbacks([TrialIdReporter, Witness]))
     settings = tune.RunConfig(storage_path=str(tmp_path), stop={"training_iteration": 1}, verbose=0)
     tuning = tune.TuneConfig(metric="score", mode="max")

@@ -37,7 +37,7 @@ def test_a_grid_repeats_a_seed_exactly_and_outlives_a_failed_trial(ray_cluster, 
     assert '"state":"failed"' in (tmp_path / "run/report.html").read_text()
 
 
-def test_optuna_and_asha_go_on_after_a_resume_and_trackers_get_the_figures(
+def test_optuna_and_asha_go_on_after_a_resume_and_trackers_get_the_metrics(
     ray_cluster, tmp_path, monkeypatch
 ):
     import mlflow

@@ -71,9 +71,9 @@ def test_what_needs_episodes_gets_stock_and_one_line(env_id, change, reason, cap
     result = change(small_config(env_id)).build_algo().train()
     (line,) = [record.getMessage() for record in caplog.records if record.name == "rllib_envs"]
     assert reason in line
-    figures = result["env_runners"]
-    assert figures["negotiation"]["episodes"] == figures["num_episodes"] > 0
-    assert figures.get("steps_seen", figures["num_env_steps_sampled"]) == figures["num_env_steps_sampled"]
+    metrics = result["env_runners"]
+    assert metrics["negotiation"]["episodes"] == metrics["num_episodes"] > 0
+    assert metrics.get("steps_seen", metrics["num_env_steps_sampled"]) == metrics["num_env_steps_sampled"]
 
 
 def test_a_changed_ray_gets_the_stock_path_and_a_warning(monkeypatch, caplog):

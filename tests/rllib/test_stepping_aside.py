@@ -218,8 +218,8 @@ def test_evaluation_keeps_the_episodes_that_ended_before_a_failure():
     algorithm = add_metrics(
         fast_path(config.evaluation(evaluation_interval=9, evaluation_duration=40))
     ).build_algo()
-    figures = algorithm.evaluate()["env_runners"]
-    assert figures["outcome"]["episodes"] == 40 and figures["num_env_step_failures"] >= 2
+    metrics = algorithm.evaluate()["env_runners"]
+    assert metrics["outcome"]["episodes"] == 40 and metrics["num_env_step_failures"] >= 2
 
 
 class OneBuffer(gym.vector.VectorEnv):
@@ -251,5 +251,5 @@ class OneBuffer(gym.vector.VectorEnv):
 
 
 def test_nothing_that_an_env_returned_is_read_later():
-    figures = add_metrics(fast_path(small(OneBuffer))).build_algo().train()["env_runners"]["outcome"]
-    assert (figures["number_min"], figures["number_mean"], figures["number_max"]) == (1, 16.5, 32)
+    metrics = add_metrics(fast_path(small(OneBuffer))).build_algo().train()["env_runners"]["outcome"]
+    assert (metrics["number_min"], metrics["number_mean"], metrics["number_max"]) == (1, 16.5, 32)

@@ -14,11 +14,11 @@ _MALFORMED = (ValueError, TypeError, LookupError, OverflowError)
 
 
 def outcome_schema(space: Space[Any]) -> dict[str, type]:
-    figures = {
+    metrics = {
         "action_error" if isinstance(leaf, spaces.Box) else "action_agreement"
         for (leaf,) in columns.leaves(space)
     }
-    return dict.fromkeys([*sorted(figures), "recorded_return", "steps", "invalid_actions"], float)
+    return dict.fromkeys([*sorted(metrics), "recorded_return", "steps", "invalid_actions"], float)
 
 
 def _stacked(space: Space[Any], actions: list[Any]) -> columns.Column:
@@ -59,11 +59,11 @@ def outcome(space: Space[Any], tracks: list[Track], actions: list[list[Any]]) ->
                 else:
                     matches &= (ours == recorded[rows]).reshape(len(ours), -1).all(axis=1)
             valid, agreed = valid + len(matches), agreed + int(np.count_nonzero(matches))
-    figures = {
+    metrics = {
         "action_agreement": agreed / steps,
         "action_error": error / numbers if numbers else math.nan,
         "recorded_return": float(sum(track.rewards.sum() for track in tracks)),
         "steps": float(len(actions[0])),
         "invalid_actions": float(steps - valid),
     }
-    return {name: figures[name] for name in outcome_schema(space)}
+    return {name: metrics[name] for name in outcome_schema(space)}

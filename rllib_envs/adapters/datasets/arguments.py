@@ -7,14 +7,14 @@ from typing import Annotated, Any, Self
 from gymnasium import Space
 from pydantic import BeforeValidator, Field, InstanceOf, model_validator
 
-from rllib_envs.core.settings import EnvArguments, Location, Settings, Split
+from rllib_envs.core.settings import Checked, Location, Settings, Split
 
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given)
 ]
 
 
-class ColumnNames(Settings):
+class ColumnNames(Checked):
     observation: Names = Field(("observation",), min_length=1, description="one column or several")
     action: Names = Field(("action",), min_length=1, description="one column or several")
     reward: str = Field("reward", description="the reward for the row's action")
@@ -28,7 +28,7 @@ class ColumnNames(Settings):
     continuous_actions: bool = Field(False, description="treat whole-number actions as amounts, not choices")
 
 
-class ReplayArguments(EnvArguments):
+class DatasetArguments(Settings):
     dataset_path: Location | None = Field(
         None, description="a file or folder; its format is told from the path"
     )

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rllib_envs.adapters.datasets import columns
-from rllib_envs.adapters.datasets.arguments import ReplayArguments
+from rllib_envs.adapters.datasets.arguments import DatasetArguments
 from rllib_envs.adapters.datasets.dataset import Dataset, Episode, Track
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.utils.errors import InputError
@@ -53,7 +53,7 @@ def older_fingerprints(path: Path) -> list[str]:
     return [f"{derive_seed([(file.name, file.stat().st_size) for file in files]):016x}" for files in listings]
 
 
-def open_dataset(arguments: ReplayArguments) -> Dataset:
+def open_dataset(arguments: DatasetArguments) -> Dataset:
     """Envs in one process share it, until its files change."""
     path = arguments.dataset_path
     if path is None:
@@ -66,7 +66,7 @@ def open_dataset(arguments: ReplayArguments) -> Dataset:
     if dataset is None:
         dataset = _open[key] = _reader(path, minari, files, arguments)
     for name in {"columns", "normalized_actions"} - {*dataset.reads_arguments}:
-        if getattr(arguments, name) != ReplayArguments.model_fields[name].default:
+        if getattr(arguments, name) != DatasetArguments.model_fields[name].default:
             raise InputError(f"{name} has no effect on the format of {path}")
     if arguments.action_space not in (None, dataset.action_space):
         raise InputError(
@@ -75,7 +75,7 @@ def open_dataset(arguments: ReplayArguments) -> Dataset:
     return Flattened(dataset) if arguments.flatten else dataset
 
 
-def _reader(path: Path, minari: Path | None, files: list[Path], arguments: ReplayArguments) -> Dataset:
+def _reader(path: Path, minari: Path | None, files: list[Path], arguments: DatasetArguments) -> Dataset:
     # Each reader is imported on use, with the libraries that only it needs.
     if minari:
         from rllib_envs.adapters.datasets.minari import MinariDataset

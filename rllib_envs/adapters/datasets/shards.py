@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rllib_envs.adapters.datasets.arguments import ReplayArguments
+from rllib_envs.adapters.datasets.arguments import DatasetArguments
 from rllib_envs.adapters.datasets.dataset import Dataset, Episode
 from rllib_envs.adapters.datasets.opening import open_dataset
 from rllib_envs.core.compiled import Array
@@ -38,7 +38,7 @@ def split_of(dataset: Dataset, split: str) -> Array:
 
 
 class Shard:
-    def __init__(self, arguments: ReplayArguments) -> None:
+    def __init__(self, arguments: DatasetArguments) -> None:
         self._arguments, self._seed = arguments, arguments.seed or 0
         self._dataset: Dataset | None = None
         episodes = split_of(self.dataset, arguments.split)

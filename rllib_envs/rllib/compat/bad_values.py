@@ -3,7 +3,7 @@
 import functools
 from typing import Any, NoReturn
 
-from rllib_envs.adapters.user_env import ForeignEnv
+from rllib_envs.adapters.user_env import UserEnv
 from rllib_envs.core.outcomes import OutcomeSchema, WrongOutcome
 from rllib_envs.registry import find_entry
 from rllib_envs.rllib.fast.blocks import Block
@@ -26,7 +26,7 @@ class _FailedMetrics(dict[str, Any]):
 
 
 def checks_itself(config: Any) -> bool:
-    return config.env is ForeignEnv or find_entry(config.env) is not None
+    return config.env is UserEnv or find_entry(config.env) is not None
 
 
 def declared_schema(runner: Any) -> OutcomeSchema | None:

@@ -9,7 +9,7 @@ from ray.rllib.core.columns import Columns
 
 from rllib_envs.core.compiled import Array, compiled
 
-IDLE = -1  # as a mover: the env is resetting, or has played its quota
+IDLE = -1  # as a current_player: the env is resetting, or has played its quota
 TERMINAL, WAITING = -1, -2  # as a successor: the episode ended; the agent has not observed again yet
 
 Table: TypeAlias = dict[str, Array]
@@ -48,7 +48,7 @@ class Block:
         )
 
 
-class Tape:
+class StepBuffer:
     """A grid of steps x envs, whose cells are numbered row by row.
 
     In a turn-based game a decision is complete only when its agent observes again. Those still waiting at
@@ -65,17 +65,17 @@ class Tape:
         self._decisions[module_id].append((len(self._steps) * self._shape[0] + envs, outputs))
 
     def advance(
-        self, observations: Array, movers: Array, rewards: Array, terminated: Array, truncated: Array
+        self, observations: Array, current_players: Array, rewards: Array, terminated: Array, truncated: Array
     ) -> None:
-        self._steps.append((observations, movers, rewards, terminated, truncated))
+        self._steps.append((observations, current_players, rewards, terminated, truncated))
 
-    def cut(self, observations: Array, movers: Array) -> dict[str, Transitions]:
+    def cut(self, observations: Array, current_players: Array) -> dict[str, Transitions]:
         """The complete decisions, given what the envs show now."""
         num_envs, num_agents = self._shape
         never = np.zeros(num_envs, np.bool_)
-        self.advance(observations, movers, np.zeros(self._shape), never, never)
-        all_observations, all_movers, *results = map(np.concatenate, zip(*self._steps, strict=True))
-        earned, successors = _link(num_envs, all_movers, *results)
+        self.advance(observations, current_players, np.zeros(self._shape), never, never)
+        all_observations, all_current_players, *results = map(np.concatenate, zip(*self._steps, strict=True))
+        earned, successors = _link(num_envs, all_current_players, *results)
         decisions, self._decisions, self._steps = self._decisions, defaultdict(list), []
 
         modules, waiting = {}, {}
@@ -100,7 +100,7 @@ class Tape:
         for agent in range(num_agents if waiting else 0):
             step = np.zeros_like(observations), np.full(num_envs, IDLE), np.zeros(self._shape)
             for module_id, (cells, outputs) in waiting.items():
-                own = all_movers[cells] == agent
+                own = all_current_players[cells] == agent
                 envs = cells[own] % num_envs
                 step[0][envs], step[1][envs], step[2][envs, agent] = (
                     all_observations[cells[own]],
@@ -114,18 +114,18 @@ class Tape:
 
 @compiled
 def _link(
-    num_envs: int, movers: Array, rewards: Array, terminated: Array, truncated: Array
+    num_envs: int, current_players: Array, rewards: Array, terminated: Array, truncated: Array
 ) -> tuple[Array, Array]:
     """Per cell, the reward its decision earned and the cell of its agent's next observation."""
-    earned, successors = np.zeros(len(movers)), np.full(len(movers), WAITING)
+    earned, successors = np.zeros(len(current_players)), np.full(len(current_players), WAITING)
     latest = np.full((num_envs, rewards.shape[1]), -1)
-    for cell, mover in enumerate(movers):
-        if mover == IDLE:
+    for cell, current_player in enumerate(current_players):
+        if current_player == IDLE:
             continue
         env = cell % num_envs
-        if latest[env, mover] >= 0:
-            successors[latest[env, mover]] = cell
-        latest[env, mover] = cell
+        if latest[env, current_player] >= 0:
+            successors[latest[env, current_player]] = cell
+        latest[env, current_player] = cell
         for agent in range(rewards.shape[1]):
             decision = latest[env, agent]
             if decision >= 0:

@@ -14,7 +14,7 @@ from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from rllib_envs.rllib.fast import categorical
 from rllib_envs.rllib.fast.blocks import Block
 from rllib_envs.rllib.fast.connector import BlocksToBatch
-from rllib_envs.rllib.fast.sgd import Descent, FusedAdam, minibatch_rows
+from rllib_envs.rllib.fast.sgd import FusedAdam, MinibatchSGD, minibatch_rows
 from rllib_envs.utils.errors import InputError
 
 _Batches = dict[str, dict[str, torch.Tensor]]
@@ -112,26 +112,26 @@ class ArrayLearner(PPOTorchLearner):
             size = minibatch_size or (most_rows if epochs > 1 else len(batch[Columns.OBS]))
             config, module = self.config.get_config_for_module(module_id), self.module[module_id]
             entropy_weight = float(self.entropy_coeff_schedulers_per_module[module_id].get_current_value())
-            descent = Descent(
+            sgd = MinibatchSGD(
                 module, config, batch, entropy_weight, float(self.curr_kl_coeffs_per_module[module_id])
             )
             minibatches = minibatch_rows(len(batch[Columns.OBS]), size, shuffle)
             optimizer = FusedAdam(self.get_optimizer(module_id))
             module.zero_grad()
             for remaining in reversed(range(count)):
-                loss = descent.set_gradients(next(minibatches))
+                loss = sgd.set_gradients(next(minibatches))
                 # The gradients' norm is logged for the last minibatch only.
                 if config.grad_clip or not remaining or not math.isfinite(loss):
                     self._tend_gradients(module_id, config)
                 optimizer.step()
-            self.metrics.log_dict(descent.figures() | {self.TOTAL_LOSS_KEY: loss}, key=module_id, window=1)
+            self.metrics.log_dict(sgd.metrics() | {self.TOTAL_LOSS_KEY: loss}, key=module_id, window=1)
             self._log_module_steps(module_id, size, count)
         for suffix, reduce in (("", "sum"), ("_lifetime", "lifetime_sum")):
             key = (ALL_MODULES, f"num_env_steps_trained{suffix}")
             self.metrics.log_value(key, env_steps * count, reduce=reduce, with_throughput=True)
 
     def _tend_gradients(self, module_id: str, config: Any) -> None:
-        """Clip, log and mend the gradients, as the stock learner does."""
+        """Clip, log and fix the gradients, as the stock learner does."""
         gradients = {p: p.grad for p in self.module[module_id].parameters() if p.grad is not None}
         gradients |= self.postprocess_gradients_for_module(
             module_id=module_id, config=config, module_gradients_dict=gradients

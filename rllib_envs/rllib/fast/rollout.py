@@ -17,7 +17,7 @@ from ray.rllib.utils.spaces.space_utils import clip_action, unsquash_action
 from rllib_envs.core.compiled import Array, compiled
 from rllib_envs.core.lifecycle import ENV_FAILURE
 from rllib_envs.rllib.compat.bad_values import checks_itself, declared_schema
-from rllib_envs.rllib.fast.blocks import IDLE, Block, Table, Tape
+from rllib_envs.rllib.fast.blocks import IDLE, Block, StepBuffer, Table
 from rllib_envs.rllib.fast.fallback import EpisodeStub, batched_entry
 from rllib_envs.rllib.fast.vector_outcomes import (
     check_vector_outcomes,
@@ -62,7 +62,7 @@ class Rollout:
         self._assigned = np.zeros(shape, np.int64)
         self._returns, self._lengths = np.zeros(shape), np.zeros(shape, np.int64)
         self._started = np.full(runner.num_envs, time.perf_counter())
-        self._tape = Tape(*shape)
+        self._buffer = StepBuffer(*shape)
         observations, info = runner._try_env_reset()
         self.env = runner.env  # a failed reset may have replaced it
         # Envs past their quota are still stepped, and may insist on an action from their space.
@@ -78,7 +78,7 @@ class Rollout:
         If the env fails and is replaced, the sample ends there, and so does this rollout.
         """
         runner = self._runner
-        self._movers[quota == 0] = IDLE
+        self._current_players[quota == 0] = IDLE
         ended: list[tuple[Array, ...]] = [self._finished(np.empty(0, np.int64))]
         outcomes: list[tuple[int, dict[str, Array]]] = []
         agent_steps, module_steps, taken = np.zeros(len(self.agents), np.int64), Counter[str](), 0
@@ -91,15 +91,17 @@ class Rollout:
             for module_id, envs, outputs in decisions:
                 module_steps[module_id] += len(envs)
                 if not runner.config.in_evaluation:
-                    self._tape.decide(module_id, envs, outputs)
+                    self._buffer.decide(module_id, envs, outputs)
             observations, rewards, terminated, truncated, info = result
             rewards = np.array(rewards, np.float64).reshape(self._returns.shape)
             if not self._is_ours:
                 require_finite(rewards, "the env", "a reward")
             terminated, truncated = np.array(terminated, np.bool_), np.array(truncated, np.bool_)
-            self._tape.advance(self._observations, self._movers, rewards, terminated, truncated)
+            self._buffer.advance(self._observations, self._current_players, rewards, terminated, truncated)
             done = terminated | truncated
-            finished = _account(self._movers, rewards, done, self._returns, self._lengths, agent_steps)
+            finished = _account(
+                self._current_players, rewards, done, self._returns, self._lengths, agent_steps
+            )
             taken = int(agent_steps.sum())
             if len(finished):
                 failed = info.get(f"_{ENV_FAILURE}")
@@ -113,7 +115,7 @@ class Rollout:
                 self._started[finished] = time.perf_counter()
                 self._assign_modules(finished)
             self._see(observations, info, ~done & (quota > 0))
-        block = Block(self._tape.cut(self._observations, self._movers), taken)
+        block = Block(self._buffer.cut(self._observations, self._current_players), taken)
         lengths, returns, modules, seconds = map(np.concatenate, zip(*ended, strict=True))
         return Sample(
             block,
@@ -131,7 +133,7 @@ class Rollout:
         if not self._is_ours:
             require_finite(observations, "the env", "an observation")
         self._observations = np.array(observations, np.float32)  # a copy, since an env may reuse its buffer
-        self._movers = np.where(active, info["mover"] if self._multi_agent else 0, IDLE)
+        self._current_players = np.where(active, info["mover"] if self._multi_agent else 0, IDLE)
 
     def _finished(self, envs: Array) -> tuple[Array, ...]:
         return (
@@ -146,7 +148,7 @@ class Rollout:
     ) -> tuple[Array, list[tuple[str, Array, Table]]]:
         """The actions for the env, and each module's envs and outputs."""
         runner, config, decisions = self._runner, self._runner.config, []
-        due = self._movers
+        due = self._current_players
         if self._multi_agent:
             due = np.where(due == IDLE, IDLE, self._assigned[np.arange(len(due)), due])
         actions: Array = self.env.action_space.sample() if random_actions else self._idle_actions.copy()
@@ -192,13 +194,13 @@ class Rollout:
 
 @compiled
 def _account(
-    movers: Array, rewards: Array, done: Array, returns: Array, lengths: Array, steps: Array
+    current_players: Array, rewards: Array, done: Array, returns: Array, lengths: Array, steps: Array
 ) -> Array:
     """Add one step to the running totals, and return the envs whose episodes it ended."""
-    for env, mover in enumerate(movers):
-        if mover != IDLE:
-            lengths[env, mover] += 1
-            steps[mover] += 1
+    for env, current_player in enumerate(current_players):
+        if current_player != IDLE:
+            lengths[env, current_player] += 1
+            steps[current_player] += 1
             for agent in range(rewards.shape[1]):
                 returns[env, agent] += rewards[env, agent]
-    return np.flatnonzero(done & (movers != IDLE))
+    return np.flatnonzero(done & (current_players != IDLE))

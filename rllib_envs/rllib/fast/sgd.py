@@ -64,7 +64,7 @@ class FusedAdam:
             )
 
 
-class Descent:
+class MinibatchSGD:
     def __init__(
         self, module: Any, config: Any, batch: dict[str, Tensor], entropy_weight: float, kl_weight: float
     ) -> None:
@@ -77,7 +77,7 @@ class Descent:
         self._columns = {
             name: column.numpy() for name, column in batch.items() if not self._network or name not in unused
         }
-        self._figures: dict[str, float] = {}
+        self._metrics: dict[str, float] = {}
         self._fit = (np.empty(0), np.empty(0))
 
     def set_gradients(self, rows: Array) -> float:
@@ -93,20 +93,20 @@ class Descent:
                 self._network.value.backward(self._value_gradient(values, minibatch)[None])
         else:
             self._set_gradients_by_autograd(minibatch)
-        figures = self._figures
+        metrics = self._metrics
         return float(
-            figures["policy_loss"]
-            + self._config.vf_loss_coeff * figures.get("vf_loss", 0.0)
-            - self._entropy_weight * figures["entropy"]
-            + self._kl_weight * figures.get("mean_kl_loss", 0.0)
+            metrics["policy_loss"]
+            + self._config.vf_loss_coeff * metrics.get("vf_loss", 0.0)
+            - self._entropy_weight * metrics["entropy"]
+            + self._kl_weight * metrics.get("mean_kl_loss", 0.0)
         )
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         """The last minibatch's, under stock PPO's names."""
         absent = dict.fromkeys(("vf_loss", "vf_loss_unclipped", "vf_explained_var", "mean_kl_loss"), 0.0)
         if self._config.use_critic:
             absent["vf_explained_var"] = float(explained_variance(*map(torch.from_numpy, self._fit)))
-        return absent | self._figures
+        return absent | self._metrics
 
     def _set_gradients_by_autograd(self, minibatch: dict[str, Array]) -> None:
         tensors = {name: torch.from_numpy(column) for name, column in minibatch.items()}
@@ -126,7 +126,7 @@ class Descent:
     def _policy_gradient(self, logits: Tensor, minibatch: dict[str, Array]) -> Tensor:
         log_probs = categorical.log_probabilities(logits, self._heads)
         probs, rows = log_probs.exp(), logits.shape[1]
-        gradient, self._figures["policy_loss"], self._figures["entropy"] = loss.policy_gradient(
+        gradient, self._metrics["policy_loss"], self._metrics["entropy"] = loss.policy_gradient(
             log_probs.numpy(),
             probs.numpy(),
             self._head_array,
@@ -143,12 +143,12 @@ class Descent:
             self._heads,
         )
         old_probs = old_log_probs.exp()
-        self._figures["mean_kl_loss"] = float((old_probs * (old_log_probs - log_probs)).sum()) / rows
+        self._metrics["mean_kl_loss"] = float((old_probs * (old_log_probs - log_probs)).sum()) / rows
         return torch.from_numpy(gradient).add_(probs - old_probs, alpha=self._kl_weight / rows)
 
     def _value_gradient(self, values: Tensor, minibatch: dict[str, Array]) -> Tensor:
         self._fit = targets, predicted = minibatch[Columns.VALUE_TARGETS], values.contiguous().numpy()
-        gradient, self._figures["vf_loss"], self._figures["vf_loss_unclipped"] = loss.value_gradient(
+        gradient, self._metrics["vf_loss"], self._metrics["vf_loss_unclipped"] = loss.value_gradient(
             predicted, targets, float(self._config.vf_clip_param), float(self._config.vf_loss_coeff)
         )
         return torch.from_numpy(gradient)

@@ -63,7 +63,7 @@ class Actor:
         return {Columns.ACTIONS: actions, Columns.ACTION_LOGP: distribution.logp(actions)}
 
 
-class Policy:
+class ModulePolicy:
     """A function from an observation, or a batch of them, to actions."""
 
     def __init__(self, module: Any, explore: bool) -> None:

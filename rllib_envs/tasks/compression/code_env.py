@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from rllib_envs.core.outcomes import schema_of
-from rllib_envs.core.settings import EnvArguments, Location, Split
+from rllib_envs.core.settings import Location, Settings, Split
 from rllib_envs.tasks.compression import scoring
 from rllib_envs.tasks.compression.code_rules import HIDDEN_ONLY_MEMORY_BYTES, Attempt, Contest, baselines_of
 from rllib_envs.tasks.compression.corpus import Corpus, Document, built_in_essays, load_corpus
@@ -40,7 +40,7 @@ _RULES = {
 }
 
 
-class HiddenEssayArguments(EnvArguments):
+class HiddenEssayArguments(Settings):
     """Version 1's."""
 
     corpus: Location | None = Field(
@@ -137,7 +137,7 @@ class CompressionCodeEnv(TextEnv):
     def _sandbox(self) -> Sandbox:
         return _checked(shared_sandbox(self._arguments.sandbox != "none"), self._corpora)
 
-    def _start(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    def start_episode(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         refuse_unknown("reset option", options, ["essay"])
         self._sandbox()  # fails closed before any essay is shown
         choices = [essay for essay in self._essays if essay.name == options.get("essay", essay.name)]
@@ -152,7 +152,7 @@ class CompressionCodeEnv(TextEnv):
         seen = self._view(self._contest, None, False)
         return seen.text, seen.info()
 
-    def _play(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
+    def play_turn(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
         contest = self._contest
         assert contest is not None
         attempt = contest.submit(reply, self._sandbox())

@@ -83,8 +83,8 @@ class Contest:
         best = max(self.valid, key=lambda attempt: (attempt.rung, -attempt.sizes[-1]), default=None)
         sizes = np.maximum(best.sizes, 1.0) if best else np.full(len(self._paying), np.nan)
         lengths = np.array([len(essay.data) for essay in self._paying])
-        exact = scoring.size_figures(lengths, sizes, self._baselines)
-        beaten = scoring.size_figures(lengths, sizes, self._bars)
+        exact = scoring.size_metrics(lengths, sizes, self._baselines)
+        beaten = scoring.size_metrics(lengths, sizes, self._bars)
         outcome = {
             n: bool(beaten[n].all()) if v.dtype == np.bool_ else float(v[-1]) for n, v in exact.items()
         }

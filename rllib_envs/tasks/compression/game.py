@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from rllib_envs.core.compiled import Array, compiled
 from rllib_envs.core.game import OBSERVATION_LIMIT, SLOT_FIELDS, Game
-from rllib_envs.core.settings import EnvArguments, Location, Split
+from rllib_envs.core.settings import Location, Settings, Split
 from rllib_envs.core.streams import integer, log_uniform
 from rllib_envs.tasks.compression import pipelines, scoring
 from rllib_envs.tasks.compression.corpus import load_corpus
@@ -36,7 +36,7 @@ _ONE_HOT = np.vstack(
 )
 
 
-class CompressionArguments(EnvArguments):
+class CompressionArguments(Settings):
     corpus: Location | None = Field(
         None, description="a folder of UTF-8 text files; by default the built-in corpus"
     )
@@ -133,12 +133,12 @@ class Compression(Game):
     def _write_outcomes(self, rows: Array) -> None:
         slots = self.slots[rows]
         text = slots["text"]
-        figures = scoring.size_figures(self.pool.lengths[text], slots["best_size"], self.pool.baselines[text])
-        figures["invalid_attempts"] = slots["invalid_attempts"]
-        figures["score"] = slots["best_score"] + scoring.PENALTY * slots["invalid_attempts"]
+        metrics = scoring.size_metrics(self.pool.lengths[text], slots["best_size"], self.pool.baselines[text])
+        metrics["invalid_attempts"] = slots["invalid_attempts"]
+        metrics["score"] = slots["best_score"] + scoring.PENALTY * slots["invalid_attempts"]
         if self.arguments.regret:
-            figures["regret"] = self.affordable_scores(slots).max(axis=1) - figures["score"]
-        for name, values in figures.items():
+            metrics["regret"] = self.affordable_scores(slots).max(axis=1) - metrics["score"]
+        for name, values in metrics.items():
             self.outcomes[name][rows] = values
 
     def _observe(self) -> None:

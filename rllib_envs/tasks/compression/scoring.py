@@ -31,8 +31,8 @@ def rung(sizes: Array, baselines: Array) -> Array:
     return np.asarray(10.0 * (sizes < baselines.max(axis=-1)) + 10.0 * (sizes < baselines.min(axis=-1)))
 
 
-def size_figures(lengths: Array, best_sizes: Array, baselines: Array) -> dict[str, Array]:
-    """The outcome's figures about size. `best_sizes` is NaN where no attempt was valid."""
+def size_metrics(lengths: Array, best_sizes: Array, baselines: Array) -> dict[str, Array]:
+    """The outcome's metrics about size. `best_sizes` is NaN where no attempt was valid."""
     beats = best_sizes[..., None] < baselines
     return {
         "valid": ~np.isnan(best_sizes),

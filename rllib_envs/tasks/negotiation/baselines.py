@@ -36,7 +36,7 @@ def time_based_side(game: Bargaining, agent: int, observations: Array) -> Array:
 def duel_time_based(game: Duel) -> Player:
     def play(played: Duel) -> Array:
         sides = [time_based_side(played, agent, played.observations) for agent in (BUYER, SUPPLIER)]
-        return np.where(played.slots["mover"][:, None] == BUYER, *sides)
+        return np.where(played.slots["current_player"][:, None] == BUYER, *sides)
 
     return play
 

@@ -79,7 +79,7 @@ def start(terms: Record, slot: Record) -> None:
         slot.hour_cost = log_uniform(slot, terms.hour_cost[0], terms.hour_cost[1])
 
     slot.done = slot.offered = slot.insulted = False
-    slot.mover = slot.round = slot.turn = slot.raises = slot.invalid_actions = 0
+    slot.current_player = slot.round = slot.turn = slot.raises = slot.invalid_actions = 0
     slot.offer = slot.previous_offer = slot.offer_days = slot.offer_hours = 0
     slot.quote = slot.previous_quote = slot.opening
     slot.quote_days = slot.quote_hours = 0

@@ -1,4 +1,4 @@
-"""One turn of the duel, where the supplier is an agent too, and the exact figures of its outcome."""
+"""One turn of the duel, where the supplier is an agent too, and the exact metrics of its outcome."""
 
 import numpy as np
 
@@ -24,7 +24,7 @@ OUTCOME_FIELDS = [
 
 @compiled
 def play_turn(terms: Record, slot: Record, move: int, tone: int, price: int, days: int, hours: int) -> None:
-    buying = slot.mover == BUYER
+    buying = slot.current_player == BUYER
     if buying:
         slot.error = contracts.buyer_error(terms, slot, move, price)
     else:
@@ -49,7 +49,7 @@ def play_turn(terms: Record, slot: Record, move: int, tone: int, price: int, day
         contracts.end(slot, contracts.TIMED_OUT)
     else:
         slot.turn += 1
-        slot.round, slot.mover = divmod(slot.turn, 2)
+        slot.round, slot.current_player = divmod(slot.turn, 2)
 
 
 @compiled

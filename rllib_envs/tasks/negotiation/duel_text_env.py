@@ -24,12 +24,12 @@ class NegotiationDuelTextEnv(TakingTurns):
     def state(self) -> dict[str, Any]:
         return self.table.state()
 
-    def _start(self, seed: int | None, options: dict[str, Any] | None) -> None:
+    def start_episode(self, seed: int | None, options: dict[str, Any] | None) -> None:
         refuse_unknown("reset option", options or {}, [])
         self.table.start(seed)
         self._running = True
 
-    def _play(self, action: object) -> PerAgent | None:
+    def play_turn(self, action: object) -> PerAgent | None:
         if not self._running:
             raise no_episode()
         self.table.play(action)

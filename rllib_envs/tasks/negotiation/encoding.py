@@ -1,4 +1,4 @@
-"""The numeric face's vocabulary: actions to moves, and episodes to observations."""
+"""The numeric games' vocabulary: actions to moves, and episodes to observations."""
 
 from rllib_envs.core.compiled import Array, Record, compiled
 from rllib_envs.core.game import OBSERVATION_LIMIT
@@ -38,7 +38,7 @@ def decode(terms: Record, slot: Record, action: Array) -> tuple[int, int, int, i
         return move, tone, 0, 0, 0
     if not (0 <= base <= terms.budget and 0 <= days < terms.day_options and 0 <= hours < terms.hour_options):
         return INVALID, 0, 0, 0, 0
-    if slot.mover == duel_rules.SUPPLIER:
+    if slot.current_player == duel_rules.SUPPLIER:
         return move, tone, duel_rules.cost_price(terms, slot, days, hours) + base, days, hours
     price = base + price_bonus(terms, contracts.extras_worth(slot, days, hours))
     return move, tone, min(price, terms.budget), days, hours

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from rllib_envs.core.compiled import Array, Record, compiled
 from rllib_envs.core.game import Game, TurnGame
-from rllib_envs.core.settings import EnvArguments
+from rllib_envs.core.settings import Settings
 from rllib_envs.tasks.negotiation import bound, contracts, duel_rules, encoding, rules
 from rllib_envs.tasks.negotiation.scenario import Scenario, load_scenario
 from rllib_envs.utils.errors import refuse_unknown
@@ -33,7 +33,7 @@ def _misfit_in_shared_spaces(task: Scenario) -> str | None:
     )
 
 
-class TaskArguments(EnvArguments):
+class TaskArguments(Settings):
     task: Annotated[Scenario, BeforeValidator(_playable)] = Field(
         "single_issue",
         validate_default=True,
@@ -191,4 +191,4 @@ def _play_turns(
             duel_rules.write_outcome(terms, slot, outcomes, index)
         rewards[index, duel_rules.BUYER] = outcome.grade if slot.done else 0.0
         rewards[index, duel_rules.SUPPLIER] = outcome.supplier_utility if slot.done else 0.0
-        encoding.observe(terms, slot, slot.mover, observations[index])
+        encoding.observe(terms, slot, slot.current_player, observations[index])

@@ -67,8 +67,8 @@ def _split_surplus(all_terms: Array, slots: Array) -> Array:
     actions = np.zeros((len(slots), 5), np.int64)
     for index in range(len(slots)):
         slot, best = slots[index], -1.0
-        actions[index, 0] = ACCEPT if slot.offered and slot.mover == duel_rules.SUPPLIER else REJECT
-        if slot.mover == duel_rules.SUPPLIER:
+        actions[index, 0] = ACCEPT if slot.offered and slot.current_player == duel_rules.SUPPLIER else REJECT
+        if slot.current_player == duel_rules.SUPPLIER:
             continue
         for days in range(terms.day_options):
             for hours in range(terms.hour_options):

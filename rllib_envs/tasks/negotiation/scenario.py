@@ -10,7 +10,7 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from rllib_envs.core.settings import Settings
+from rllib_envs.core.settings import Checked
 from rllib_envs.utils.errors import InputError, unknown
 from rllib_envs.utils.files import read_toml
 
@@ -36,12 +36,12 @@ Range = Annotated[tuple[_Number, _Number], AfterValidator(_ordered)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
-class Issue(Settings):
+class Issue(Checked):
     weight: Range[NonNegativeFloat] = Field(description="range of the issue's worth to the buyer; uniform")
     cost: Range[PositiveFloat] = Field(description="range of its cost to the supplier; log-uniform")
 
 
-class Scenario(Settings):
+class Scenario(Checked):
     version: Literal[1] = Field(1, description="format version")
     name: str = Field("custom", min_length=1, max_length=100, description="the outcome's `task` label")
     persona: Literal["cooperative", "cash_flow_stressed", "aggressive_anchor"] = Field(

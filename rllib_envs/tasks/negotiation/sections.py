@@ -4,10 +4,10 @@ from typing import Any, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from rllib_envs.core.settings import Settings
+from rllib_envs.core.settings import Checked
 
 
-class CurriculumSettings(Settings):
+class CurriculumSettings(Checked):
     tasks: tuple[Any, ...] = Field(
         ("single_issue", "multi_issue", "adversarial"), description="tasks or scenarios, in order"
     )
@@ -29,7 +29,7 @@ class CurriculumSettings(Settings):
         return [NegotiationArguments(task=task, shared_spaces=True).task for task in self.tasks]
 
 
-class LeagueSettings(Settings):
+class LeagueSettings(Checked):
     opponents: int = Field(10, ge=1, le=50, description="frozen copies kept of each side")
     interval: PositiveInt = Field(20_000, description="env steps between freezes")
     self_play: float = Field(0.1, ge=0, le=1, description="the share of episodes between the two learners")

@@ -90,9 +90,9 @@ class Table:
         return scenario.budget if agent == BUYER else 10 * max(scenario.worst, scenario.opening[1])
 
     def play(self, reply: object) -> Exchange:
-        mover, round_number = int(self.slot["mover"]), int(self.slot["round"]) + 1
+        current_player, round_number = int(self.slot["current_player"]), int(self.slot["round"]) + 1
         try:
-            move, reason = self.read(reply, mover), ""
+            move, reason = self.read(reply, current_player), ""
         except InvalidReply as problem:
             move, reason = Move(contracts.INVALID), str(problem)
         tone = self._classify(move.message) if not reason else "neutral"
@@ -101,14 +101,16 @@ class Table:
         self.game.play(np.array([[move.kind, language.TONES.index(tone), *move.contract]]), decoded=True)
         self.turns_taken += 1
 
-        self.errors.pop(mover, None)
+        self.errors.pop(current_player, None)
         if self.slot["error"]:
             code, rule = _ERRORS[self.slot["error"]]
-            self.errors[mover] = code, reason or rule
-            return self.record(round_number, AGENTS[mover], "invalid", {}, "")
+            self.errors[current_player] = code, reason or rule
+            return self.record(round_number, AGENTS[current_player], "invalid", {}, "")
         offers = move.kind in (contracts.MAKE_OFFER, contracts.BUNDLE)
         terms = language.terms_for(self.scenario, *move.contract) if offers else {}
-        return self.record(round_number, AGENTS[mover], language.MOVES[move.kind], terms, move.message)
+        return self.record(
+            round_number, AGENTS[current_player], language.MOVES[move.kind], terms, move.message
+        )
 
     def record(
         self, round_number: int, speaker: str, move_type: str, terms: dict[str, float], message: str

@@ -28,7 +28,7 @@ class NegotiationTextEnv(TextEnv):
     def _table_for(self, task: object) -> Table:
         return Table(Negotiation(NegotiationArguments.parse({"task": task}, "reset"), 1), self._arguments)
 
-    def _start(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    def start_episode(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         refuse_unknown("reset option", options, ["task"])
         task = options.get("task", self._arguments.task)
         if task is not self.table.scenario:
@@ -39,7 +39,7 @@ class NegotiationTextEnv(TextEnv):
         seen = view(self.table, BUYER)
         return seen.text, seen.info()
 
-    def _play(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
+    def play_turn(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
         table = self.table
         said = table.play(reply)
         if table.done:

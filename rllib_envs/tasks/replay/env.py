@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from rllib_envs.adapters.datasets import agreement
-from rllib_envs.adapters.datasets.arguments import ReplayArguments
+from rllib_envs.adapters.datasets.arguments import DatasetArguments
 from rllib_envs.adapters.datasets.columns import copied_rows
 from rllib_envs.adapters.datasets.dataset import Dataset, Track
 from rllib_envs.adapters.datasets.shards import Shard
@@ -39,7 +39,7 @@ def kept(action: Any) -> Any:
 
 
 class ReplayEnv(gym.Env[Any, Any]):
-    def __init__(self, arguments: ReplayArguments) -> None:
+    def __init__(self, arguments: DatasetArguments) -> None:
         self.shard = Shard(arguments)
         dataset = self.shard.dataset
         if dataset.agents > 1:

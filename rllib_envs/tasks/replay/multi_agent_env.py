@@ -8,7 +8,7 @@ import gymnasium as gym
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rllib_envs.adapters.datasets import agreement
-from rllib_envs.adapters.datasets.arguments import ReplayArguments
+from rllib_envs.adapters.datasets.arguments import DatasetArguments
 from rllib_envs.adapters.datasets.shards import Shard
 from rllib_envs.adapters.multi_agent import PerAgent
 from rllib_envs.core.lifecycle import no_episode
@@ -17,7 +17,7 @@ from rllib_envs.utils.errors import refuse_unknown
 
 
 class ReplayMultiAgentEnv(MultiAgentEnv):
-    def __init__(self, arguments: ReplayArguments) -> None:
+    def __init__(self, arguments: DatasetArguments) -> None:
         self.shard = Shard(arguments)
         dataset = self.shard.dataset
         self.possible_agents = [f"agent_{number}" for number in range(dataset.agents)]

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from rllib_envs.core.settings import EnvArguments, Location, Split
+from rllib_envs.core.settings import Location, Settings, Split
 from rllib_envs.tasks.webshop import reward
 from rllib_envs.tasks.webshop.catalogue import MAX_RESULTS, Catalogue, open_catalogue
 from rllib_envs.tasks.webshop.goals import Goals, goals_of
@@ -28,7 +28,7 @@ OUTCOME_FIELDS = [
 ]
 
 
-class ShopArguments(EnvArguments):
+class ShopArguments(Settings):
     data: Location | None = Field(
         None,
         description="a folder of the official files, or its products file; by default a generated catalogue",

@@ -53,7 +53,7 @@ class WebShopTextEnv(TextEnv):
         goals = self.goals.split(self._arguments.split, self._arguments.division)
         return {"goal": int(goals[episode % len(goals)])}
 
-    def _start(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    def start_episode(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         refuse_unknown("reset option", options, ["goal"])
         arguments, index = self._arguments, options.get("goal")
         if index is None:
@@ -64,7 +64,7 @@ class WebShopTextEnv(TextEnv):
         self.cluster = self.session.goal.number
         return self._show(None)
 
-    def _play(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
+    def play_turn(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
         session, error = self.session, None
         try:
             as_original = self._arguments.observation_mode != "prompt"

@@ -20,10 +20,10 @@ def finish(env, script, seed=0):
     """Plays the script, then passes until the deadline."""
     seen, _ = env.reset(seed=seed)
     for turn in itertools.count():
-        (mover,) = seen
-        assert mover == ("buyer", "supplier")[turn % 2]
+        (current_player,) = seen
+        assert current_player == ("buyer", "supplier")[turn % 2]
         seen, rewards, ended, _, infos = env.step(
-            {mover: script[turn] if turn < len(script) else [REJECT, 1, 0]}
+            {current_player: script[turn] if turn < len(script) else [REJECT, 1, 0]}
         )
         if ended["__all__"]:
             assert seen.keys() == rewards.keys() == infos.keys() == {"buyer", "supplier"}
@@ -31,7 +31,7 @@ def finish(env, script, seed=0):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_figures_equal_an_enumeration_of_every_contract(task):
+def test_metrics_equal_an_enumeration_of_every_contract(task):
     game = game_of(task, 200)
     game.seed(0)
     game.reset()

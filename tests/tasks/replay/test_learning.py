@@ -130,10 +130,10 @@ def test_marwil_trains_on_other_peoples_datasets(shared_data, name, tmp_path):
         record(path, tmp_path / "a"), record(path, tmp_path / "b")
         path = tmp_path
     experiment = load_experiment("replay-marwil", {"env_config.dataset_path": path})
-    result = offline.cloning_config(experiment).build_algo().train()
-    figures = result["evaluation"]["env_runners"]["replay"]
-    assert result["score"] == figures.get("action_agreement_mean", -figures.get("action_error_mean", 0))
-    assert figures["episodes"] >= 1 and figures["invalid_actions_max"] == 0
+    result = offline.offline_config(experiment).build_algo().train()
+    metrics = result["evaluation"]["env_runners"]["replay"]
+    assert result["score"] == metrics.get("action_agreement_mean", -metrics.get("action_error_mean", 0))
+    assert metrics["episodes"] >= 1 and metrics["invalid_actions_max"] == 0
 
 
 def test_ppo_on_a_replay_env_is_refused(tmp_path):
