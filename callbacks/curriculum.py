@@ -2,8 +2,9 @@ import functools
 from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.utils import force_list
 
-from rllib_envs.registry import find_entry
+from rllib_envs.registry import find_spec
 from rllib_envs.rllib.compat.restoring import keep_in_checkpoints
 from rllib_envs.tasks.negotiation.sections import CurriculumSettings
 from rllib_envs.utils.errors import InputError
@@ -14,6 +15,9 @@ class Curriculum(RLlibCallback):
 
     A policy that settles short of a mark moves on after `patience` steps, or it would never meet the last task.
     Evaluation stays on the config's own task, so that `score` means the same throughout.
+
+    Args:
+        **settings: `tasks`, the scenarios in order; `grades`, the mark of each but the last; and `patience`.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -24,8 +28,8 @@ class Curriculum(RLlibCallback):
         self.state = {"stage": 0, "began_at": 0}
 
     def on_algorithm_init(self, *, algorithm: Any, **_: Any) -> None:
-        entry = find_entry(algorithm.config.env)
-        if not (entry and entry.id == "Negotiation-v0" and algorithm.config.env_config.get("shared_spaces")):
+        spec = find_spec(algorithm.config.env)
+        if not (spec and spec.id == "Negotiation-v0" and algorithm.config.env_config.get("shared_spaces")):
             raise InputError("Curriculum needs Negotiation-v0 with shared_spaces=True")
         keep_in_checkpoints(algorithm, "curriculum", self.state, lambda: self._apply(algorithm))
         self._apply(algorithm)
@@ -54,3 +58,7 @@ def _change_task(runner: Any, scenario: Any) -> None:
     if runner.env is not None and runner.config.env_config.get("task") != scenario:
         runner.config.env_config = dict(runner.config.env_config) | {"task": scenario}
         runner.make_env()
+
+
+def add_curriculum(config: Any, **settings: Any) -> Any:
+    return config.callbacks([*force_list(config.callbacks_class), functools.partial(Curriculum, **settings)])

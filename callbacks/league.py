@@ -1,9 +1,13 @@
 import copy
+import functools
 from typing import Any
 
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.utils import force_list
 
 from rllib_envs.rllib.compat.restoring import keep_in_checkpoints, set_weights
+from rllib_envs.rllib.seating import agent_to_own_module
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS
 from rllib_envs.tasks.negotiation.matchmaking import SELF_PLAY, Matchmaker, frozen
 from rllib_envs.tasks.negotiation.sections import LeagueSettings
@@ -15,6 +19,9 @@ class League(RLlibCallback):
 
     Once every slot is full, a new copy replaces the one nearest in age to another, so that the league
     goes on spanning the whole run.
+
+    Args:
+        **settings: `opponents`, `interval` and `self_play`, as `add_league` takes them.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -52,3 +59,22 @@ def _most_redundant(ages: list[int], now: int) -> list[int]:
     line = [0, *sorted(ages), now]
     closest = min(range(1, len(ages) + 1), key=lambda place: line[place + 1] - line[place - 1])
     return [ages.index(line[closest])]
+
+
+def add_league(config: AlgorithmConfig, **settings: Any) -> AlgorithmConfig:
+    """Have a duel's learners also meet frozen past copies of each other. Evaluation stays between the two.
+
+    Args:
+        config: A config for `NegotiationDuel-v0`. It is changed in place, and returned.
+        **settings: `opponents`, the frozen copies kept of each side; `interval`, the env steps between
+            freezes; and `self_play`, the share of episodes between the two learners.
+    """
+    chosen = LeagueSettings.parse(settings, "league")
+    matchmaker = Matchmaker(chosen.opponents, chosen.self_play)
+    config.multi_agent(
+        policies={*AGENTS, *matchmaker.frozen_modules()},
+        policy_mapping_fn=matchmaker,
+        policies_to_train=list(AGENTS),
+    )
+    config.evaluation(evaluation_config={"policy_mapping_fn": agent_to_own_module})
+    return config.callbacks([*force_list(config.callbacks_class), functools.partial(League, **dict(chosen))])

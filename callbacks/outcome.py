@@ -17,10 +17,9 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.utils import force_list
 
 from rllib_envs.core.outcomes import NO_SCORE, Columns, Tally, as_columns, check_outcome
+from rllib_envs.core.task import RETURN
 from rllib_envs.rllib.compat.bad_values import checks_itself, declared_schema, stop_on_bad_values
 from rllib_envs.rllib.compat.seeding import separate_streams
-from rllib_envs.tasks.negotiation.duel_rules import AGENTS
-from rllib_envs.tasks.negotiation.matchmaking import Matchmaker, opponent_among
 from rllib_envs.utils.errors import InputError, unknown
 
 _Hook = TypeVar("_Hook", bound=Callable[..., None])
@@ -35,16 +34,20 @@ def _served_by_on_outcomes(hook: _Hook) -> _Hook:
 class OutcomeMetrics(RLlibCallback):
     """Reports a boolean `x` as `x_rate`, and a number as `x_mean`, `x_min` and `x_max`, under `group`.
 
-    Subclasses may set `group`, `headline` and `worst_score`. A headline is a metric or an outcome.
+    A subclass may set `group`, `headline` and `worst_score`, and add derived metrics in `extend`.
+
+    Args:
+        headline: The metric or outcome that `result["score"]` follows. By default, the mean return.
+        group: The key of the metrics within `result["env_runners"]`. By default, `outcome`.
     """
 
     group = "outcome"
     headline: str | None = None  # the metric that `result["score"]` follows; by default the mean return
     worst_score = NO_SCORE  # the score until an episode has ended
 
-    def __init__(self, headline: str | None = None) -> None:
+    def __init__(self, headline: str | None = None, group: str | None = None) -> None:
         super().__init__()
-        self.headline = headline or self.headline
+        self.headline, self.group = headline or self.headline, group or self.group
         self._ended: list[dict[str, Any]] = []
         self._sampled = Tally()
         self._reported = Tally()
@@ -69,8 +72,8 @@ class OutcomeMetrics(RLlibCallback):
             check_outcome(outcome or {}, declared_schema(env_runner) or {})
         if outcome is not None:
             self._ended.append(dict(outcome))
-            if isinstance(env_runner.config.policy_mapping_fn, Matchmaker):
-                self._ended[-1]["opponent"] = opponent_among(map(episode.module_for, AGENTS))
+            if labels_of := getattr(env_runner.config.policy_mapping_fn, "outcome_labels", None):
+                self._ended[-1] |= labels_of(map(episode.module_for, episode.agent_ids))
 
     def on_outcomes(self, *, outcomes: Columns, episodes: int, **_: Any) -> None:
         """Called before `on_sample_end`, on either path, with a column per name and a row per episode."""
@@ -89,7 +92,7 @@ class OutcomeMetrics(RLlibCallback):
         for group in groups:
             for schema in group.foreach_env_runner(declared_schema):
                 self._reported.merge(Tally(schema).dumps())
-        for callback in force_list(algorithm.callbacks):  # such as a league, which adds a label
+        for callback in force_list(algorithm.callbacks):  # one may add a label
             self._reported.merge(Tally(getattr(callback, "outcome_schema", None)).dumps())
         config = algorithm.evaluation_config
         stock_batch = config.num_envs_per_env_runner > 1 and config.env_runner_cls is None
@@ -137,14 +140,14 @@ class OutcomeMetrics(RLlibCallback):
         return metrics
 
     def _headline_of(self, metrics: Mapping[str, Any]) -> str | None:
-        return self.headline
+        return self.headline or RETURN
 
     def _may_lack(self, headline: str) -> bool:
         """The return is not an outcome, and one of our tasks' callbacks may be listening in on another task."""
         ours = [owner for owner in type(self).__mro__ if owner.__module__.startswith("rllib_envs.")]
         return headline in (
-            "episode_return",
-            "episode_return_mean",
+            RETURN,
+            f"{RETURN}_mean",
             *(vars(owner).get("headline") for owner in ours),
         )
 

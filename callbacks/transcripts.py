@@ -9,9 +9,11 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.env.env_context import EnvContext
 
-from rllib_envs.adapters.episodes import Episode, narrator_of
+from rllib_envs.adapters.episodes import Transcript, transcribed
+from rllib_envs.core.policy import BySeat
 from rllib_envs.core.streams import derive_seed
-from rllib_envs.registry import find_entry, make
+from rllib_envs.core.task import role_of
+from rllib_envs.registry import find_spec, make
 from rllib_envs.rllib.compat.private import trial_folder
 from rllib_envs.rllib.compat.restoring import keep_in_checkpoints
 from rllib_envs.rllib.modules.acting import ModulePolicy
@@ -40,10 +42,15 @@ _claims = weakref.WeakValueDictionary[Path, _Claim]()
 
 
 class Transcripts(RLlibCallback):
-    """Every `interval` iterations, plays `episodes` with the greedy policy, on an env of its own.
+    """Plays a few episodes with the greedy policy during training, on an env of its own, and keeps some.
 
-    It keeps one as a sample, always from the same seed so that progress shows, and the `best` few so far by
-    return. They go to `path`, by default `transcripts.jsonl` in the trial's folder.
+    It keeps one as a sample, always from the same seed so that progress shows, and the best so far by return.
+
+    Args:
+        path: The JSON lines file to keep them in. By default, `transcripts.jsonl` in the trial's folder.
+        interval: Iterations between one playing and the next.
+        episodes: The episodes to play each time.
+        best: How many of the best to keep.
     """
 
     def __init__(
@@ -77,25 +84,22 @@ class Transcripts(RLlibCallback):
         self._claim = self._claim or _claims.setdefault(path, _claims.get(path) or _Claim(path))
         return path
 
-    def _play(self, algorithm: Any, iteration: int) -> list[dict[str, Any]]:
+    def _play(self, algorithm: Any, iteration: int) -> list[Transcript]:
         config = algorithm.config
-        entry = find_entry(config.env)
+        spec = find_spec(config.env)
         env = (
-            make(entry.id, **config.env_config)
-            if entry
+            make(spec.id, **config.env_config)
+            if spec
             else algorithm.env_creator(EnvContext(config.env_config, 0))
         )
-        modules = {agent: agent for agent in getattr(env, "possible_agents", ())} or {None: DEFAULT_MODULE_ID}
-        policies = {
-            agent: ModulePolicy(algorithm.get_module(name), explore=False) for agent, name in modules.items()
+        roles = spec.roles if spec else getattr(env, "possible_agents", ())
+        modules = {agent: role_of(agent, roles) for agent in getattr(env, "possible_agents", ())}
+        seats = {
+            agent: ModulePolicy(algorithm.get_module(name), False, vars(config))
+            for agent, name in (modules or {None: DEFAULT_MODULE_ID}).items()
         }
-        seeds = [
-            derive_seed("transcripts", number and (iteration, number)) for number in range(self._episodes)
-        ]
-        with contextlib.closing(env):
-            return [
-                Episode(env, number, seed % 2**31, narrator_of(entry))
-                .finished_by(lambda agent, observation: policies[agent].for_env(observation))
-                .transcript()
-                for number, seed in enumerate(seeds)
-            ]
+        seeds = {
+            number: derive_seed("transcripts", number and (iteration, number)) % 2**31
+            for number in range(self._episodes)
+        }
+        return transcribed(lambda: env, BySeat(seats), seeds, spec.load("narrate") if spec else None)

@@ -4,20 +4,15 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rllib_envs.experiments.algorithms.configs import (
-        add_duel_policies,
-        add_league,
-        add_metrics,
-        fast_path,
-        ppo_config,
-    )
+    from rllib_envs.callbacks.league import add_league
+    from rllib_envs.experiments.algorithms.configs import add_metrics, fast_path, ppo_config
     from rllib_envs.experiments.algorithms.text_configs import text_config
     from rllib_envs.experiments.dashboard import report
     from rllib_envs.experiments.evaluation.cross_playing import cross_play, exploitability
-    from rllib_envs.experiments.evaluation.of_policies import baseline
     from rllib_envs.experiments.evaluation.of_runs import evaluate
     from rllib_envs.experiments.evaluation.recording import record
-    from rllib_envs.experiments.evaluation.trained import load_policy, scripted_opponent
+    from rllib_envs.experiments.evaluation.trained import load_policy
+    from rllib_envs.experiments.released import baseline, scripted_opponent
     from rllib_envs.experiments.runs.store import EvaluationFailed, TrainingFailed, best_checkpoint
     from rllib_envs.experiments.training.running import resume, train
     from rllib_envs.rllib.compat.cluster import local_ray
@@ -27,21 +22,16 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that the command line starts without Ray or torch.
 _HOMES = {
-    "experiments.evaluation.of_policies": ("baseline",),
-    "experiments.algorithms.configs": (
-        "add_duel_policies",
-        "add_league",
-        "add_metrics",
-        "fast_path",
-        "ppo_config",
-    ),
+    "callbacks.league": ("add_league",),
+    "experiments.algorithms.configs": ("add_metrics", "fast_path", "ppo_config"),
+    "experiments.algorithms.text_configs": ("text_config",),
     "experiments.dashboard": ("report",),
     "experiments.evaluation.cross_playing": ("cross_play", "exploitability"),
     "experiments.evaluation.of_runs": ("evaluate",),
-    "experiments.evaluation.trained": ("load_policy", "scripted_opponent"),
     "experiments.evaluation.recording": ("record",),
+    "experiments.evaluation.trained": ("load_policy",),
+    "experiments.released": ("add_duel_policies", "baseline", "scripted_opponent"),
     "experiments.runs.store": ("EvaluationFailed", "TrainingFailed", "best_checkpoint"),
-    "experiments.algorithms.text_configs": ("text_config",),
     "experiments.training.running": ("resume", "train"),
     "rllib.compat.cluster": ("local_ray",),
     "rllib.fast.learner": ("ArrayLearner",),

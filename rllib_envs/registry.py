@@ -1,308 +1,183 @@
-"""The one table of env ids. Entries name their code as strings, so that nothing loads until it is used."""
+"""Finding the installed tasks, and building their envs."""
 
-import dataclasses
 import functools
+import importlib.metadata
+import logging
 import re
-from collections.abc import Iterable, Mapping
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 
-from rllib_envs.core.settings import Settings
+from rllib_envs.core.task import EnvSpec, Ref, Task, on_definition
 from rllib_envs.utils.errors import InputError, unknown
+from rllib_envs.utils.imports import import_named
+from rllib_envs.utils.terminal import printable
 
-if TYPE_CHECKING:
-    from rllib_envs.core.game import Game
-
+ENTRY_POINTS = "rllib_envs.tasks"
+_BUILT_IN = (
+    "rllib_envs.tasks.negotiation.task:TASK",
+    "rllib_envs.tasks.compression.task:TASK",
+    "rllib_envs.tasks.webshop.task:TASK",
+    "rllib_envs.tasks.replay.task:TASK",
+    "rllib_envs.openenv.task:TASK",
+)
 _PREFIX = "rllib_envs:"
-FOREIGN = "outcome"  # the group of envs whose rules are not ours
+_GYMNASIUM = "Gymnasium's registry"
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Entry:
-    id: str
-    summary: str
-    group: str  # where its metrics appear in results
-    headline: str  # the outcome that `result["score"]` follows
-    shown: tuple[str, ...]  # the outcomes that progress lines and tables show
-    ceiling: float | None = None  # the headline's bound; by default, the headline plus the regret
-    final_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # for a run's last word
-    final_episodes: int = 20_000
-    multi_agent: bool = False
-    arguments: str
-    game: str = ""  # a numeric env's, for which the adapters are shared
-    env_class: str = ""  # any other env's
-    is_text: bool = False
-    module: str = ""  # an RLModule, if it needs one of its own
-    baselines: str = ""
-    default_preset: str = ""  # what the bare id trains
-    won: str = ""  # the outcome that a grouped rollout reports as a win
-    narrator: str = ""  # puts a numeric env's episodes in words
-    pictures: str = ""  # draws on what outcomes do not hold
+class _Installed:
+    """A plug-in that is broken, or claims a name that another has, is left out with a warning."""
 
-    def frozen(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Checked, with paths absolute and scenarios frozen, so that RLlib cannot merge one into another."""
-        parsed = self.parse(arguments)
-        return {name: getattr(parsed, name) for name in parsed.model_fields_set}
+    def __init__(self) -> None:
+        plug_ins = sorted({point.value for point in importlib.metadata.entry_points(group=ENTRY_POINTS)})
+        self.waiting = [*_BUILT_IN, *plug_ins]
+        self._loaded: dict[Ref, Task] = {}
+        self.problems: dict[Ref, str] = {}
+        self.tasks: dict[str, Task] = {}
+        self.specs: dict[str, EnvSpec] = {}
 
-    def load(self, name: str) -> Any:
-        return resolve_name(f"rllib_envs.{name}")
+    def load(self) -> None:
+        trying, self.waiting = self.waiting, []
+        for ref in trying:
+            try:
+                task = import_named(ref)
+                if not isinstance(task, Task):
+                    raise InputError(f"it is a {type(task).__name__}, and not a rllib_envs.Task")
+                self._loaded[ref] = task
+            except InputError as error:
+                self.waiting.append(ref) if _is_mid_import(ref) else self._refuse(ref, str(error))
+        owners: dict[str, list[Ref]] = {}
+        for ref, task in self._loaded.items():
+            for name in _names_claimed(task):
+                owners.setdefault(name, []).append(ref)
+            for spec in task.envs:
+                if (
+                    spec.id in gym.registry
+                    and getattr(gym.registry[spec.id].entry_point, "func", None) is not make
+                ):
+                    owners[f"id {spec.id}"].append(_GYMNASIUM)
+        for name, refs in owners.items():
+            for ref in refs:
+                if len(refs) > 1 and ref not in (*_BUILT_IN, _GYMNASIUM):
+                    other = next(each for each in refs if each != ref)
+                    self._refuse(ref, f"its {name} is a duplicate of one in {other}")
+        self.tasks = {task.name: task for ref, task in self._loaded.items() if ref not in self.problems}
+        self.specs = {spec.id: spec for task in self.tasks.values() for spec in task.envs}
+        for task in self.tasks.values():
+            _register_with_gymnasium(task)
 
-    def parse(self, arguments: Mapping[str, Any]) -> Settings:
-        parsed: Settings = self.load(self.arguments).parse(arguments, self.id)
-        for name, need in parsed.idle_arguments().items():
-            raise InputError(f"{self.id}: {name} has no effect without {need}")
-        return parsed
-
-    def ranges(self, arguments: Mapping[str, Any]) -> Mapping[str, tuple[float, float]]:
-        return self.parse(arguments).outcome_ranges() if self.arguments else {}
-
-    def require_game(self) -> None:
-        if self.group == "replay":
-            raise InputError(
-                "PPO learns nothing on a replay env, since actions have no effect; use replay-bc or replay-marwil"
-            )
-        if not self.game:
-            raise InputError(f"{self.id} is not a numeric env, so PPO cannot train on it; use eval --policy")
-
-    def make_game(self, arguments: Mapping[str, Any], size: int) -> "Game":
-        self.require_game()
-        game: Game = self.load(self.game)(self.parse(arguments), size)
-        return game
+    def _refuse(self, ref: Ref, cause: str) -> None:
+        if ref not in self.problems:
+            self.problems[ref] = f"the plug-in {ref} is left out: {printable(cause)}"
+            logging.getLogger("rllib_envs").warning("rllib-envs: %s", self.problems[ref])
 
 
-def foreign_entry(name: str, summary: str = "", arguments: str = "", env_class: str = "") -> Entry:
-    return Entry(
-        id=name,
-        summary=summary,
-        arguments=arguments,
-        env_class=env_class,
-        group=FOREIGN,
-        headline="episode_return",
-        shown=("episode_return",),
-        final_episodes=200,
-        baselines="adapters.user_env:BASELINES",
+def _names_claimed(task: Task) -> Iterator[str]:
+    yield from (f"id {spec.id}" for spec in task.envs)
+    yield f"task name {task.name}"
+    yield from (f"preset {name}" for name in task.preset_files())
+    yield from (f"command {name}" for name in task.commands)
+
+
+def _is_mid_import(ref: Ref) -> bool:
+    """A plug-in that is imported first is what imports us, and has not yet defined its task."""
+    package = re.split(r"[.:]", ref)[0]
+    return any(
+        getattr(getattr(module, "__spec__", None), "_initializing", False)
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] == package
     )
 
 
-ENTRIES = {
-    entry.id: entry
-    for entry in (
-        Entry(
-            id="Negotiation-v0",
-            default_preset="negotiation-single",
-            summary="A buyer bargains with a scripted supplier",
-            group="negotiation",
-            headline="grade",
-            shown=("grade", "deal", "deal_price", "regret"),
-            arguments="tasks.negotiation.games:NegotiationArguments",
-            game="tasks.negotiation.games:Negotiation",
-            baselines="tasks.negotiation.baselines:BASELINES",
-            narrator="tasks.negotiation.narration:narrate",
-            pictures="tasks.negotiation.narration:pictures",
-        ),
-        Entry(
-            id="NegotiationDuel-v0",
-            default_preset="negotiation-duel",
-            summary="Buyer and supplier both learn",
-            group="negotiation",
-            headline="welfare",
-            shown=("welfare", "deal", "deal_price", "grade", "supplier_utility"),
-            ceiling=1.0,
-            multi_agent=True,
-            arguments="tasks.negotiation.games:TaskArguments",
-            game="tasks.negotiation.games:Duel",
-            baselines="tasks.negotiation.baselines:DUEL_BASELINES",
-            narrator="tasks.negotiation.narration:narrate",
-            pictures="tasks.negotiation.narration:pictures",
-        ),
-        Entry(
-            id="Compression-v0",
-            default_preset="compression",
-            summary="Choose a compression pipeline within a budget",
-            group="compression",
-            headline="score",
-            shown=("score", "compression_ratio", "beat_any_baseline", "beat_best_baseline"),
-            final_arguments={"split": "test", "regret": True},
-            arguments="tasks.compression.game:CompressionArguments",
-            game="tasks.compression.game:Compression",
-            baselines="tasks.compression.baselines:BASELINES",
-            narrator="tasks.compression.narration:narrate",
-        ),
-        Entry(
-            id="WebShop-v0",
-            default_preset="webshop",
-            summary="Pick a product and its options from candidates",
-            group="webshop",
-            headline="task_score",
-            shown=("task_score", "won", "bought", "steps"),
-            ceiling=1.0,
-            final_arguments={"split": "test"},
-            final_episodes=4000,
-            module="rllib.modules.candidates:CandidateModule",
-            arguments="tasks.webshop.session:ShopArguments",
-            game="tasks.webshop.game:WebShop",
-            baselines="tasks.webshop.baselines:BASELINES",
-            narrator="tasks.webshop.narration:narrate",
-        ),
-        Entry(
-            id="WebShopText-v0",
-            summary="Search and click through the original's pages",
-            group="webshop",
-            headline="task_score",
-            shown=("task_score", "won", "bought", "steps", "invalid_actions"),
-            ceiling=1.0,
-            final_arguments={
-                "split": "test",
-                "max_steps": 15,
-                "sampling": "uniform",
-                "observation_mode": "prompt",
-            },
-            arguments="tasks.webshop.text_env:TextArguments",
-            is_text=True,
-            final_episodes=100,
-            env_class="tasks.webshop.text_env:WebShopTextEnv",
-            won="won",
-            baselines="tasks.webshop.baselines:TEXT_BASELINES",
-        ),
-        Entry(
-            id="NegotiationText-v0",
-            summary="A buyer bargains in words",
-            group="negotiation",
-            headline="grade",
-            shown=("grade", "deal", "deal_price", "regret", "invalid_actions"),
-            arguments="tasks.negotiation.table:TextArguments",
-            is_text=True,
-            final_episodes=100,
-            env_class="tasks.negotiation.text_env:NegotiationTextEnv",
-            won="deal",
-            baselines="tasks.negotiation.baselines:TEXT_BASELINES",
-        ),
-        Entry(
-            id="NegotiationDuelText-v0",
-            summary="Buyer and supplier both write",
-            group="negotiation",
-            headline="welfare",
-            shown=("welfare", "deal", "grade", "supplier_utility", "invalid_actions"),
-            ceiling=1.0,
-            multi_agent=True,
-            arguments="tasks.negotiation.table:TextArguments",
-            is_text=True,
-            final_episodes=100,
-            env_class="tasks.negotiation.duel_text_env:NegotiationDuelTextEnv",
-            baselines="tasks.negotiation.baselines:DUEL_TEXT_BASELINES",
-        ),
-        *(
-            Entry(
-                id=f"CompressionCode-{version}",
-                summary=summary,
-                group="compression",
-                headline="score",
-                shown=(
-                    "score",
-                    "compression_ratio",
-                    "beat_any_baseline",
-                    "beat_best_baseline",
-                    "invalid_attempts",
-                ),
-                final_arguments={"split": "test", "max_attempts": 5},
-                arguments=f"tasks.compression.code_env:{arguments}",
-                is_text=True,
-                final_episodes=100,
-                env_class="tasks.compression.code_env:CompressionCodeEnv",
-                won="beat_best_baseline",
-                baselines="tasks.compression.submissions:BASELINES",
-            )
-            for version, arguments, summary in (
-                ("v0", "CodeArguments", "Write a compressor in Python"),
-                ("v1", "HiddenEssayArguments", "The same, paid on a hidden essay alone"),
-            )
-        ),
-        *(
-            Entry(
-                id=f"Replay{kind}-v0",
-                summary=summary,
-                group="replay",
-                headline="action_agreement",
-                shown=("action_agreement", "action_error", "recorded_return"),
-                multi_agent=bool(kind),
-                default_preset="" if kind else "replay-marwil",
-                arguments="adapters.datasets.arguments:DatasetArguments",
-                env_class=f"tasks.replay.{module}:Replay{kind}Env",
-            )
-            for kind, module, summary in (
-                ("", "env", "Recorded episodes, whatever the action"),
-                ("MultiAgent", "multi_agent_env", "The same, for several agents"),
-            )
-        ),
-        foreign_entry(
-            "OpenEnv-v0",
-            "Any OpenEnv server or class",
-            "openenv.bridge:BridgeArguments",
-            "openenv.bridge:Bridge",
-        ),
-    )
-}
-ENV_IDS = tuple(ENTRIES)
+_installed = _Installed()
 
 
-def find_entry(env: object) -> Entry | None:
-    """The entry for an id, with or without the `rllib_envs:` that makes Gymnasium import this package."""
-    return ENTRIES.get(env.removeprefix(_PREFIX)) if isinstance(env, str) else None
+def _current() -> _Installed:
+    if _installed.waiting:
+        _installed.load()
+    return _installed
 
 
-def is_foreign(name: str) -> bool:
-    """Whether this could be a user's env: a Gymnasium id that is not ours, or `module:name`."""
-    return (":" in name or name in gym.registry) and not name.startswith(_PREFIX) and name not in ENTRIES
+def tasks() -> dict[str, Task]:
+    return _current().tasks
 
 
-def unknown_env(kind: str, name: str, known: Iterable[str]) -> InputError:
-    hint = (
-        f" (for a Gymnasium id that a module registers, write module:{name})"
-        if re.search(r"-v\d+$", name)
-        else ""
-    )
-    return InputError(f"{unknown(kind, name, known)}{hint}")
+def specs() -> dict[str, EnvSpec]:
+    return _current().specs
 
 
-def entry_of(env_id: str) -> Entry:
-    entry = find_entry(env_id)
-    if entry is None:
-        raise unknown("env", env_id, ENTRIES)
-    return entry
+def presets() -> dict[str, Path]:
+    return {name: path for task in tasks().values() for name, path in task.preset_files().items()}
 
 
-def single_agent_text_entry(env_id: str) -> Entry:
-    entry = entry_of(env_id)
-    if not entry.is_text or entry.multi_agent:
-        choices = ", ".join(e.id for e in ENTRIES.values() if e.is_text and not e.multi_agent)
-        raise InputError(f"{entry.id} is not a single-agent text env; choose from {choices}")
-    return entry
+def task_of(spec: EnvSpec) -> Task:
+    return tasks()[spec.task]
+
+
+def find_spec(env: object) -> EnvSpec | None:
+    """The spec of an id, with or without the `rllib_envs:` that makes Gymnasium import this package."""
+    return specs().get(env.removeprefix(_PREFIX)) if isinstance(env, str) else None
+
+
+def spec_of(env_id: str) -> EnvSpec:
+    if (spec := find_spec(env_id)) is None:
+        raise unknown_name("env", env_id, specs())
+    return spec
+
+
+def default_spec(name: str) -> EnvSpec:
+    """For a user's plain env."""
+    return EnvSpec(id=name, baselines="rllib_envs.adapters.user_env:BASELINES")
+
+
+def is_user_env(name: str) -> bool:
+    """Whether this could be one: a Gymnasium id that no task declares, or `module:name`."""
+    return (":" in name or name in gym.registry) and not name.startswith(_PREFIX) and name not in specs()
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
+    hints = list(_current().problems.values())
+    if not hints and re.search(r"-v\d+$", name):
+        hints = [f"install its plug-in, or for a Gymnasium id that a module registers, write module:{name}"]
+    return InputError(f"{unknown(kind, name, known)}" + "".join(f" ({hint})" for hint in hints))
+
+
+def single_agent_text_spec(env_id: str) -> EnvSpec:
+    spec = spec_of(env_id)
+    if not spec.is_text or spec.multi_agent:
+        choices = ", ".join(each.id for each in specs().values() if each.is_text and not each.multi_agent)
+        raise InputError(f"{spec.id} is not a single-agent text env; choose from {choices}")
+    return spec
 
 
 def importing_id(env_id: str) -> str:
     """The form of an id that works in any process, with nothing registered or imported beforehand."""
-    return _PREFIX + entry_of(env_id).id
+    return _PREFIX + spec_of(env_id).id
 
 
 def make(env_id: str, /, **arguments: Any) -> Any:
-    """Build one env, with no wrappers. Multi-agent ids give an RLlib `MultiAgentEnv`."""
-    entry = entry_of(env_id)
-    if entry.env_class:
+    """Build one env, with no wrappers. A multi-agent id gives an RLlib `MultiAgentEnv`.
+
+    Args:
+        env_id: One of `ENV_IDS`, which include those of installed plug-ins.
+        **arguments: The env's arguments. An unknown or invalid one raises `InputError`.
+    """
+    spec = spec_of(env_id)
+    if spec.env:
         render_mode = arguments.pop("render_mode", None)
-        env = entry.load(entry.env_class)(entry.parse(arguments))
+        env = spec.load("env")(spec.parse(arguments))
         env.render_mode = render_mode
         return env
-    face = entry.load("adapters.multi_agent:TurnEnv" if entry.multi_agent else "adapters.gym_envs:GameEnv")
-    return face(entry.make_game(_without_render_mode(arguments), 1))
+    adapter = "multi_agent:TurnEnv" if spec.multi_agent else "gym_envs:GameEnv"
+    return import_named(f"rllib_envs.adapters.{adapter}")(spec.make_game(_without_render_mode(arguments), 1))
 
 
 def make_vector(env_id: str, /, num_envs: int = 1, **arguments: Any) -> Any:
-    entry = entry_of(env_id)
-    return entry.load("adapters.gym_envs:GameVectorEnv")(
-        entry.make_game(_without_render_mode(arguments), num_envs)
-    )
+    game = spec_of(env_id).make_game(_without_render_mode(arguments), num_envs)
+    return import_named("rllib_envs.adapters.gym_envs:GameVectorEnv")(game)
 
 
 def _without_render_mode(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -313,10 +188,8 @@ def _without_render_mode(arguments: dict[str, Any]) -> dict[str, Any]:
 def _create_for_rllib(env_id: str, env_config: Any) -> Any:
     # RLlib asks for the vector entry point by adding `num_envs`.
     env = (make_vector if "num_envs" in env_config else make)(env_id, **env_config)
-    if hasattr(env, "shard") and getattr(env_config, "worker_index", None):
-        env.shard.narrow(
-            env_config.worker_index - 1, env_config.num_workers
-        )  # ReplayMetrics also parts the copies
+    if spec_of(env_id).offline and getattr(env_config, "worker_index", None):
+        env.shard.narrow(env_config.worker_index - 1, env_config.num_workers)
     return env
 
 
@@ -328,17 +201,21 @@ def register() -> None:
     """Register every id with Tune. Tune forgets names at `ray.shutdown()`, so this can be repeated."""
     from ray.tune import register_env
 
-    for env_id in ENTRIES:
+    for env_id in specs():
         register_env(env_id, functools.partial(_create_for_rllib, env_id))
 
 
-def register_with_gymnasium() -> None:
-    for entry in ENTRIES.values():
-        gym.register(
-            entry.id,
-            entry_point=functools.partial(make, entry.id),
-            vector_entry_point=functools.partial(make_vector, entry.id) if entry.game else None,
-            # The envs enforce the order of calls themselves, and Gymnasium's wrappers reject several agents.
-            order_enforce=False,
-            disable_env_checker=True,
-        )
+def _register_with_gymnasium(task: Task) -> None:
+    for spec in task.envs:
+        if spec.id not in gym.registry:
+            gym.register(
+                spec.id,
+                entry_point=functools.partial(make, spec.id),
+                vector_entry_point=functools.partial(make_vector, spec.id) if spec.game else None,
+                # The envs enforce the order of calls themselves, and Gymnasium's wrappers reject several agents.
+                order_enforce=False,
+                disable_env_checker=True,
+            )
+
+
+on_definition.append(lambda task: _register_with_gymnasium(task) if _installed.waiting else None)

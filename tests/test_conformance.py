@@ -13,7 +13,7 @@ from gymnasium.utils.env_checker import check_env
 from support import ROOT, python, write_corpus
 
 import rllib_envs
-from rllib_envs.registry import ENTRIES
+from rllib_envs.registry import spec_of, specs
 from rllib_envs.tasks.compression.submissions import SUBMISSIONS
 
 GOLDEN = ROOT / "tests" / "golden"
@@ -23,15 +23,15 @@ every_id = pytest.mark.parametrize("env_id", rllib_envs.ENV_IDS)
 def arguments_for(env_id, corpus):
     if env_id == "OpenEnv-v0":
         return {"env_class": "openenv_support:Corridor", "outcome": "arrived"}
-    if ENTRIES[env_id].group == "replay":
+    if spec_of(env_id).task == "replay":
         return {"dataset_path": str(ROOT / "tests/golden/steps.csv")}
-    if ENTRIES[env_id].group == "webshop":
+    if spec_of(env_id).task == "webshop":
         return {}
-    return {"corpus": str(corpus)} if ENTRIES[env_id].group == "compression" else {"task": "adversarial"}
+    return {"corpus": str(corpus)} if spec_of(env_id).task == "compression" else {"task": "adversarial"}
 
 
 def scripted_action(env_id, step):
-    if ENTRIES[env_id].group == "replay":
+    if spec_of(env_id).task == "replay":
         return step % 2
     if env_id == "OpenEnv-v0":
         return step // 4 % 2
@@ -46,13 +46,13 @@ def scripted_action(env_id, step):
         )
     if env_id.startswith("CompressionCode"):
         return json.dumps(vars(SUBMISSIONS[("zlib", "bz2")[step % 2]])) if step % 3 else "no idea"
-    if ENTRIES[env_id].is_text:
+    if spec_of(env_id).is_text:
         terms = {"price": 95_000 + 3000 * (step % 7), "payment_days": 30 + step % 31, "support_hours": 100}
         move = ("make_offer", "bundle", "reject", "haggle", "make_offer", "accept")[step % 6]
         return json.dumps(
             {"move_type": move, "terms": terms, "message": ("Thanks", "", "Final offer")[step % 5 % 3]}
         )
-    if ENTRIES[env_id].group == "compression":  # codecs whose output is the same in every release
+    if spec_of(env_id).task == "compression":  # codecs whose output is the same in every release
         return [step % 5, (1, 3, 4, 5, 6)[step // 2 % 5], step // 3 % 5]
     return [(0, 3, 2, 0, 0, 3, 0, 0, 1)[step % 9], step // 2 % 3, step * 7 % 29, step % 7, step * 3 % 8]
 
@@ -70,7 +70,7 @@ def play(env, env_id, steps, seed=None):
     record = [] if seed is None else [env.reset(seed=seed)[0]]
     for step in steps:
         action = scripted_action(env_id, step)
-        multi = ENTRIES[env_id].multi_agent
+        multi = spec_of(env_id).multi_agent
         observation, reward, ended, cut, info = env.step(
             dict.fromkeys(env.agents, action) if multi else action
         )
@@ -85,16 +85,16 @@ def play(env, env_id, steps, seed=None):
 
 
 def rollout(env_id, corpus, seed=1):
-    steps = 7 if env_id.startswith("CompressionCode") else 60 if ENTRIES[env_id].game else 15
+    steps = 7 if env_id.startswith("CompressionCode") else 60 if spec_of(env_id).game else 15
     record = play(rllib_envs.make(env_id, **arguments_for(env_id, corpus)), env_id, range(steps), seed)
     return json.loads(json.dumps(record).replace("seccomp+landlock", "seccomp"))  # this depends on the kernel
 
 
 @every_id
 def test_passes_its_librarys_checker_with_no_arguments(env_id):
-    needs_a_source = ENTRIES[env_id].group in ("replay", "outcome")
+    needs_a_source = spec_of(env_id).task in ("replay", "outcome")
     env = gym.make(f"rllib_envs:{env_id}", **arguments_for(env_id, None) if needs_a_source else {})
-    if ENTRIES[env_id].multi_agent:
+    if spec_of(env_id).multi_agent:
         from ray.rllib.utils.pre_checks.env import check_multiagent_environments
 
         check_multiagent_environments(env)
@@ -118,8 +118,8 @@ def test_seeds_and_unseeded_resets_differ(env_id, corpus):
 
 
 def test_equal_seeds_are_equal_in_another_process(corpus):
-    code = f"import json, test_conformance as t; print(json.dumps([t.rollout(i, {str(corpus)!r}) for i in t.ENTRIES]))"
-    assert json.loads(python(code)) == [rollout(env_id, corpus) for env_id in ENTRIES]
+    code = f"import json, test_conformance as t; print(json.dumps([t.rollout(i, {str(corpus)!r}) for i in t.specs()]))"
+    assert json.loads(python(code)) == [rollout(env_id, corpus) for env_id in specs()]
 
 
 @every_id
@@ -132,7 +132,7 @@ def test_a_pickled_env_carries_on_from_the_middle_of_an_episode(env_id, corpus):
 @every_id
 def test_a_misspelt_argument_gets_a_suggestion(env_id):
     right = {"compression": "corpus", "negotiation": "task", "webshop": "split_by", "replay": "env_num"}.get(
-        ENTRIES[env_id].group, "max_steps"
+        spec_of(env_id).task, "max_steps"
     )
     wrong = right + right[-1]
     with pytest.raises(rllib_envs.InputError, match=f"{wrong}.*did you mean '{right}'"):
@@ -145,9 +145,9 @@ def test_stepping_outside_an_episode_is_refused(env_id, corpus):
         rllib_envs.make(env_id, **arguments_for(env_id, corpus)).step({})
 
 
-@pytest.mark.parametrize("env_id", [entry.id for entry in ENTRIES.values() if entry.game])
+@pytest.mark.parametrize("env_id", [spec.id for spec in specs().values() if spec.game])
 def test_a_batch_equals_the_same_episodes_played_singly(env_id, corpus):
-    arguments, multi = arguments_for(env_id, corpus), ENTRIES[env_id].multi_agent
+    arguments, multi = arguments_for(env_id, corpus), spec_of(env_id).multi_agent
     batch = gym.make_vec(env_id, 16, **arguments)
     singles = [rllib_envs.make(env_id, **arguments) for _ in range(16)]
     batch.action_space.seed(0)
@@ -189,7 +189,7 @@ print({"ray", "torch"} & set(sys.modules))"""
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for new_id in ENTRIES:
+        for new_id in specs():
             if not (path := GOLDEN / f"{new_id}.json").exists():
                 lines = map(json.dumps, rollout(new_id, write_corpus(Path(folder))))
                 path.write_text("[\n" + ",\n".join(lines) + "\n]\n")

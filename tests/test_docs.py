@@ -13,7 +13,8 @@ from rllib_envs.experiments import cli
 from rllib_envs.experiments.spec.loading import load_experiment, parse_assignments
 from rllib_envs.experiments.training.search import drawn_variants
 from rllib_envs.experiments.training.tuning import trial_config
-from rllib_envs.registry import ENTRIES
+from rllib_envs.registry import spec_of, specs
+from rllib_envs.utils.imports import import_named
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 GENERATED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -29,17 +30,17 @@ def fields_table(model, heading):
 
 
 def generated(name):
-    if name not in ENTRIES:
-        return fields_table(ENTRIES["Replay-v0"].load(name), "Field")
-    entry, about = ENTRIES[name], ""
-    if entry.group not in ("replay", "outcome"):
+    if name not in specs():
+        return fields_table(import_named(name), "Field")
+    spec, about = spec_of(name), ""
+    if spec.task not in ("replay", "outcome"):
         env = rllib_envs.make(name)
         seen, acted = (
-            s["buyer"] if entry.multi_agent else s for s in (env.observation_space, env.action_space)
+            s["buyer"] if spec.multi_agent else s for s in (env.observation_space, env.action_space)
         )
         outcome = ", ".join(f"`{key}`" for key in env.outcome_schema)
         about = f"By default, observations are `{seen}` and actions `{acted}`.\n\nOutcome: {outcome}.\n\n"
-    return about + fields_table(entry.load(entry.arguments), "Argument")
+    return about + fields_table(spec.load("arguments"), "Argument")
 
 
 def refreshed(text):
@@ -60,7 +61,7 @@ def blocks(language):
 
 
 def test_every_env_has_its_generated_part():
-    assert set(ENTRIES) - {"ReplayMultiAgent-v0"} <= {
+    assert set(specs()) - {"ReplayMultiAgent-v0"} <= {
         match[2] for page in PAGES for match in GENERATED.finditer(page.read_text())
     }
 

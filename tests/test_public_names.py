@@ -14,19 +14,20 @@ from test_conformance import arguments_for
 import rllib_envs
 from rllib_envs.core.outcomes import Tally
 from rllib_envs.experiments import cli, scripted_opponent, text_config
+from rllib_envs.experiments.algorithms.configs import metrics_callback
 from rllib_envs.experiments.evaluation.language_models import ModelSettings
 from rllib_envs.experiments.spec import sections
 from rllib_envs.experiments.spec.experiment import Experiment
-from rllib_envs.experiments.spec.loading import PRESETS, load_experiment
+from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training.tuning import trial_config
 from rllib_envs.openenv.guard import ROUTES
-from rllib_envs.registry import ENTRIES
+from rllib_envs.registry import presets, specs
 from rllib_envs.rllib.compat.tune_trials import PlannedTrials
 from rllib_envs.tasks.negotiation.scenario import Scenario
 from rllib_envs.tasks.negotiation.sections import CurriculumSettings, LeagueSettings
 
 PINNED = ROOT / "tests/stored/public-names.txt"
-PACKAGES = ("", ".callbacks", ".experiments", ".openenv", ".text", ".webshop")
+PACKAGES = ("", ".callbacks", ".experiments", ".openenv", ".testing", ".text", ".webshop")
 SETTINGS = (Experiment, Scenario, ModelSettings, sections.Evaluating, sections.Stopping, sections.Search)
 
 
@@ -52,19 +53,17 @@ def flags(command, path):
 
 
 def env_names(corpus):
-    from rllib_envs.experiments.algorithms.configs import _CALLBACKS
+    pass
 
-    for env_id, entry in ENTRIES.items():
-        yield from (f"env {env_id}: {name}" for name in entry.load(entry.arguments).model_fields)
-        yield from (
-            f"baseline {env_id}: {name}" for name in (entry.load(entry.baselines) if entry.baselines else ())
-        )
+    for env_id, spec in specs().items():
+        yield from (f"env {env_id}: {name}" for name in spec.load("arguments").model_fields)
+        yield from (f"baseline {env_id}: {name}" for name in spec.load_baselines())
         more = {"regret": True} if env_id == "Compression-v0" else {}
         metrics = Tally(
             rllib_envs.make(env_id, **arguments_for(env_id, corpus), **more).outcome_schema
         ).metrics()
-        _CALLBACKS[entry.group]().extend(metrics)
-        yield from (f"metric {env_id}: {entry.group}/{key}" for key in metrics)
+        metrics_callback(spec)().extend(metrics)
+        yield from (f"metric {env_id}: {spec.task}/{key}" for key in metrics)
 
 
 def pickled_names():
@@ -74,7 +73,7 @@ def pickled_names():
         "env_config.columns.reward": "reward",
     }
     experiments = [
-        load_experiment(name, dataset if "replay" in name else {"transcripts": True}) for name in PRESETS
+        load_experiment(name, dataset if "replay" in name else {"transcripts": True}) for name in presets()
     ]
     experiments += [
         load_experiment(name, {"algorithm": algorithm})
@@ -102,7 +101,7 @@ def public_names(corpus):
         *env_names(corpus),
         *pickled_names(),
         *(f"setting {model.__name__}: {name}" for model in models for name in model.model_fields),
-        *(f"preset {name}" for name in PRESETS),
+        *(f"preset {name}" for name in presets()),
         *(f"route {route}" for route in ROUTES),
     }
 

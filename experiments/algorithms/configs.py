@@ -3,32 +3,27 @@
 import functools
 import inspect
 import pickle
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, cast
 
 import gymnasium as gym
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.algorithms.appo import APPOConfig
-from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.utils import force_list
 
 from rllib_envs import registry
 from rllib_envs.adapters.user_env import UserEnv
 from rllib_envs.callbacks import (
-    CompressionMetrics,
-    Curriculum,
-    League,
-    NegotiationMetrics,
     OutcomeMetrics,
-    ReplayMetrics,
     Transcripts,
-    WebShopMetrics,
 )
+from rllib_envs.core.task import RETURN, USER_TASK, EnvSpec
+from rllib_envs.experiments.algorithms.hooks import import_hook
+from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.runs.checkpoints import weight_files
 from rllib_envs.experiments.runs.store import best_checkpoint
 from rllib_envs.experiments.spec.experiment import Experiment
@@ -42,7 +37,6 @@ from rllib_envs.rllib.compat.private import changed_hook
 from rllib_envs.rllib.compat.restoring import start_from_weights, sync_after_restores
 from rllib_envs.rllib.compat.seeding import separate_streams
 from rllib_envs.rllib.fast.learner import ArrayLearner
-from rllib_envs.rllib.fast.rollout import agent_to_own_module
 from rllib_envs.rllib.fast.runner import (
     ArrayEnvRunner,
     MultiAgentArrayEnvRunner,
@@ -50,29 +44,38 @@ from rllib_envs.rllib.fast.runner import (
     step_aside_for_subclasses,
 )
 from rllib_envs.rllib.modules.basic import MaskedModule, OrdinalModule
-from rllib_envs.rllib.modules.targets import WITH_TARGET
-from rllib_envs.tasks.negotiation.duel_rules import AGENTS
-from rllib_envs.tasks.negotiation.matchmaking import Matchmaker
-from rllib_envs.tasks.negotiation.sections import LeagueSettings
+from rllib_envs.rllib.seating import ByRole
 from rllib_envs.utils.errors import InputError, unknown
+from rllib_envs.utils.imports import import_named
 
-_CALLBACKS = {
-    callback.group: callback
-    for callback in (NegotiationMetrics, CompressionMetrics, ReplayMetrics, WebShopMetrics, OutcomeMetrics)
-}
-_ONLINE = {"PPO": PPOConfig, "APPO": APPOConfig, "IMPALA": IMPALAConfig}
 _ARRAY_RUNNERS = (ArrayEnvRunner, MultiAgentArrayEnvRunner)
 
 
+def metrics_callback(spec: EnvSpec) -> Any:
+    if callback := registry.task_of(spec).callback:
+        return import_hook(callback, None, f"{spec.id}'s callback", OutcomeMetrics)
+    if (spec.task, spec.headline) == (USER_TASK, RETURN):
+        return OutcomeMetrics
+    return functools.partial(OutcomeMetrics, headline=spec.headline, group=spec.task)
+
+
 def add_metrics(config: AlgorithmConfig) -> AlgorithmConfig:
-    """Put the env's metrics callback ahead of the config's own, and make evaluation greedy and unbiased."""
-    entry = registry.find_entry(config.env)
-    wanted = _CALLBACKS[entry.group if entry else registry.FOREIGN]
+    """Put the env's metrics callback ahead of the config's own, and make evaluation greedy and unbiased.
+
+    Args:
+        config: Any config whose env is set. It is changed in place, and returned. A subclass of the env's
+            callback that it already has is kept in that callback's place.
+    """
+    return _add_metrics(config, registry.find_spec(config.env) or registry.default_spec(str(config.env)))
+
+
+def _add_metrics(config: AlgorithmConfig, spec: EnvSpec) -> AlgorithmConfig:
+    def class_of(callback: Any) -> Any:
+        return getattr(callback, "func", callback)  # a partial gives a class its arguments
+
+    wanted = metrics_callback(spec)
     classes = [cls for cls in force_list(config.callbacks_class) if cls is not RLlibCallback]
-    kinds = [getattr(cls, "func", cls) for cls in classes]  # a partial gives a class its arguments
-    present = [
-        cls for cls, kind in zip(classes, kinds, strict=True) if wanted in getattr(kind, "__mro__", ())
-    ]
+    present = [cls for cls in classes if class_of(wanted) in getattr(class_of(cls), "__mro__", ())]
     config.callbacks((present or [wanted]) + [cls for cls in classes if cls not in present])
 
     defaults: dict[str, Any] = {"explore": False}
@@ -84,27 +87,10 @@ def add_metrics(config: AlgorithmConfig) -> AlgorithmConfig:
     return config
 
 
-def add_duel_policies(config: AlgorithmConfig) -> AlgorithmConfig:
-    """Give `buyer` and `supplier` a module each, named after them."""
-    config.multi_agent(policies=set(AGENTS), policy_mapping_fn=agent_to_own_module)
+def add_policies(config: AlgorithmConfig, roles: Iterable[str]) -> AlgorithmConfig:
+    """Gives each role a module, named after it."""
+    config.multi_agent(policies=set(roles), policy_mapping_fn=ByRole(tuple(roles)))
     _add_hook(config, "on_environment_created", separate_streams)
-    return config
-
-
-def add_league(config: AlgorithmConfig, **settings: Any) -> AlgorithmConfig:
-    """Have a duel's learners also meet frozen past copies of each other. Evaluation stays between the two.
-
-    The settings are `opponents`, `interval` and `self_play`.
-    """
-    chosen = LeagueSettings.parse(settings, "league")
-    matchmaker = Matchmaker(chosen.opponents, chosen.self_play)
-    config.multi_agent(
-        policies={*AGENTS, *matchmaker.frozen_modules()},
-        policy_mapping_fn=matchmaker,
-        policies_to_train=list(AGENTS),
-    )
-    config.evaluation(evaluation_config={"policy_mapping_fn": agent_to_own_module})
-    _add_callback(config, functools.partial(League, **dict(chosen)))
     return config
 
 
@@ -112,6 +98,9 @@ def fast_path(config: PPOConfig) -> PPOConfig:
     """Make this config sample and learn on arrays. Call it after `environment` and `multi_agent`.
 
     Whatever needs episodes, even if it is added later, gets the stock runner and one line saying why.
+
+    Args:
+        config: A `PPOConfig`. It is changed in place, and returned.
     """
     if not isinstance(config, PPOConfig):
         raise InputError(f"the fast path is for PPOConfig, not {type(config).__name__}")
@@ -137,12 +126,17 @@ def ppo_config(
 ) -> PPOConfig:
     """An ordinary `PPOConfig` with the nearest preset's settings, and policies, module and callbacks set.
 
-    The learning rate and the entropy weight fall over `steps`, by default the preset's, and then stay low.
+    Args:
+        env_id: A numeric env of any installed task, a Gymnasium id, or `module:Class`.
+        env_config: The env's arguments.
+        fast: False gives RLlib's stock runner and learner.
+        steps: The env steps over which the learning rate and the entropy weight fall, after which they stay
+            low. By default, the preset's.
     """
     experiment = Experiment.parse({"env": env_id, "env_config": env_config or {}, "fast": fast}, "ppo_config")
     own: dict[str, Any] = (
         {}
-        if experiment.is_foreign
+        if not experiment.spec.game
         else {"evaluation": dict(Evaluating() if fast else Evaluating(episodes=STOCK_EVALUATION_EPISODES))}
     )
     return experiment_config(
@@ -157,10 +151,8 @@ def experiment_config(experiment: Experiment) -> Any:
     apply_settings(config, experiment)
     if experiment.transcripts:
         _add_callback(config, Transcripts)
-    if experiment.curriculum:
-        _add_callback(config, functools.partial(Curriculum, **dict(experiment.curriculum)))
-    if experiment.league:
-        add_league(config, **dict(experiment.league))
+    for section in experiment.sections().values():
+        import_named(section.configure)(config, **dict(section))
     return config
 
 
@@ -177,6 +169,12 @@ def apply_settings(config: AlgorithmConfig, experiment: Experiment) -> None:
             name, settings, {key for m in methods for key in inspect.signature(m).parameters}, config
         )
     _set_module(config, experiment)
+    folder = experiment.module_folder
+    for name in experiment.callbacks:
+        _add_callback(config, import_hook(name, folder, "the callback", RLlibCallback))
+    if experiment.learner:
+        base = config.get_default_learner_class()
+        config.learners(learner_class=import_hook(experiment.learner, folder, "the learner", base))
     try:
         for name, settings in sections.items():
             getattr(config, name)(**settings)
@@ -188,16 +186,41 @@ def apply_settings(config: AlgorithmConfig, experiment: Experiment) -> None:
     )
 
 
+def is_ours(module: type) -> bool:
+    return module.__module__.startswith("rllib_envs.")
+
+
+def _module_class(experiment: Experiment) -> type:
+    if experiment.module:
+        return cast(type, import_hook(experiment.module, experiment.module_folder, "the module", RLModule))
+    live = experiment.live()
+    spec = live.spec
+    masked = spec.game and spec.make_game(live.env_config, 1).mask_size
+    if experiment.wrappers and (masked or spec.module):
+        setup = EnvSetup(experiment)
+        (seen, acted), (own_seen, own_acted) = setup.spaces(experiment.wrappers), setup.spaces()
+        if (seen.shape, acted) != (own_seen.shape, own_acted):
+            raise InputError(
+                f"{spec.id}'s module reads its own spaces, which the wrappers change; name a module"
+            )
+    return spec.load("module") or (MaskedModule if masked else OrdinalModule)
+
+
 def _set_module(config: AlgorithmConfig, experiment: Experiment) -> None:
     defaults, model = DefaultModelConfig(), {"vf_share_layers": False} | experiment.model
-    _check_settings("model", model, [*vars(defaults), "ordinal_scales"], defaults)
+    module = _module_class(experiment)
+    _check_settings(
+        "model", model, [*vars(defaults), "ordinal_scales"] if is_ours(module) else model, defaults
+    )
     if model.get("use_lstm"):
         raise InputError("model.use_lstm: experiments evaluate feed-forward policies only; use ppo_config")
-    live = experiment.live()
-    entry = live.entry
-    masked = entry.game and entry.make_game(live.env_config, 1).mask_size
-    module = entry.load(entry.module) if entry.module else MaskedModule if masked else OrdinalModule
-    module = WITH_TARGET[module] if experiment.algorithm == "APPO" else module
+    if adapt := experiment.algorithm_row.adapt_module:
+        module = import_named(adapt)(module)
+    if (
+        experiment.wrappers
+        and EnvSetup(experiment).spaces(experiment.wrappers)[1] != EnvSetup(experiment).spaces()[1]
+    ):
+        model.pop("ordinal_scales", None)  # a preset's are for the env's own actions
     # In the spec, the scales outlive a later `rl_module(model_config=...)`.
     scales = {"ordinal_scales": model.pop("ordinal_scales", [])}
     spec = RLModuleSpec(module_class=module, model_config=scales)
@@ -229,23 +252,39 @@ def _check_settings(
 
 def _task_config(experiment: Experiment) -> AlgorithmConfig:
     """A config with the task's env, policies and metrics, and RLlib's default hyperparameters."""
-    entry, config = experiment.entry, _ONLINE[experiment.algorithm]()
+    spec, row = experiment.spec, experiment.algorithm_row
+    _require_trainable(experiment)
     registry.register()
-    if experiment.is_foreign:
-        config.environment(UserEnv, env_config=experiment.user_env_config())
-        config.callbacks(functools.partial(OutcomeMetrics, headline=experiment.headline))
+    config = row.new_config()
+    if spec.game and not experiment.wrappers:
+        config.environment(registry.importing_id(spec.id), env_config=spec.frozen(experiment.env_config))
+        validation: dict[str, Any] = {"split": "validation"}
     else:
-        entry.require_game()
-        frozen = entry.frozen(experiment.env_config)
-        config.environment(registry.importing_id(entry.id), env_config=frozen)
-        if "split" in entry.final_arguments:
-            entry.parse(frozen | {"split": "validation"})  # refuses an empty one before Ray starts
-            config.evaluation(evaluation_config={"env_config": {"split": "validation"}})
-    if entry.multi_agent:
-        add_duel_policies(config)
+        config.environment(UserEnv, env_config=experiment.user_env_config(experiment.wrappers))
+        validation = {"arguments": {"split": "validation"}}
+    if "split" in spec.final_arguments:
+        spec.parse(experiment.env_config | {"split": "validation"})  # refuses an empty one before Ray starts
+        config.evaluation(evaluation_config={"env_config": validation})
+    if spec.multi_agent:
+        add_policies(config, spec.roles)
     _add_hook(config, "on_environment_created", separate_streams)
     _add_hook(config, "on_algorithm_init", sync_after_restores)
-    return add_metrics(fast_path(config) if experiment.fast and experiment.algorithm == "PPO" else config)
+    return _add_metrics(fast_path(config) if experiment.fast and row.has_fast_path else config, spec)
+
+
+def _require_trainable(experiment: Experiment) -> None:
+    spec, algorithm = experiment.spec, experiment.algorithm
+    if spec.offline:
+        presets = " or ".join(registry.task_of(spec).preset_files())
+        raise InputError(
+            f"{algorithm} learns nothing on {spec.id}, since actions have no effect; use {presets}"
+        )
+    if spec.is_text:
+        raise InputError(
+            f"{spec.id} is not a numeric env, so {algorithm} cannot train on it; use eval --policy"
+        )
+    if spec.multi_agent and not spec.game:
+        raise InputError(f"{spec.id} has several agents and no batched game; train it from your own config")
 
 
 def _add_callback(config: AlgorithmConfig, callback: Callable[[], RLlibCallback]) -> None:

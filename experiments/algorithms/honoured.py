@@ -3,50 +3,19 @@
 RLlib accepts many settings that only its old API stack reads. Stored runs are not checked again.
 """
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
-from rllib_envs.experiments.algorithms.configs import default_of
-from rllib_envs.experiments.evaluation.evaluator import evaluator_for
+from rllib_envs.experiments.algorithms.configs import default_of, is_ours
+from rllib_envs.experiments.algorithms.table import CIRCULAR
+from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.experiments.spec.loading import tuned_settings
 from rllib_envs.utils.errors import InputError
 
-_EVERY = ("lr", "grad_clip", "grad_clip_by", "train_batch_size", "train_batch_size_per_learner")
-_ONLINE = (
-    *_EVERY,
-    "gamma",
-    "num_epochs",
-    "minibatch_size",
-    "shuffle_batch_per_epoch",
-    "vf_loss_coeff",
-    "entropy_coeff",
-)
-_CLIPPED = ("clip_param", "use_kl_loss", "kl_coeff", "kl_target")
-_V_TRACE = (*_ONLINE, "vtrace_clip_rho_threshold", "vtrace_clip_pg_rho_threshold", "broadcast_interval")
-_CIRCULAR = ("circular_buffer_num_batches", "circular_buffer_iterations_per_batch")
-TRAINING = {
-    "PPO": (*_ONLINE, *_CLIPPED, "use_critic", "lambda_", "vf_clip_param"),
-    "APPO": (
-        *_V_TRACE,
-        *_CLIPPED,
-        *_CIRCULAR,
-        "target_network_update_freq",
-        "tau",
-        "use_circular_buffer",
-        "simple_queue_size",
-    ),
-    "IMPALA": (*_V_TRACE, "learner_queue_size"),
-    "BC": (*_EVERY, "bc_logstd_coeff"),
-    "MARWIL": (
-        *(*_EVERY, "bc_logstd_coeff", "gamma", "beta", "vf_coeff"),
-        *("moving_average_sqd_adv_norm_update_rate", "moving_average_sqd_adv_norm_start"),
-    ),
-}
 _REMOTE_RUNNER = (
     *("num_cpus_per_env_runner", "num_gpus_per_env_runner", "custom_resources_per_env_runner"),
     *(
@@ -86,13 +55,14 @@ _SET_BY_OFFLINE_RUNS = ("split", "flatten", "env_id", "env_num", "seed", "drop_r
 
 def honoured(experiment: Experiment, module: type) -> dict[str, tuple[str, ...]]:
     """For each of RLlib's sections, the settings that can have an effect."""
-    is_asynchronous = experiment.algorithm in ("APPO", "IMPALA")
-    learners = ("num_learners", *_REMOTE_LEARNER, *_GPU, *_AGGREGATORS * is_asynchronous)
+    row = experiment.algorithm_row
+    learners = ("num_learners", *_REMOTE_LEARNER, *_GPU, *_AGGREGATORS * row.is_asynchronous)
     return {
-        "training": TRAINING[experiment.algorithm],
+        "training": row.training,
         "env_runners": ("num_envs_per_env_runner",) if experiment.is_offline else _RUNNERS,
         "learners": _GPU if experiment.is_offline else learners,
-        "model": getattr(module, "model_fields", _MLP),
+        # Someone else's module may read any key, unless it lists them.
+        "model": getattr(module, "model_fields", _MLP if is_ours(module) else tuple(experiment.model)),
     }
 
 
@@ -100,6 +70,8 @@ def refuse_ignored(experiment: Experiment, config: Any) -> None:
     """Refuses what can have no effect on this algorithm and module, unless it only restates a default."""
     module = config.rl_module_spec.module_class
     served, defaults = honoured(experiment, module), type(config)()
+    if not isinstance(actions := _action_space(experiment), experiment.algorithm_row.action_spaces):
+        raise InputError(f"{experiment.algorithm} cannot take {experiment.env}'s actions, {actions}")
     for section, key, value in _own_settings(experiment):
         default = default_of(DefaultModelConfig() if section == "model" else defaults, key)
         restates = value == default and (section != "model" or not value)
@@ -118,7 +90,7 @@ def refuse_ignored(experiment: Experiment, config: Any) -> None:
 
 def idle_settings(experiment: Experiment, config: Any) -> dict[str, str]:
     """Those that another setting, or the env, leaves without effect; each with what it needs."""
-    model, is_fast = experiment.model, experiment.algorithm == "PPO" and experiment.fast
+    model, is_fast = experiment.model, experiment.algorithm_row.has_fast_path and experiment.fast
     needs: list[tuple[tuple[str, ...], Callable[[], object], str]] = [
         (("kl_coeff", "kl_target"), lambda: config.use_kl_loss, "training.use_kl_loss = true"),
         (
@@ -127,7 +99,7 @@ def idle_settings(experiment: Experiment, config: Any) -> dict[str, str]:
             "training.use_critic = true",
         ),
         (("grad_clip_by",), lambda: config.grad_clip, "training.grad_clip"),
-        (_CIRCULAR, lambda: config.use_circular_buffer, "training.use_circular_buffer = true"),
+        (CIRCULAR, lambda: config.use_circular_buffer, "training.use_circular_buffer = true"),
         (
             ("simple_queue_size",),
             lambda: not config.use_circular_buffer,
@@ -136,7 +108,7 @@ def idle_settings(experiment: Experiment, config: Any) -> dict[str, str]:
         (_REMOTE_RUNNER, lambda: config.num_env_runners, "env_runners.num_env_runners above 0"),
         (
             ("sample_timeout_s",),
-            lambda: config.num_env_runners and experiment.algorithm == "PPO",
+            lambda: config.num_env_runners and not experiment.algorithm_row.is_asynchronous,
             "PPO with remote runners",
         ),
         (("episodes_to_numpy", "episode_lookback_horizon"), lambda: not is_fast, "fast = false"),
@@ -178,13 +150,17 @@ def _idle_in_ours(experiment: Experiment) -> Iterator[tuple[str, str]]:
     search, is_offline = experiment.search, experiment.is_offline
     is_drawn = any("grid" not in dimension for dimension in search.space.values())
     conditions = {
-        "fast": (not experiment.fast or "fast" in search.space, experiment.algorithm == "PPO", "PPO"),
+        "fast": (
+            not experiment.fast or "fast" in search.space,
+            experiment.algorithm_row.has_fast_path,
+            "PPO",
+        ),
         "live_env": (experiment.live_env, is_offline, "BC or MARWIL"),
         "live_env_config": (experiment.live_env_config, experiment.live_env, "live_env"),
         "module_folder": (
             experiment.module_folder,
-            experiment.is_foreign or is_offline,
-            "an env of your own",
+            experiment.names_code or is_offline,
+            "an env or a hook of your own",
         ),
         "evaluation.final_episodes": (
             experiment.evaluation.final_episodes,
@@ -211,8 +187,7 @@ def _idle_in_ours(experiment: Experiment) -> Iterator[tuple[str, str]]:
 def _action_space(experiment: Experiment) -> Any:
     if experiment.is_offline:
         return experiment.dataset().action_space
-    with contextlib.closing(evaluator_for(experiment).make_env()) as env:
-        return next(iter(env.action_space.values())) if experiment.entry.multi_agent else env.action_space
+    return EnvSetup(experiment).spaces(experiment.wrappers)[1]
 
 
 def _own_settings(experiment: Experiment) -> Iterator[tuple[str, str, Any]]:

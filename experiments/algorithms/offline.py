@@ -1,17 +1,15 @@
-"""Learning from a dataset with RLlib's BC or MARWIL, and evaluating the result."""
+"""Learning from a dataset, and evaluating the result."""
 
 from pathlib import Path
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.algorithms.bc import BCConfig
-from ray.rllib.algorithms.marwil import MARWILConfig
 
 from rllib_envs import registry
 from rllib_envs.adapters.datasets import agreement
 from rllib_envs.adapters.datasets.shards import split_of
+from rllib_envs.core.episodes import Played, as_played
 from rllib_envs.experiments.algorithms.configs import add_metrics, apply_settings
-from rllib_envs.experiments.evaluation.evaluator import evaluator_for
-from rllib_envs.experiments.evaluation.summaries import Played, as_played
+from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.evaluation.trained import load_policy
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.rllib.compat.restoring import sync_after_restores
@@ -19,30 +17,22 @@ from rllib_envs.rllib.fast.runner import ArrayEnvRunner
 from rllib_envs.rllib.offline import DatasetFeed
 from rllib_envs.utils.errors import InputError
 
-DEFAULT_SOURCE, DEFAULT_POLICY, DEFAULT_EPISODES = "negotiation-multi", "time_based", 5000
 _EVALUATION_ENVS = 32
 
 
 def with_live_env(experiment: Experiment) -> Experiment:
     """By default, the env that `record` played the dataset in."""
     dataset = experiment.dataset()
-    if (
-        experiment.live_env is None
-        and dataset.recorded_in
-        and registry.find_entry(dataset.recorded_in["env"])
-    ):
+    if experiment.live_env is None and dataset.recorded_in and registry.find_spec(dataset.recorded_in["env"]):
         config = dataset.recorded_in["env_config"] | experiment.live_env_config
         experiment = experiment.model_copy(
             update={"live_env": dataset.recorded_in["env"], "live_env_config": config}
         )
     if experiment.live_env is not None:
-        env = evaluator_for(experiment.live()).make_env()
-        if (env.observation_space.shape, env.action_space) != (
-            dataset.observation_space.shape,
-            dataset.action_space,
-        ):
+        seen, acted = Evaluator(experiment.live()).spaces()
+        if (seen.shape, acted) != (dataset.observation_space.shape, dataset.action_space):
             raise InputError(
-                f"{experiment.live_env} has the spaces {env.observation_space.shape} and {env.action_space}, but the "
+                f"{experiment.live_env} has the spaces {seen.shape} and {acted}, but the "
                 f"dataset {dataset.observation_space.shape} and {dataset.action_space}"
             )
     return experiment
@@ -51,9 +41,9 @@ def with_live_env(experiment: Experiment) -> Experiment:
 def offline_config(experiment: Experiment) -> AlgorithmConfig:
     dataset = experiment.dataset()
     held_out = min(len(split_of(dataset, "validation")), experiment.evaluation.episodes)
-    config = BCConfig() if experiment.algorithm == "BC" else MARWILConfig()
-    env_config = experiment.entry.frozen(experiment.env_config | {"flatten": True, "split": "train"})
-    config.environment(registry.importing_id("Replay-v0"), env_config=env_config)
+    config = experiment.algorithm_row.new_config()
+    env_config = experiment.spec.frozen(experiment.env_config | {"flatten": True, "split": "train"})
+    config.environment(registry.importing_id(experiment.env), env_config=env_config)
     config.offline_data(
         input_=str(dataset.path), offline_data_class=DatasetFeed, dataset_num_iters_per_learner=1
     )
@@ -61,7 +51,7 @@ def offline_config(experiment: Experiment) -> AlgorithmConfig:
     apply_settings(config, experiment)
     if config.num_learners:
         raise InputError(
-            "BC and MARWIL experiments learn in the trial's own process; leave learners.num_learners at 0"
+            f"{experiment.algorithm} experiments learn in the trial's own process; leave learners.num_learners at 0"
         )
     config.evaluation(evaluation_duration=held_out, evaluation_config={"env_config": {"split": "validation"}})
     return add_metrics(config.callbacks(on_algorithm_init=sync_after_restores))

@@ -6,10 +6,11 @@ from typing import Any
 
 from rich.console import Console
 
+from rllib_envs import registry
 from rllib_envs.experiments.dashboard import report
+from rllib_envs.experiments.evaluation.labels import metrics_in
 from rllib_envs.experiments.evaluation.printing import heading, margin, number, with_margin
 from rllib_envs.experiments.runs.store import is_run, open_run, stored
-from rllib_envs.experiments.spec.loading import PRESETS
 from rllib_envs.experiments.training.running import resume, train
 from rllib_envs.utils.files import replace_file
 
@@ -19,7 +20,7 @@ _HEADINGS = (
     "Trained",
     "Baselines",
     "Bound",
-    "Minus the best but `oracle`",
+    "Gain over the best baseline other than the oracle",
     "Steps",
     "Seconds",
 )
@@ -28,7 +29,7 @@ _HEADINGS = (
 def run_benchmark(console: Console, out: Path, seeds: int, presets: list[str], data: Path | None) -> None:
     """What `out` already holds is kept, so a stopped benchmark goes on."""
     rows = [_HEADINGS, ["---"] * len(_HEADINGS)]
-    runs = {name: out / name for name in presets or PRESETS}
+    runs = {name: out / name for name in presets or sorted(registry.presets())}
     for name, run in runs.items():
         if not is_run(run):
             train(
@@ -54,7 +55,7 @@ def _row(name: str, folder: Path) -> list[str]:
     seconds = statistics.fmean([*trial.results()][-1]["time_total_s"] for trial in run.trials())
     return [
         f"`{name}`",
-        heading(summary["shown"][0]),
+        heading(metrics_in(summary)[0]),
         number(overall["metrics"][metric]) + margin(overall["metrics"][metric], overall["intervals"][metric]),
         ", ".join(f"`{rival}` {number(value)}" for rival, value in baselines.items()),
         number(summary["bound"]),

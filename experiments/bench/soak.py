@@ -3,12 +3,13 @@
 import gc
 import time
 from collections.abc import Callable
-from typing import Any
 
 from rich.console import Console
 
 from rllib_envs import registry
-from rllib_envs.adapters.episodes import Episode
+from rllib_envs.adapters.episodes import EnvEpisodes, Episode
+from rllib_envs.core.episodes import play_episodes
+from rllib_envs.core.policy import Script
 from rllib_envs.experiments.algorithms.configs import ppo_config
 from rllib_envs.experiments.runs.trials import STEPS
 from rllib_envs.rllib.compat.cluster import local_ray
@@ -38,13 +39,15 @@ def _soak(console: Console, name: str, total: int, advance: Callable[[int], obje
 
 
 def _text_player(env_id: str, policy: str) -> Callable[[int], None]:
-    entry, env, played = registry.entry_of(env_id), registry.make(env_id), 0
-    script: Any = entry.load(entry.baselines)[policy](env)
+    env, played = registry.make(env_id), 0
+    script = Script(registry.spec_of(env_id).load_baselines()[policy](env))
 
     def play_until(episodes: int) -> None:
         nonlocal played
         for number in range(played, episodes):
-            Episode(env, number, number).finished_by(lambda *_: script(env))
+            play_episodes(
+                EnvEpisodes(lambda: env, lambda env, seed: Episode(env, seed, seed), [number]), script
+            )
         played = episodes
 
     return play_until

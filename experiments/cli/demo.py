@@ -13,7 +13,7 @@ from rllib_envs.experiments.training.running import train
 def demo(out: Source | None) -> Path:
     path = unused_folder(out, "demo")
     # Training takes one core, so the other can measure the corpus meanwhile.
-    corpus = registry.entry_of("Compression-v0").make_game({}, 1)
+    corpus = registry.spec_of("Compression-v0").make_game({}, 1)
     stop = threading.Event()
     measuring = threading.Thread(target=lambda: any(stop.is_set() for _ in corpus.preparation()[1]))
     measuring.start()

@@ -46,7 +46,7 @@ function referenceLines(runs, metric) {
     const isHeadline = (metrics) => ["score", `validation/${metricKey(metrics, headline)}`].includes(metric);
     const all = Object.entries(reference.baselines);
     const found = all.map(([name, metrics]) => [name, metrics[isHeadline(metrics) ? metricKey(metrics, headline) : metric.slice(11)]]);
-    return [...found, ["bound", isHeadline(all[0][1]) ? reference.bound : null]].filter(([, value]) => isNumber(value));
+    return [...found, ["bound", isHeadline(all[0]?.[1] ?? {}) ? reference.bound : null]].filter(([, value]) => isNumber(value));
   });
   return levels.every((each) => JSON.stringify(each) === JSON.stringify(levels[0])) ? levels[0] : [];
 }
@@ -59,6 +59,12 @@ function levelNames(levels, span) {
     else names.push({ text: label(name), y, x: 0.005, xref: "paper", xanchor: "left", yanchor: "bottom", showarrow: false, font: { size: 11, color: "#5b6676" } });
   }
   return names;
+}
+
+function titleOf({ labels = [] }, metric) {
+  const last = metric.split("/").at(-1);
+  const own = metric === "score" ? labels[0] : labels.find(({ name }) => [`${name}_mean`, `${name}_rate`].includes(last));
+  return own ? headingOf(own) : words(last);
 }
 
 function curveChart(title, runs, metric, multipliers, options = {}) {
@@ -74,7 +80,7 @@ function curveChart(title, runs, metric, multipliers, options = {}) {
   const [least, most] = [Math.min, Math.max].map((pick) => drawn.reduce((a, b) => pick(a, b), drawn[0] ?? 0));
   const room = 0.08 * (most - least || Math.abs(most) || 1);
   const yaxis = { range: [least - room, most + room], tickformat: metric.endsWith("_rate") ? ".1~%" : "" };
-  const y = metric === "score" ? words(runs[0].headline ?? "score") : words(metric.split("/").at(-1));
+  const y = titleOf(runs[0], metric);
   return chart(title, [...levels, ...traces], { x: "env steps", y, layout: { yaxis, annotations: levelNames(levels, most - least), showlegend: options.tall ?? false }, ...options });
 }
 
@@ -97,6 +103,6 @@ function learningCurves(runs, data, redraw) {
       stride > 1 && `One iteration in ${stride} is drawn; result.json has them all.`,
     ].filter(Boolean).join(" ")],
   });
-  const others = (runs[0].shown ?? []).slice(1, 4).flatMap((name) => metrics.filter((each) => new RegExp(`^validation/${name}_(mean|rate)$`).test(each)));
-  return [main, element("div", { className: "grid" }, others.map((metric) => curveChart(words(metric.slice(11)), runs, metric, data.t)))];
+  const others = (runs[0].labels ?? []).slice(1, 4).flatMap(({ name }) => ["mean", "rate"].map((kind) => `validation/${name}_${kind}`)).filter((each) => metrics.includes(each));
+  return [main, element("div", { className: "grid" }, others.map((metric) => curveChart(titleOf(runs[0], metric), runs, metric, data.t)))];
 }

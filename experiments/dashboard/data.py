@@ -1,23 +1,29 @@
 """What the page shows, read from run folders, other Tune experiments and transcripts."""
 
+import dataclasses
 import itertools
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from rllib_envs import registry
+from rllib_envs._moved import OLDER_CHARTS
 from rllib_envs.adapters.episodes import Transcript, read_transcripts
-from rllib_envs.experiments.evaluation.evaluator import extremes
+from rllib_envs.core.charts import ChartData
+from rllib_envs.core.task import EnvSpec, Metric
+from rllib_envs.experiments.evaluation.evaluator import charts_of, extremes
 from rllib_envs.experiments.evaluation.intervals import t_multiplier
+from rllib_envs.experiments.evaluation.labels import labels_of, metrics_by_policy, metrics_in
 from rllib_envs.experiments.evaluation.summaries import metric_key, metrics_of, over_seeds, seed_difference
-from rllib_envs.experiments.evaluation.text_evaluator import Account
+from rllib_envs.experiments.evaluation.text_log import Account
 from rllib_envs.experiments.runs.curves import curve_values
 from rllib_envs.experiments.runs.store import Run, is_run, open_run, stored, trials_in
 from rllib_envs.experiments.runs.trials import ITERATION, STEPS, Trial, score_of
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import whole_lines
+from rllib_envs.utils.imports import import_named
 
 # A value takes some 19 bytes, and the plotting library nearly half of the 10 MB that a page keeps to.
 _SCORE_POINTS = 60_000
@@ -64,7 +70,7 @@ def _strides(trials: list[Trial]) -> dict[str, int]:
     }
 
 
-def _curves(trial: Trial, strides: dict[str, int]) -> Record:
+def _curves(trial: Trial, strides: dict[str, int], payoffs: Iterable[str] = ()) -> Record:
     rows: dict[str, list[Record]] = {"score": [], "others": []}
     best, last, count = -math.inf, {}, 0
     for count, (result, following) in enumerate(
@@ -76,7 +82,7 @@ def _curves(trial: Trial, strides: dict[str, int]) -> Record:
         if (count - 1) % strides["score"] == 0 or following is None:
             rows["score"].append(at | {"score": score})
         if (count - 1) % strides["others"] == 0 or following is None:
-            rows["others"].append(at | curve_values(result) | {"score": None})
+            rows["others"].append(at | curve_values(result, payoffs) | {"score": None})
     curves = {}
     for kind, kept in rows.items():
         names = dict.fromkeys(name for row in kept for name, value in row.items() if value is not None)
@@ -103,26 +109,38 @@ def _folder(folder: Path, trials: list[Trial], strides: dict[str, int]) -> Recor
         ]
         return {"env": settings[0].get("env", ""), "groups": groups, "kept": _kept(trials)}
     run, evaluation = open_run(folder), stored(folder, "evaluation")
-    experiment, entry = run.experiment, run.experiment.entry
+    experiment, spec = run.experiment, run.spec
     varies_env = any(key.lower().startswith("env_config") for key in experiment.search.space)
     episodes = stored(folder, "episodes")
     return {
         "env": experiment.env,
         "description": experiment.description,
         "algorithm": experiment.algorithm,
-        "headline": entry.headline,
-        "shown": entry.shown,
+        "headline": spec.headline,
+        "labels": labels_of(spec.metrics),
         "validated": experiment.evaluation.interval > 0,
         "groups": _groups(run, trials, strides, evaluation),
         "reference": None if varies_env else stored(folder, "reference"),
         "evaluation": evaluation
-        and {key: evaluation[key] for key in evaluation.keys() - {"trials", "variants"}},
-        "details": episodes
-        and episodes | {"episodes": {k: _short(t) for k, t in episodes["episodes"].items()}},
+        and {key: evaluation[key] for key in evaluation.keys() - {"trials", "variants"}}
+        | {"labels": labels_of(metrics_in(evaluation))},
+        "details": episodes and _details(episodes, evaluation),
         "kept": _kept(trials),
-        "cross_play": stored(folder, "cross_play"),
+        "cross_play": (crossed := stored(folder, "cross_play"))
+        # Version 0.1.0 did not store these two.
+        and {"seats": list(spec.roles), "payoff": next(iter(spec.roles.values()), None)} | crossed,
         "exploitability": stored(folder, "exploitability"),
     }
+
+
+def _details(episodes: Record, evaluation: Record | None) -> Record:
+    details = {key: episodes.get(key) for key in ("trial", "count", "charts")}
+    if details["charts"] is None:
+        charts = [dataclasses.asdict(chart) for chart in import_named(OLDER_CHARTS)(episodes)]
+        if evaluation and (spec := registry.find_spec(evaluation["env"])):
+            charts += charts_of(spec, ChartData({}, metrics_by_policy(evaluation)))
+        details["charts"] = charts
+    return details | {"episodes": {rank: _short(each) for rank, each in episodes["episodes"].items()}}
 
 
 def _groups(
@@ -135,7 +153,10 @@ def _groups(
     )
     variants, groups = dict(enumerate(run.variants())), []
     for number, members in itertools.groupby(trials, lambda trial: trial.variant):
-        chosen, curves = variants.get(number or 0, {}), [_curves(trial, strides) for trial in members]
+        chosen, curves = (
+            variants.get(number or 0, {}),
+            [_curves(t, strides, run.spec.roles.values()) for t in members],
+        )
         replaced = tuple(f"{key}." for key in chosen)
         evaluated = [rows[each["name"]] for each in curves if each["name"] in rows]
         for each in curves:
@@ -184,28 +205,28 @@ def _compare(runs: list[Record]) -> None:
 
 
 def _transcripts_file(path: Path) -> Record:
-    transcripts, account = list(read_transcripts(path)), Account()
+    transcripts = list(read_transcripts(path))
     try:
-        for transcript in transcripts:
-            account.add(transcript, is_stored=True)
-        played, about = account.played(), transcripts[0].get("evaluation", {})
+        about = transcripts[0].get("evaluation", {})
         if any(each.get("evaluation", {}) != about for each in transcripts):
             raise InputError(f"{path} mixes several evaluations, whose episodes cannot share one mean")
-        entry = registry.find_entry(about.get("env"))
-        headline = entry.headline if entry else next(iter(played.columns))
-        final: Record = metrics_of(played, entry.ranges(about["env_config"]) if entry else None) | {
-            "seeds": 1
-        }
-        ranked = extremes([each["outcome"].get(headline, each.get("return")) for each in transcripts])
+        installed = registry.find_spec(about.get("env"))
+        kept = [Metric(**label) for label in transcripts[0].get("metrics", ())]
+        spec = installed or EnvSpec(id="", metrics=kept or [Metric(next(iter(transcripts[0]["outcome"])))])
+        account = Account(spec.invalid)
+        for transcript in transcripts:
+            account.add(transcript)
+        played = account.played()
+        final: Record = metrics_of(played, spec.ranges(about.get("env_config", {}))) | {"seeds": 1}
+        ranked = extremes([each["outcome"].get(spec.headline, each.get("return")) for each in transcripts])
     except (KeyError, IndexError, TypeError, StopIteration):
         raise InputError(f"{path} holds no transcripts") from None
-    shown = entry.shown if entry else [headline]
-    evaluation = {
-        "headline": metric_key(final["metrics"], headline),
-        "shown": shown,
-        "episodes": len(played),
+    evaluation: Record = {
+        "headline": metric_key(final["metrics"], spec.headline),
+        "labels": labels_of(spec.metrics),
     }
-    prices = [price for each in transcripts if (price := each["outcome"].get("deal_price")) is not None]
+    evaluation |= {"episodes": len(played)}
+    data = ChartData(played.typed_columns(), {about.get("policy", "policy"): final["metrics"]})
     return {
         "env": about.get("env", ""),
         "usage": account.usage(),
@@ -216,7 +237,7 @@ def _transcripts_file(path: Path) -> Record:
         else evaluation | {"baselines": {}, "env_config": about.get("env_config", {}), "over_seeds": final},
         "details": {
             "count": len(transcripts),
-            "deal_prices": prices[:5000],
+            "charts": charts_of(spec, data),
             "episodes": {rank: _short(transcripts[place]) for rank, place in ranked.items()},
         },
     }
@@ -250,8 +271,8 @@ def _short(transcript: Transcript) -> Transcript:
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Record:
     flat: Record = {}
     for key, value in table.items():
-        if key == "task" and isinstance(value, Mapping):
-            flat[prefix + key] = value.get("name")
+        if isinstance(value, Mapping) and "name" in value:
+            flat[prefix + key] = value["name"]
         if isinstance(value, Mapping):
             flat |= _flat(value, f"{prefix}{key}.")
         elif value is not None and " at 0x" not in str(value):  # an address differs in every process

@@ -13,6 +13,7 @@ const button = (text, onclick) => element("button", { type: "button", onclick },
 const isNumber = (value) => typeof value === "number";
 const average = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
 const words = (name) => name.replace(/_mean$/, "").replaceAll("_", " ");
+const headingOf = ({ label: text, unit }) => (unit ? `${text} (${unit})` : text);
 const metricKey = (metrics, outcome) => outcome + (`${outcome}_rate` in metrics ? "_rate" : "_mean");
 
 function format(value, name = "") {

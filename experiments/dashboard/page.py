@@ -13,7 +13,7 @@ from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import replace_file, to_json, writing
 
 _HERE = Path(__file__).parent
-_SCRIPTS = ("elements.js", "charts.js", "curves.js", "results.js", "tasks.js", "main.js")
+_SCRIPTS = ("elements.js", "charts.js", "curves.js", "results.js", "inside.js", "main.js")
 
 
 def html(data: dict[str, Any]) -> str:
@@ -28,7 +28,9 @@ def html(data: dict[str, Any]) -> str:
 def report(runs: Source | Iterable[Source], out: Source | None = None) -> Path:
     """Write the dashboard for runs, Tune experiments or files of transcripts, and return its path.
 
-    By default that is `report.html` in the one folder given, or else in the working directory.
+    Args:
+        runs: One source or several, which the page compares.
+        out: The HTML file. By default, `report.html` in the one folder given, or else in the working directory.
     """
     sources = as_paths(runs)
     default = sources[0] if len(sources) == 1 and sources[0].is_dir() else Path()

@@ -1,9 +1,9 @@
 // The tables: final keys beside the baselines, and every trial with its settings.
 
 function resultsTable(runs) {
-  const { headline, shown, episodes, bound, baselines, env_config: { split } } = runs[0].evaluation;
+  const { headline, labels, episodes, bound, baselines, env_config: { split } } = runs[0].evaluation;
   const groups = runs.flatMap((run) => run.groups).filter((group) => group.final?.metrics);
-  const keys = shown.map((name) => metricKey(groups[0]?.final.metrics ?? {}, name));
+  const keys = labels.map(({ name }) => metricKey(groups[0]?.final.metrics ?? {}, name));
   const metricCells = ({ metrics, intervals }) => keys.map((name) =>
     name === headline ? estimateCell(metrics[name], intervals[name], name) : cell(metrics[name], name));
   const gap = (estimate) => estimate && estimateCell(estimate.mean, estimate.interval, "_mean", true);
@@ -16,7 +16,7 @@ function resultsTable(runs) {
   }));
   rows.push(...rivals.map((name) => ({ cells: [cell(name), ...metricCells(baselines[name])] })));
   if (isNumber(bound)) rows.push({ cells: [cell("bound"), cell(bound, "_mean")] });
-  const headings = ["policy", ...keys.map(words), "seeds", ...(first ? [`minus ${brief(first)}`] : []), ...rivals.map((name) => `minus ${name}`)];
+  const headings = ["policy", ...labels.map(headingOf), "seeds", ...(first ? [`minus ${brief(first)}`] : []), ...rivals.map((name) => `minus ${name}`)];
   const usage = runs.filter((run) => run.usage).map(({ name, usage: used }) =>
     `${name}: ${format(used.invalid_reply_rate, "_rate")} of ${format(used.replies)} replies were invalid; ${format(used.prompt_tokens + used.completion_tokens)} tokens.`);
   const sample = episodes ? `${format(episodes)} fresh episodes${split ? ` of the ${split} split` : ""}, the same for every policy` : "Held-out recorded episodes";
@@ -25,7 +25,7 @@ function resultsTable(runs) {
   const policies = [...groups.filter((group) => group.colour !== GREY).map(({ name, final }) => [name, final]), ...Object.entries(baselines)];
   return [
     table(title, headings, rows, `${sample}. ± and [low, high] are 95% intervals, over seeds too where there are several. Differences are paired.`, ...usage,
-      partial.length && `Over only the episodes that have one: ${partial.map(words).join(", ")}.`),
+      partial.length && `Over only the episodes that have one: ${partial.map((key) => labels[keys.indexOf(key)].label).join(", ")}.`),
     folded(`${runs[0].name}/keys`, "Every metric", false, everyMetric(policies)),
   ];
 }
@@ -43,7 +43,7 @@ function trialsTable(runs) {
   if (!groups.length) return null;
   const keys = [...new Set(groups.flatMap((group) => Object.keys(group.settings)))];
   const differs = (key) => new Set(groups.map((group) => JSON.stringify(group.settings[key]))).size > 1;
-  const varied = keys.filter((key) => differs(key) && !(key.startsWith("env_config.task.") && differs("env_config.task")));
+  const varied = keys.filter((key) => differs(key) && !keys.some((table) => key.startsWith(`${table}.`) && differs(table)));
   const rows = groups.flatMap((group) => group.trials.map((trial) => ({
     colour: group.colour,
     cells: [cell(runs.length > 1 ? `${group.run} / ${trial.name}` : trial.name), cell(trial.best_score, "_mean"),

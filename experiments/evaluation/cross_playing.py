@@ -1,56 +1,55 @@
-"""How duel policies fare against others than the one that they trained with."""
+"""How the policies of a multi-agent game fare against others than those that they trained with."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 
-from rllib_envs.core.compiled import Array
-from rllib_envs.experiments.algorithms.configs import ppo_config
-from rllib_envs.experiments.evaluation.evaluator import GameEvaluator, side_by_side
-from rllib_envs.experiments.evaluation.summaries import difference, estimate
-from rllib_envs.experiments.evaluation.trained import load_policy, scripted_module
-from rllib_envs.experiments.runs.store import FORMAT, Run, as_paths, best_checkpoint, open_run, store
+from rllib_envs import registry
+from rllib_envs.core.episodes import Played
+from rllib_envs.core.policy import BySeat, Policy
+from rllib_envs.core.settings import Settings
+from rllib_envs.core.task import role_of
+from rllib_envs.experiments.algorithms.configs import add_policies, ppo_config
+from rllib_envs.experiments.evaluation.evaluator import Evaluator
+from rllib_envs.experiments.evaluation.intervals import Interval
+from rllib_envs.experiments.evaluation.summaries import Estimate, difference, estimate, limits_of
+from rllib_envs.experiments.evaluation.trained import trained_policy
+from rllib_envs.experiments.runs.store import FORMAT, Run, as_paths, open_run, store
 from rllib_envs.experiments.runs.trials import STEPS
 from rllib_envs.experiments.spec.experiment import Source
 from rllib_envs.rllib.compat.cluster import any_ray
 from rllib_envs.rllib.compat.noise import ray_output_to
 from rllib_envs.rllib.modules.acting import ModulePolicy
-from rllib_envs.tasks.negotiation.baselines import time_based_side
-from rllib_envs.tasks.negotiation.duel_rules import AGENTS, BUYER, SUPPLIER
-from rllib_envs.tasks.negotiation.time_based import time_based_supplier
+from rllib_envs.rllib.modules.basic import scripted_module
 from rllib_envs.utils.errors import InputError
 
 BEST_RESPONSE_STEPS = 600_000
-MAX_PAIRS = 100
-
-_PAYOFFS = ("grade", "supplier_utility")
-_METRICS = (*_PAYOFFS, "welfare", "deal")
-_SHARE = (0.0, 1.0)  # the range of each
-_OPENING_MARGINS = {"soft": 0.2, "hard": 0.6}  # beside `time_based`'s 0.4
-
-Side = Callable[[Array], Array]
+MAX_TEAMS = 100
 
 
 @dataclasses.dataclass
-class _Pair:
+class _Team:
+    """The policies that one trial trained together."""
+
     name: str
     run: str
-    sides: list[Side]
+    seats: dict[str, Policy]
 
 
-def _entrants(
-    sources: Source | Iterable[Source], episodes: int
-) -> tuple[list[Run], GameEvaluator, list[_Pair]]:
+def _entrants(sources: Source | Iterable[Source], episodes: int) -> tuple[list[Run], Evaluator, list[_Team]]:
     runs = [open_run(source) for source in as_paths(sources)]
     for run in runs:
-        if run.experiment.env != "NegotiationDuel-v0":
-            raise InputError(f"{run.path} is a run on {run.experiment.env}, and not on NegotiationDuel-v0")
-    evaluators = [GameEvaluator(run.experiment, episodes, None) for run in runs]
-    if len({evaluator.entry.parse(evaluator.experiment.env_config) for evaluator in evaluators}) != 1:
+        if not (run.experiment.spec.multi_agent and run.experiment.spec.game):
+            games = " or ".join(
+                spec.id for spec in registry.specs().values() if spec.multi_agent and spec.game
+            )
+            raise InputError(f"{run.path} is a run on {run.experiment.env}, and not on {games}")
+    evaluator, *others = (Evaluator(run.experiment, episodes) for run in runs)
+    if any(_rules_of(other) != _rules_of(evaluator) for other in others):
         raise InputError("these runs are on different scenarios, so their policies cannot meet")
     distinct = len({run.path.name for run in runs}) == len(runs)
     trials = [
@@ -59,55 +58,92 @@ def _entrants(
         for trial in run.trials()
         if trial.checkpoints()
     ]
-    if not 1 <= len(trials) <= MAX_PAIRS:
-        raise InputError(f"these runs have {len(trials)} trials with a checkpoint; give 1 to {MAX_PAIRS}")
-    pairs = []
+    if not 1 <= len(trials) <= MAX_TEAMS:
+        raise InputError(f"these runs have {len(trials)} trials with a checkpoint; give 1 to {MAX_TEAMS}")
+    teams = []
     for name, trial in trials:
-        checkpoint = best_checkpoint(trial.path)
-        sides: list[Any] = [load_policy(checkpoint, agent=agent) for agent in AGENTS]
-        for side in sides:
-            evaluators[0].require_fit(side)
-        pairs.append(_Pair(f"{name}/{trial.path.name}", name, sides))
-    return runs, evaluators[0], pairs
+        team: Any = trained_policy(trial.path, evaluator, evaluator.agents)
+        teams.append(_Team(f"{name}/{trial.path.name}", name, dict(team.seats)))
+    return runs, evaluator, teams
+
+
+def _rules_of(evaluator: Evaluator) -> tuple[str, Settings]:
+    return evaluator.spec.id, evaluator.spec.parse(evaluator.experiment.env_config)
+
+
+def _payoff(evaluator: Evaluator, agent: str) -> str:
+    return evaluator.spec.roles[role_of(agent, evaluator.spec.roles)]
+
+
+def _play(evaluator: Evaluator, seats: Mapping[str, Policy], agent: str) -> Played:
+    """With this agent's own return as its role's payoff, since several agents may share a role."""
+    played = evaluator.play(BySeat(seats))
+    own = np.asarray(played.returns)[:, evaluator.agents.index(agent)]
+    return dataclasses.replace(played, columns={**played.columns, _payoff(evaluator, agent): own})
+
+
+def _scripts(evaluator: Evaluator, agents: Sequence[str]) -> dict[str, dict[str, Policy]]:
+    """The opponents that all of these agents have, or else the baselines."""
+    offered = {agent: evaluator.opponents(agent) or evaluator.baselines for agent in agents}
+    return {
+        name: {agent: evaluator.script(offered[agent][name]) for agent in agents}
+        for name in offered[agents[0]]
+        if all(name in own for own in offered.values())
+    }
 
 
 def cross_play(runs: Source | Iterable[Source], *, episodes: int = 5000) -> dict[str, Any]:
-    """Every trial's buyer and the script's against every supplier, greedy, on the same episodes.
+    """Play every trial's first agent against every trial's other agents, and the scripts, on the same episodes.
 
-    `strangers` has each run's buyers against the suppliers that they never met, over its seeds. With several
-    runs, those are the suppliers that no run's buyer of that seed met. The first run keeps the result.
+    The result's `cells` have the metrics of each meeting. `strangers` has each run's first agent against those
+    that no run's agent of that seed met. The first run keeps the result, and its report shows it.
+
+    Args:
+        runs: One run or several, all on one multi-agent game with the same arguments.
+        episodes: The episodes of each meeting.
     """
-    opened, evaluator, pairs = _entrants(runs, episodes)
-    game: Any = evaluator.game(1)
-    buyers, suppliers = ({pair.name: pair.sides[side] for pair in pairs} for side in (BUYER, SUPPLIER))
-    buyers["time_based"] = functools.partial(time_based_side, game, BUYER)
-    suppliers["time_based"] = functools.partial(time_based_side, game, SUPPLIER)
-    for name, margin in _OPENING_MARGINS.items():
-        suppliers[f"time_based_{name}"] = functools.partial(time_based_supplier, game, opening_margin=margin)
+    opened, evaluator, teams = _entrants(runs, episodes)
+    (first, *others), spec = evaluator.agents, evaluator.spec
+    rows = {team.name: {first: team.seats[first]} for team in teams} | _scripts(evaluator, [first])
+    columns = {team.name: {agent: team.seats[agent] for agent in others} for team in teams}
+    columns |= _scripts(evaluator, others)
 
-    def metrics(buyer: Side, supplier: Side) -> dict[str, Any]:
-        played = evaluator.play(side_by_side([buyer, supplier]))
-        return {name: estimate(played.numbers(name), limits=_SHARE) for name in _METRICS}
+    def meeting(seats: dict[str, Policy]) -> dict[str, Estimate]:
+        played = _play(evaluator, seats, first)
+        return {
+            name: estimate(played.numbers(name), played.clusters, _limits(evaluator, played, name))
+            for name in dict.fromkeys([*spec.roles.values(), *spec.shown])
+        }
 
-    cells = {b: {s: metrics(buyers[b], suppliers[s]) for s in suppliers} for b in buyers}
-    record = {"episodes": evaluator.episodes, "cells": cells, "strangers": _against_strangers(pairs, cells)}
+    cells = {row: {column: meeting(rows[row] | columns[column]) for column in columns} for row in rows}
+    payoff = _payoff(evaluator, first)
+    record = {"episodes": evaluator.episodes, "seats": [first, " and ".join(others)], "payoff": payoff}
+    record |= {"cells": cells, "strangers": _against_strangers(teams, cells, payoff)}
     store(opened[0].path, "cross_play", record)
     return {"version": FORMAT} | record
 
 
-def _against_strangers(pairs: list[_Pair], cells: dict[str, Any]) -> dict[str, Any]:
-    grades: dict[str, dict[str, float]] = {}
-    for pair in pairs:
-        trial = pair.name.rpartition("/")[2]
+def _limits(evaluator: Evaluator, played: Played, outcome: str) -> Interval:
+    is_flag = outcome in played.columns and played.columns[outcome].dtype == np.bool_
+    return limits_of(outcome + ("_rate" if is_flag else "_mean"), evaluator.ranges)
+
+
+def _against_strangers(teams: list[_Team], cells: dict[str, Any], payoff: str) -> dict[str, Any]:
+    scores: dict[str, dict[str, float]] = {}
+    for team in teams:
+        trial = team.name.rpartition("/")[2]
         row = [
-            cell["grade"]["mean"] for name, cell in cells[pair.name].items() if not name.endswith(f"/{trial}")
+            cell[payoff]["mean"] for name, cell in cells[team.name].items() if not name.endswith(f"/{trial}")
         ]
-        grades.setdefault(pair.run, {})[trial] = float(np.mean(row))
-    first = next(iter(grades.values()))
+        scores.setdefault(team.run, {})[trial] = float(np.mean(row)) if row else math.nan
+    first = next(iter(scores.values()))
     return {
-        run: estimate(np.array(list(own.values())))
-        | {"trials": own, "minus_first": estimate(np.array([own[t] - first[t] for t in own if t in first]))}
-        for run, own in grades.items()
+        run: {
+            **estimate(np.array(list(own.values()))),
+            "trials": own,
+            "minus_first": estimate(np.array([own[t] - first[t] for t in own if t in first])),
+        }
+        for run, own in scores.items()
     }
 
 
@@ -118,25 +154,33 @@ def exploitability(
     episodes: int = 20_000,
     on_progress: Callable[[str], object] = lambda _: None,
 ) -> dict[str, Any]:
-    """What each side would gain by swapping its policy for one trained afresh against the other's.
+    """What each agent would gain by swapping its policy for one trained afresh against the others'.
 
-    The sum of the two gains is a lower bound: more `steps` might find more. The run keeps the result.
+    The sum of the gains is a lower bound, since more steps might find more. The run keeps the result.
+
+    Args:
+        run: A run on a multi-agent game.
+        steps: Env steps to train each best response for.
+        episodes: The episodes that measure each gain.
+        on_progress: Is given a line of text as each best response starts.
     """
     if steps < 1:
         raise InputError(f"a best response needs at least 1 step, not {steps}")
-    (opened,), evaluator, pairs = _entrants(run, episodes)
-    trials = {}
+    (opened,), evaluator, teams = _entrants(run, episodes)
+    trials: dict[str, dict[str, Any]] = {}
     with ray_output_to(None), any_ray():
-        for pair in pairs:
-            own, gains = evaluator.play(side_by_side(pair.sides)), {}
-            for side, agent in enumerate(AGENTS):
-                on_progress(f"Training a {agent} against {pair.name}")
-                sides = list(pair.sides)
-                sides[side] = _best_response(evaluator, side, pair.sides[1 - side], steps)
-                gains[agent] = difference(evaluator.play(side_by_side(sides)), own, _PAYOFFS[side], _SHARE)
-            # A side can always keep the policy that it has.
-            trials[pair.name] = gains | {
-                "lower_bound": sum(max(gain["mean"], 0.0) for gain in gains.values())
+        for team in teams:
+            gains = {}
+            for agent in evaluator.agents:
+                on_progress(f"Training a {agent} against {team.name}")
+                response = team.seats | {agent: _best_response(evaluator, agent, team.seats, steps)}
+                after, before = (_play(evaluator, seats, agent) for seats in (response, team.seats))
+                payoff = _payoff(evaluator, agent)
+                gains[agent] = difference(after, before, payoff, _limits(evaluator, after, payoff))
+            # An agent can always keep the policy that it has.
+            trials[team.name] = {
+                **gains,
+                "lower_bound": sum(max(gain["mean"], 0.0) for gain in gains.values()),
             }
     bounds = np.array([trial["lower_bound"] for trial in trials.values()])
     record = {
@@ -149,16 +193,19 @@ def exploitability(
     return {"version": FORMAT} | record
 
 
-def _best_response(evaluator: GameEvaluator, side: int, opponent: Side, steps: int) -> Side:
-    config = ppo_config(evaluator.entry.id, evaluator.experiment.env_config, steps=steps)
-    learner, other = AGENTS[side], AGENTS[1 - side]
-    # RLlib deep-copies specs, and functions are not copied.
+def _best_response(evaluator: Evaluator, learner: str, seats: Mapping[str, Any], steps: int) -> Policy:
+    def held_still(policy: Any) -> Any:
+        return scripted_module(
+            lambda seen: policy(seen)
+        )  # RLlib deep-copies specs, and functions are not copied
+
+    config = ppo_config(evaluator.spec.id, evaluator.experiment.env_config, steps=steps)
     specs = {
-        learner: config.rl_module_spec,
-        other: scripted_module(lambda seen: opponent(seen)),
+        agent: config.rl_module_spec if agent == learner else held_still(seats[agent]) for agent in seats
     }
-    config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))
-    config.multi_agent(policies_to_train=[learner]).evaluation(evaluation_interval=None).debugging(seed=side)
+    add_policies(config, list(seats)).rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))
+    config.multi_agent(policies_to_train=[learner]).evaluation(evaluation_interval=None)
+    config.debugging(seed=evaluator.agents.index(learner))
     algorithm = config.reporting(min_sample_timesteps_per_iteration=steps).build_algo()
     try:
         while algorithm.train()[STEPS] < steps:

@@ -59,6 +59,10 @@ def rate_interval(flags: Array, clusters: Array | None = None) -> Interval:
     return mean_interval(flags.astype(np.float64), clusters, (0.0, 1.0))
 
 
+def seeds_margin(means: Array) -> float:
+    return t_multiplier(len(means)) * float(means.std(ddof=1)) / math.sqrt(len(means))
+
+
 def seeds_interval(means: Array, own: Array, limits: Interval = UNBOUNDED) -> Interval:
     """For the mean over seeds, each of which has its `own` interval from episodes that they all share.
 
@@ -67,7 +71,7 @@ def seeds_interval(means: Array, own: Array, limits: Interval = UNBOUNDED) -> In
     if len(means) < 2 or np.isnan(means).any():
         return NO_INTERVAL
     mean = float(means.mean())
-    training = t_multiplier(len(means)) * float(means.std(ddof=1)) / math.sqrt(len(means))
+    training = seeds_margin(means)
     below, above = np.hypot(training, np.nan_to_num(np.abs(own - means[:, None])).mean(axis=0)).tolist()
     if max(below, above) <= 1e-12 * abs(mean):
         return NO_INTERVAL

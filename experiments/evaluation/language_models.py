@@ -44,6 +44,10 @@ class ModelSettings(Checked):
                 )
 
 
+def is_language_model(name: str) -> bool:
+    return name.lower().startswith(("hf:", "openai:"))
+
+
 def language_model(name: str, settings: ModelSettings) -> TextPolicy | None:
     """None unless the name starts with `hf:` or `openai:`."""
     kind, _, rest = name.partition(":")

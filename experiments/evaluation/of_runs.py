@@ -1,4 +1,4 @@
-"""Evaluating runs and baselines."""
+"""Evaluating runs."""
 
 import functools
 import json
@@ -6,22 +6,32 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from rllib_envs.experiments.evaluation.evaluator import EnvEvaluator, Evaluator, GameEvaluator, evaluator_for
+from rllib_envs.core.episodes import Played
+from rllib_envs.experiments.evaluation.comparison import compared, contenders, summary_of
+from rllib_envs.experiments.evaluation.evaluator import Evaluator
+from rllib_envs.experiments.evaluation.labels import labels_of, metrics_by_policy
+from rllib_envs.experiments.evaluation.of_policies import evaluate_policy
+from rllib_envs.experiments.evaluation.policies import Named, resolve
 from rllib_envs.experiments.evaluation.summaries import (
-    Played,
     Row,
-    difference,
-    limits_of,
     metric_key,
     metrics_of,
     over_seeds,
     seed_difference,
 )
 from rllib_envs.experiments.runs.fingerprints import warn_if_test_split_is_known
-from rllib_envs.experiments.runs.store import FORMAT, Run, best_checkpoint, open_run, store, trials_in
+from rllib_envs.experiments.runs.store import (
+    FORMAT,
+    Run,
+    best_checkpoint,
+    holds_checkpoints,
+    is_run,
+    open_run,
+    store,
+    trials_in,
+)
 from rllib_envs.experiments.runs.trials import Trial, best_score
 from rllib_envs.experiments.spec.experiment import (
-    DATA_ARGUMENTS,
     EVALUATED,
     Experiment,
     Overrides,
@@ -33,27 +43,43 @@ from rllib_envs.utils.terminal import printable
 
 
 def evaluate(
-    run: Source, *, episodes: int | None = None, overrides: Overrides | None = None
+    run: Source,
+    *,
+    episodes: int | None = None,
+    overrides: Overrides | None = None,
+    against: Named | None = None,
 ) -> dict[str, Any]:
-    """Each trial's best checkpoint, greedy, beside the baselines. Tasks with splits use `test`.
+    """Play each trial's best checkpoint, greedy, on the same fresh episodes as the baselines. This starts no Ray.
 
-    After a search, the metrics over seeds are those of the variant that did best on validation.
+    Tasks with splits use `test`. After a search, the metrics over seeds are those of the variant that did
+    best on validation. The result is what `rllib-envs eval --json` prints.
+
+    Args:
+        run: A run's folder. Or a checkpoint or any Tune folder, which is played in the env that it trained in.
+        episodes: How many to play. By default, the experiment's or the env's own number.
+        overrides: Changes to the env, by dotted key, such as `{"env_config.split": "validation"}`.
+        against: Another run, or any policy. The result's `against` then has the paired difference from it.
     """
+    if not is_run(run) and holds_checkpoints(path := Path(run).expanduser()):
+        from rllib_envs.experiments.evaluation.trained import Checkpoint  # which needs Ray and torch
+
+        own_env = Checkpoint(path).env_experiment()
+        return evaluate_policy(own_env, path, episodes=episodes, overrides=overrides, against=against)
     opened, overrides = open_run(run), overrides or {}
     refuse_other_overrides(overrides, EVALUATED, "an evaluation")
-    if (
-        episodes is not None
-        and opened.experiment.is_offline
-        and not opened.experiment.overridden(overrides).live_env
-    ):
-        raise InputError("episodes has no effect without a live_env: every held-out episode is used")
-    if not {key.lower().removeprefix("env_config.") for key in overrides} & {"env_config", *DATA_ARGUMENTS}:
+    if opened.experiment.is_offline and not opened.experiment.overridden(overrides).live_env:
+        if episodes is not None:
+            raise InputError("episodes has no effect without a live_env: every held-out episode is used")
+        if against is not None:
+            raise InputError("another policy can only be compared in a live_env, and this run has none")
+    data = {"env_config", *opened.experiment.spec.load("arguments").path_fields()}
+    if not {key.lower().removeprefix("env_config.") for key in overrides} & data:
         warn_if_test_split_is_known(opened)
     for damaged in (path for trial in opened.trials() for path in trial.damaged_checkpoints()):
         logging.getLogger("rllib_envs").warning(
             "rllib-envs: %s is not whole, so it is passed over.", printable(damaged)
         )
-    judge, variants = _Judge(episodes, overrides), []
+    judge, variants = _Judge(episodes, overrides, against), []
     for number, settings in enumerate(opened.variants()):
         if trials := [trial for trial in opened.trials_of(number) if trial.checkpoints()]:
             about: Row = {"variant": number, "settings": settings, "validation_score": best_score(trials)}
@@ -88,66 +114,31 @@ def conclude(run: Run) -> dict[str, Any]:
     number = summary.get("best_variant", 0)
     trial = max(run.trials_of(number), key=lambda trial: best_score([trial]))
     live = run.experiment.overridden(run.variants()[number]).live()
-    if live.entry.baselines:
-        store(
-            run.path,
-            "episodes",
-            {"trial": trial.path.name} | evaluator_for(live).details(best_checkpoint(trial.path)),
-        )
+    if not live.spec.offline:
+        evaluator = Evaluator(live)
+        policy = resolve(best_checkpoint(trial.path), evaluator)
+        details = evaluator.details(policy, metrics_by_policy(summary))
+        store(run.path, "episodes", {"trial": trial.path.name} | details)
     return summary
 
 
 def reference(experiment: Experiment) -> dict[str, Any]:
     """The baselines and the bound on the validation split, which is what learning curves are measured on."""
-    split = {"env_config.split": "validation"} if "split" in experiment.entry.final_arguments else {}
-    evaluator = evaluator_for(experiment, experiment.evaluation.episodes, split)
-    played = {name: evaluator.play_baseline(name) for name in evaluator.baselines}
+    split = {"env_config.split": "validation"} if "split" in experiment.spec.final_arguments else {}
+    evaluator = Evaluator(experiment, experiment.evaluation.episodes, split)
+    played = evaluator.play_baselines()
     return {
         "episodes": evaluator.episodes,
-        "bound": _bound(evaluator, next(iter(played.values()))),
+        "bound": next(map(evaluator.bound, played.values()), evaluator.spec.bound),
         "baselines": {name: metrics_of(each, evaluator.ranges)["metrics"] for name, each in played.items()},
     }
-
-
-def summary_of(
-    evaluator: Evaluator, trials: list[tuple[dict[str, Any], Played]], baselines: dict[str, Played]
-) -> dict[str, Any]:
-    entry, ranges = evaluator.entry, evaluator.ranges
-    rows = [about | metrics_of(played, ranges) for about, played in trials]
-    headline = metric_key(rows[0]["metrics"], entry.headline)
-    for row, (_, played) in zip(rows, trials, strict=True):
-        row["differences"] = {
-            name: difference(played, other, entry.headline, limits_of(headline, ranges))
-            for name, other in baselines.items()
-        }
-    everyone = [*(played for _, played in trials), *baselines.values()]
-    return {
-        "version": FORMAT,
-        "env": entry.id,
-        "env_config": evaluator.experiment.env_config,
-        "episodes": len(everyone[0]),
-        "unscored_episodes": sum(len(played.unscored) for played in everyone),
-        "headline": headline,
-        "shown": list(entry.shown),
-        "ranges": ranges,
-        "bound": _bound(evaluator, everyone[0]),
-        "trials": rows,
-        "over_seeds": over_seeds(rows, ranges),
-        "baselines": {name: metrics_of(played, ranges) for name, played in baselines.items()},
-    }
-
-
-def _bound(evaluator: Evaluator, played: Played) -> float | None:
-    if evaluator.entry.ceiling or evaluator.experiment.is_foreign or "regret" not in played.columns:
-        return evaluator.entry.ceiling
-    return float((played.numbers(evaluator.entry.headline) + played.numbers("regret")).mean())
 
 
 class _Judge:
     """Evaluates one variant after another, and plays the baselines once for each env."""
 
-    def __init__(self, episodes: int | None, overrides: Overrides) -> None:
-        self._episodes, self._overrides = episodes, overrides
+    def __init__(self, episodes: int | None, overrides: Overrides, against: Named | None) -> None:
+        self._episodes, self._overrides, self._against = episodes, overrides, against
         self._baselines: dict[str, dict[str, Played]] = {}
 
     def summary(self, experiment: Experiment, trials: list[Trial]) -> dict[str, Any]:
@@ -159,35 +150,40 @@ class _Judge:
         if experiment.is_offline:
             summary = self._of_offline(experiment.overridden(self._overrides), rows)
         else:
-            summary = self._beside_baselines(evaluator_for(experiment, self._episodes, self._overrides), rows)
+            summary = self._beside_baselines(Evaluator(experiment, self._episodes, self._overrides), rows)
         return summary | {"algorithm": experiment.algorithm}
 
-    def _beside_baselines(self, evaluator: GameEvaluator | EnvEvaluator, rows: list[Row]) -> dict[str, Any]:
-        played = [(row, evaluator.play_checkpoint(Path(row["checkpoint"]))) for row in rows]
+    def _beside_baselines(self, evaluator: Evaluator, rows: list[Row]) -> dict[str, Any]:
+        rivals = [] if self._against is None else contenders(self._against, None, evaluator)
+        played = [evaluator.play(resolve(Path(row["checkpoint"]), evaluator)) for row in rows]
         key = json.dumps(evaluator.experiment.env_config, default=str)
         if key not in self._baselines:
-            self._baselines[key] = {name: evaluator.play_baseline(name) for name in evaluator.baselines}
-        return summary_of(evaluator, played, self._baselines[key])
+            self._baselines[key] = evaluator.play_baselines()
+        summary = summary_of(evaluator, list(zip(rows, played, strict=True)), self._baselines[key])
+        if self._against is not None:
+            summary["against"] = compared(evaluator, played, list(map(evaluator.play, rivals)), self._against)
+        return summary
 
     def _of_offline(self, experiment: Experiment, rows: list[Row]) -> dict[str, Any]:
         """On the dataset's held-out episodes, and in the live env if there is one."""
         from rllib_envs.experiments.algorithms import offline
 
         summary: dict[str, Any] = {"version": FORMAT, "env": experiment.env, "env_config": {}, "episodes": 0}
-        summary |= {"shown": [], "bound": None, "baselines": {}, "trials": rows}
+        summary |= {"shown": [], "labels": [], "bound": None, "baselines": {}, "trials": rows}
         if experiment.live_env:
-            summary = self._beside_baselines(evaluator_for(experiment.live(), self._episodes), rows)
+            summary = self._beside_baselines(Evaluator(experiment.live(), self._episodes), rows)
         split = self._overrides.get("env_config.split", "test")
-        ranges = experiment.entry.ranges(experiment.env_config)
+        ranges = experiment.spec.ranges(experiment.env_config)
         summary["ranges"] = {**ranges, **summary.get("ranges", {})}
         on_held_out = functools.partial(offline.on_held_out, experiment, split=split)
         for row in summary["trials"]:
             held_out = metrics_of(on_held_out(Path(row["checkpoint"])), ranges)
             row |= {part: metrics | row.get(part, {}) for part, metrics in held_out.items()}
             row["held_out_episodes"] = held_out["metrics"]["episodes"]
-        summary["shown"] += [
-            name for name in ("action_agreement", "action_error") if f"{name}_mean" in row["metrics"]
-        ]
+        # The last is the dataset's own return, which no policy changes.
+        own = [metric for metric in experiment.spec.metrics[:-1] if f"{metric.name}_mean" in row["metrics"]]
+        summary["shown"] += [metric.name for metric in own]
+        summary["labels"] += labels_of(own)
         headline = metric_key(row["metrics"], summary["shown"][0])
         return summary | {
             "headline": headline,

@@ -1,6 +1,7 @@
 """Metrics as terminal text."""
 
 import math
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,15 +9,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from rllib_envs.core.task import Metric
+from rllib_envs.experiments.evaluation.labels import gaps_to_baselines, metrics_in
 from rllib_envs.utils.terminal import printable
 
 _LAST_DIGIT = 0.001
-_HEADINGS = {
-    "deal": "deals",
-    "episode_return": "return",
-    "beat_any_baseline": "beats any baseline",
-    "beat_best_baseline": "beats best baseline",
-}
 
 
 def plain_console(*, stderr: bool = False, quiet: bool = False) -> Console:
@@ -28,24 +25,29 @@ def plain_console(*, stderr: bool = False, quiet: bool = False) -> Console:
     return console
 
 
-def heading(name: str) -> str:
-    return _HEADINGS.get(name, printable(name.replace("_", " ")))
+def _is_money(metric: Metric) -> bool:
+    return bool(metric.unit) and unicodedata.category(metric.unit[-1]) == "Sc"
+
+
+def heading(metric: Metric) -> str:
+    return printable(metric.label + (f" ({metric.unit})" if metric.unit and not _is_money(metric) else ""))
 
 
 def number(value: float) -> str:
     return f"{value:.2f}" if abs(value) >= 10 else f"{value:.3f}"
 
 
-def metric_text(metrics: Mapping[str, Any], name: str) -> str:
-    value = metrics.get(f"{name}_rate", metrics.get(f"{name}_mean"))
+def metric_text(metrics: Mapping[str, Any], metric: Metric) -> str:
+    value = metrics.get(f"{metric.name}_rate", metrics.get(f"{metric.name}_mean"))
     if value is None or math.isnan(value):
         return "-"
-    if f"{name}_rate" in metrics:
+    if f"{metric.name}_rate" in metrics:
         return f"{value:.1%}"
+    if not _is_money(metric):
+        return number(value)
+    size = abs(value)
     return (
-        f"${value:,.{0 if value >= 100 else 2 if value >= 10 else 4}f}"
-        if name == "deal_price"
-        else number(value)
+        f"{'-' * (value < 0)}{printable(metric.unit)}{size:,.{0 if size >= 100 else 2 if size >= 10 else 4}f}"
     )
 
 
@@ -89,12 +91,12 @@ def _settings(variant: Mapping[str, Any]) -> str:
 
 
 def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
-    shown, headline, trials = summary["shown"], summary["headline"], summary["trials"]
+    shown, headline, trials = metrics_in(summary), summary["headline"], summary["trials"]
     algorithm, variants, overall = summary.get("algorithm"), summary.get("variants"), summary["over_seeds"]
     table = _table("policy", *map(heading, shown), *["minus best"] * bool(variants))
 
     def add(label: str, row: Mapping[str, Any], *more: str, style: str = "") -> None:
-        first, *cells = (metric_text(row["metrics"], name) for name in shown)
+        first, *cells = (metric_text(row["metrics"], metric) for metric in shown)
         spread = margin(
             row["metrics"].get(headline),
             row["intervals"].get(headline, (None, None)),
@@ -120,10 +122,13 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
     console.print(table, soft_wrap=False)
 
     several = overall["seeds"] > 1
-    own = next((t for t in trials if t["metrics"][headline] == overall["metrics"][headline]), trials[0])
-    if gaps := (overall if several else own).get("differences"):
+    if gaps := gaps_to_baselines(summary):
         paired = ", ".join(f"{name} {with_margin(gap, signed=True)}" for name, gap in gaps.items())
-        console.print(f"{'The best variant, paired' if variants else 'Paired'} against each: {paired}")
+        console.print(
+            printable(f"{'The best variant, paired' if variants else 'Paired'} against each: {paired}")
+        )
+    if other := summary.get("against"):
+        console.print(printable(f"Paired against {other['policy']}: {with_margin(other, signed=True)}"))
     if usage := trials[0].get("usage"):
         tokens = usage["prompt_tokens"], usage["completion_tokens"]
         spent = f"; {tokens[0]:,} tokens in and {tokens[1]:,} out" if any(tokens) else ""
@@ -139,9 +144,9 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
     console.print(f"{' and '.join(samples)}; ± and [low, high] are 95% intervals{over}.")
     rows = [*trials, *summary["baselines"].values()]
     if partial := [
-        name
-        for name in shown
-        if any({f"{name}_mean", f"{name}_rate"} & r.get("counts", {}).keys() for r in rows)
+        metric
+        for metric in shown
+        if any({f"{metric.name}_mean", f"{metric.name}_rate"} & r.get("counts", {}).keys() for r in rows)
     ]:
         console.print(f"Over only the episodes that have one: {', '.join(map(heading, partial))}.")
     if left_out := summary.get("trials_left_out"):
@@ -149,28 +154,34 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
 
 
 def print_cross_play(console: Console, record: Mapping[str, Any]) -> None:
-    suppliers = list(next(iter(record["cells"].values())))
-    names = [printable(f"{place + 1} {buyer}") for place, buyer in enumerate(record["cells"])]
+    (first, other), payoff = record["seats"], record["payoff"]
+    columns = list(next(iter(record["cells"].values())))
+    names = [printable(f"{place + 1} {row}") for place, row in enumerate(record["cells"])]
     fitting = max((console.width - max(map(len, names)) - 6) // 8, 1)
-    for start in range(0, len(suppliers), fitting):
-        places = range(start, min(start + fitting, len(suppliers)))
-        table = _table("buyer \\ supplier", *(str(place + 1) for place in places))
+    for start in range(0, len(columns), fitting):
+        places = range(start, min(start + fitting, len(columns)))
+        table = _table(printable(f"{first} \\ {other}"), *(str(place + 1) for place in places))
         for name, row in zip(names, record["cells"].values(), strict=True):
-            table.add_row(name, *(number(row[suppliers[place]]["grade"]["mean"]) for place in places))
+            table.add_row(name, *(number(row[columns[place]][payoff]["mean"]) for place in places))
         console.print(table, soft_wrap=False)
-    scripts = ", ".join(f"{place + 1} {name}" for place, name in enumerate(suppliers) if "/" not in name)
-    console.print(f"The buyer's grade over {record['episodes']:,} episodes. Scripted suppliers: {scripts}.")
-    for position, (run, grade) in enumerate(record["strangers"].items()):
-        gap = f"; minus the first run, paired: {with_margin(grade['minus_first'], True)}" if position else ""
+    scripts = ", ".join(f"{place + 1} {name}" for place, name in enumerate(columns) if "/" not in name)
+    console.print(
+        printable(
+            f"The {first}'s {payoff} over {record['episodes']:,} episodes. Scripted columns: {scripts or 'none'}."
+        )
+    )
+    for position, (run, score) in enumerate(record["strangers"].items()):
+        gap = f"; minus the first run, paired: {with_margin(score['minus_first'], True)}" if position else ""
         console.print(
-            printable(f"{run} against strangers: {with_margin(grade)} over {grade['count']} seed(s){gap}")
+            printable(f"{run} against strangers: {with_margin(score)} over {score['count']} seed(s){gap}")
         )
 
 
 def print_exploitability(console: Console, record: Mapping[str, Any]) -> None:
-    table = _table("trial", "a buyer gains", "a supplier gains", "at least")
+    agents = [agent for agent in next(iter(record["trials"].values())) if agent != "lower_bound"]
+    table = _table("trial", *(printable(f"a {agent} gains") for agent in agents), "at least")
     for name, trial in record["trials"].items():
-        gains = (with_margin(trial[agent], signed=True) for agent in ("buyer", "supplier"))
+        gains = (with_margin(trial[agent], signed=True) for agent in agents)
         table.add_row(printable(name), *gains, number(trial["lower_bound"]))
     console.print(table, soft_wrap=False)
     console.print(

@@ -1,6 +1,7 @@
-"""Writing datasets: episodes played by a baseline or a trained run, or converted from another format."""
+"""Writing datasets: episodes played by any policy, or converted from another format."""
 
 import itertools
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,20 +10,24 @@ from typing import Any
 import numpy as np
 from rich.progress import track as with_progress
 
+from rllib_envs import registry
 from rllib_envs.adapters.datasets.arguments import DatasetArguments
 from rllib_envs.adapters.datasets.dataset import Track
 from rllib_envs.adapters.datasets.minari import write_minari
 from rllib_envs.adapters.datasets.rllib_episodes import write_episodes
 from rllib_envs.adapters.datasets.shards import Shard
 from rllib_envs.adapters.gym_envs import spaces_of
-from rllib_envs.core.game import Game, Player
+from rllib_envs.core.compiled import Array
+from rllib_envs.core.episodes import GameEpisodes, play_episodes
+from rllib_envs.core.game import Game
+from rllib_envs.core.policy import Batch, Policy
 from rllib_envs.core.streams import derive_seed
-from rllib_envs.experiments.evaluation.evaluator import trained_player
+from rllib_envs.experiments.evaluation.env_setup import EnvSetup, Wrapped
+from rllib_envs.experiments.evaluation.policies import Named, resolve
 from rllib_envs.experiments.evaluation.printing import plain_console
-from rllib_envs.experiments.runs.store import best_checkpoint, is_run, open_run, unused_folder
+from rllib_envs.experiments.runs.store import is_run, open_run, unused_folder
 from rllib_envs.experiments.spec.experiment import Experiment, Overrides, Source, refuse_other_overrides
-from rllib_envs.experiments.spec.loading import PRESETS, load_experiment
-from rllib_envs.registry import find_entry
+from rllib_envs.experiments.spec.loading import is_experiment, load_experiment
 from rllib_envs.utils.errors import InputError, refuse_unknown
 from rllib_envs.utils.files import locked, writing
 
@@ -34,7 +39,7 @@ def record(
     source: Source,
     out: Source,
     *,
-    policy: str | None = None,
+    policy: Named | None = None,
     episodes: int | None = None,
     seed: int = 0,
     agent: str | None = None,
@@ -43,26 +48,28 @@ def record(
 ) -> int:
     """Write a new dataset and return its number of episodes.
 
-    `source` is a run, a dataset, or with `policy` a preset, env id or TOML file. `policy` names a baseline,
-    or several with commas, which take episodes in turn. In a duel, one `agent`'s side is recorded.
+    Args:
+        source: A run, a dataset to convert, or with `policy` a preset, env id or TOML file.
+        out: A new folder for the dataset.
+        policy: Any policy that `eval` takes, or several with commas, which take episodes in turn. By default,
+            the run's own.
+        episodes: How many to write. By default 1,000, or all of a dataset.
+        seed: Decides the episodes.
+        agent: In a multi-agent game, whose side to record. By default, the first agent's.
+        format: `rllib` or `minari`.
+        overrides: Changes to the env, by dotted key.
     """
     refuse_unknown("format", [format], ["rllib", "minari"])
     if episodes is not None and episodes < 1:
         raise InputError(f"episodes must be at least 1, not {episodes}")
     refuse_other_overrides(overrides, ("env", "env_config"), "a recording")
     folder, from_run = unused_folder(out, ""), is_run(source)
-    if (
-        from_run
-        or find_entry(source)
-        or str(source) in PRESETS
-        or Path(source).suffix.lower() == ".toml"
-        or policy
-    ):
+    if from_run or is_experiment(source) or policy:
         experiment = open_run(source).experiment.live() if from_run else load_experiment(source, overrides)
         experiment = experiment.overridden(overrides)
-        game, count = experiment.entry.make_game(experiment.env_config, 1), episodes or EPISODES
+        game, count = experiment.spec.make_game(experiment.env_config, 1), episodes or EPISODES
         refuse_unknown("agent", [agent] if agent else [], game.agents)
-        players = _players(experiment, game, policy, Path(source) if from_run else None)
+        players = _policies(EnvSetup(experiment), policy, Path(source) if from_run else None)
         side = game.agents.index(agent) if agent else 0
         played = [
             _played(experiment, p, derive_seed("record", seed, n), side, min(count, _BATCH))
@@ -78,7 +85,8 @@ def record(
             raise InputError(
                 f"{'seed' if seed else 'agent'} has no effect on a dataset, which is converted as it is"
             )
-        given = Experiment(env="Replay-v0", env_config={"dataset_path": str(source)}).overridden(overrides)
+        reader = next(spec.id for spec in registry.specs().values() if spec.offline)
+        given = Experiment(env=reader, env_config={"dataset_path": str(source)}).overridden(overrides)
         arguments = DatasetArguments.parse(given.env_config, "record")
         dataset = (shard := Shard(arguments)).dataset
         chosen = sorted(shard.indices.tolist())[:episodes]
@@ -103,41 +111,50 @@ def record(
             return write_episodes(folder, spaces, shown, recorded_in)
 
 
-def _players(experiment: Experiment, game: Game, policy: str | None, run: Path | None) -> list[Player]:
-    baselines = experiment.entry.load(experiment.entry.baselines)
-    if policy is None:
-        if run is None:
-            raise InputError(f"name who plays, with --policy: one of {', '.join(baselines)}")
-        return [trained_player(best_checkpoint(run), game)]
-    names = [name.strip().lower() for name in policy.split(",")]
-    refuse_unknown("policy", names, baselines)
-    return [baselines[name](game) for name in names]
+def _policies(setup: EnvSetup, policy: Named | None, run: Path | None) -> list[Policy]:
+    if not (named := policy or run):
+        raise InputError(f"name who plays, with --policy: one of {', '.join(setup.baselines)}")
+    is_list = isinstance(named, str) and not os.path.exists(named)
+    names = [name.strip() for name in str(named).split(",")] if is_list else [named]
+    policies = [resolve(name, setup) for name in names]
+    if any(isinstance(each, Wrapped) for each in policies):
+        raise InputError("this run was trained behind wrappers, so its episodes would not be the env's own")
+    return policies
 
 
-def _played(experiment: Experiment, player: Player, seed: int, side: int, size: int) -> Iterator[Track]:
+class _Recorded(GameEpisodes):
+    """Keeps one agent's side of each step."""
+
+    def __init__(self, game: Game, side: int) -> None:
+        super().__init__(game, None)
+        self._side, self.final = side, game.observations.copy()
+        self.steps: list[tuple[Array, ...]] = []
+
+    def step(self, batch: Batch, actions: Any) -> None:
+        game: Any = self.game
+        seen, playing = game.observations.copy(), self.playing.copy()
+        acting = playing & (game.slots["current_player"] == self._side)
+        super().step(batch, actions)
+        self.steps.append((seen, self.actions, acting, game.rewards[:, self._side] * playing))
+        ended = playing & ~self.playing
+        self.final[ended] = (game.view_of(self._side) if len(game.agents) > 1 else game.observations)[ended]
+
+
+def _played(experiment: Experiment, policy: Policy, seed: int, side: int, size: int) -> Iterator[Track]:
     """Endless. Each slot plays one episode at a time to its end, so that short ones are not favoured."""
-    game: Any = experiment.entry.make_game(experiment.env_config, size)
+    game = experiment.spec.make_game(experiment.env_config, size)
     game.seed(seed)
     action_shape = spaces_of(game)[1].shape or ()
     for batches in itertools.count(1):
-        game.reset()
-        playing, final, steps = np.ones(size, np.bool_), game.observations.copy(), []
-        while playing.any():
-            actions, seen = np.ascontiguousarray(player(game), np.int64), game.observations.copy()
-            acting = playing & (game.slots["current_player"] == side)
-            game.step(actions)
-            steps.append((seen, actions, acting, game.rewards[:, side] * playing))
-            ended = playing & game.slots["done"]
-            final[ended] = (game.view_of(side) if len(game.agents) > 1 else game.observations)[ended]
-            playing &= ~ended
-        seen, actions, acting, rewards = map(np.stack, zip(*steps, strict=True))
+        play_episodes(recorded := _Recorded(game, side), policy)
+        seen, actions, acting, rewards = map(np.stack, zip(*recorded.steps, strict=True))
         if not acting.any() and batches * size >= 100:
             raise InputError(f"the {game.agents[side]} never gets a move with this policy")
         for slot in np.flatnonzero(acting.any(axis=0)):
             turns = np.flatnonzero(acting[:, slot])
             taken = actions[turns, slot].reshape(len(turns), *action_shape)
             yield Track(
-                np.vstack([seen[turns, slot], final[slot]]),
+                np.vstack([seen[turns, slot], recorded.final[slot]]),
                 taken,
                 np.add.reduceat(rewards[:, slot], turns),
                 True,

@@ -1,45 +1,29 @@
 """Metrics and intervals from played episodes."""
 
-import dataclasses
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypedDict
 
 import numpy as np
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.outcomes import Ranges, Tally, as_columns
-from rllib_envs.experiments.evaluation.intervals import UNBOUNDED, Interval, mean_interval, seeds_interval
+from rllib_envs.core.episodes import Played
+from rllib_envs.core.outcomes import Ranges, Tally
+from rllib_envs.experiments.evaluation.intervals import (
+    UNBOUNDED,
+    Interval,
+    mean_interval,
+    seeds_interval,
+    seeds_margin,
+)
 
 Row = dict[str, Any]  # one policy's `metrics` and `intervals`
 
 
-@dataclasses.dataclass(frozen=True)
-class Played:
-    """One policy's episodes, in the order that every policy meets them."""
-
-    columns: Mapping[str, Array]  # one for each outcome
-    clusters: Array  # equal for episodes that are not independent of each other
-    unscored: Sequence[int] = ()  # the places of those that a failure cut short, which have no outcome
-
-    def __len__(self) -> int:
-        return len(self.clusters)
-
-    def numbers(self, outcome: str) -> Array:
-        return self.columns.get(outcome, np.full(len(self), np.nan)).astype(np.float64)
-
-
-def as_played(
-    outcomes: Sequence[Mapping[str, Any] | None], clusters: Sequence[object] | None = None
-) -> Played:
-    """None stands for an episode that has no score."""
-    names = np.array([str(cluster) for cluster in clusters or range(len(outcomes))])
-    unscored = [place for place, outcome in enumerate(outcomes) if outcome is None]
-    return Played(
-        as_columns([outcome or {} for outcome in outcomes]),
-        np.unique(names, return_inverse=True)[1],
-        unscored,
-    )
+class Estimate(TypedDict):
+    mean: float
+    interval: Interval
+    count: int
 
 
 def metric_key(metrics: Mapping[str, Any], outcome: str) -> str:
@@ -70,22 +54,33 @@ def metrics_of(played: Played, ranges: Ranges | None = None) -> Row:
     return {"metrics": metrics, "intervals": intervals, "counts": counts}
 
 
-def estimate(values: Array, clusters: Array | None = None, limits: Interval = UNBOUNDED) -> dict[str, Any]:
+def estimate(values: Array, clusters: Array | None = None, limits: Interval = UNBOUNDED) -> Estimate:
     given = values[~np.isnan(values)]
     mean = float(given.mean()) if len(given) else np.nan
     return {"mean": mean, "interval": mean_interval(values, clusters, limits), "count": len(given)}
 
 
-def difference(played: Played, other: Played, outcome: str, limits: Interval) -> dict[str, Any]:
+def difference(played: Played, other: Played, outcome: str, limits: Interval) -> Estimate:
     """Paired by episode."""
     span = limits[1] - limits[0]
     return estimate(played.numbers(outcome) - other.numbers(outcome), played.clusters, (-span, span))
 
 
+def difference_of_seeds(ours: list[Played], theirs: list[Played], outcome: str, limits: Interval) -> Estimate:
+    """Between two sides' means over their seeds. The interval holds the episodes' luck, and each side's in training."""
+    sides = [np.array([played.numbers(outcome) for played in side]) for side in (ours, theirs)]
+    span = limits[1] - limits[0]
+    gap = estimate(sides[0].mean(axis=0) - sides[1].mean(axis=0), ours[0].clusters, (-span, span))
+    if training := math.hypot(*(seeds_margin(np.nanmean(side, axis=1)) for side in sides if len(side) > 1)):
+        below, above = np.hypot(training, np.nan_to_num(np.subtract(gap["interval"], gap["mean"]))).tolist()
+        gap["interval"] = gap["mean"] - below, gap["mean"] + above
+    return gap
+
+
 def over_seeds(rows: list[Row], ranges: Ranges | None = None) -> Row:
     """Each trial counts once. The intervals hold the luck of training, and that of the episodes."""
 
-    def combined(means: list[Any], own: list[Any], limits: Interval = UNBOUNDED) -> dict[str, Any]:
+    def combined(means: list[Any], own: list[Any], limits: Interval = UNBOUNDED) -> Estimate:
         values = np.array(means, np.float64)
         interval = seeds_interval(values, np.array(own, np.float64), limits)
         return {"mean": float(values.mean()), "interval": interval, "count": len(values)}
@@ -110,7 +105,7 @@ def over_seeds(rows: list[Row], ranges: Ranges | None = None) -> Row:
     }
 
 
-def seed_difference(rows: list[Row], others: list[Row], metric: str) -> dict[str, Any]:
+def seed_difference(rows: list[Row], others: list[Row], metric: str) -> Estimate:
     """Paired over the seeds that both have, on the episodes that they played."""
     ours, theirs = ({row["seed"]: row["metrics"][metric] for row in side} for side in (rows, others))
     pairs = np.array([(ours[seed], theirs[seed]) for seed in ours if seed in theirs], np.float64).reshape(

@@ -1,23 +1,171 @@
-"""Policies from checkpoints and scripts."""
+"""Policies from checkpoints."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModule
 
-from rllib_envs.core.compiled import Array
-from rllib_envs.experiments.runs.checkpoints import MODULES_IN_CHECKPOINT, module_names, require_undamaged
-from rllib_envs.experiments.runs.store import best_checkpoint, is_run, trials_in
-from rllib_envs.experiments.spec.experiment import Source
+from rllib_envs import registry
+from rllib_envs.adapters.gym_envs import spaces_of
+from rllib_envs.adapters.user_env import UserEnv
+from rllib_envs.core.policy import BySeat, Policy
+from rllib_envs.experiments.algorithms.table import ALGORITHMS
+from rllib_envs.experiments.evaluation.env_setup import EnvSetup, OnOwnObservations, Spaces, Wrapped
+from rllib_envs.experiments.runs.checkpoints import (
+    MODULES_IN_CHECKPOINT,
+    module_names,
+    naming_absent_code,
+    require_undamaged,
+    stored_config,
+)
+from rllib_envs.experiments.runs.store import Run, best_checkpoint, is_run, open_run, trials_in
+from rllib_envs.experiments.runs.trials import Trial
+from rllib_envs.experiments.spec.experiment import Experiment, Source
 from rllib_envs.rllib.compat.noise import ray_output_to
+from rllib_envs.rllib.fast.fallback import EpisodeStub
 from rllib_envs.rllib.modules.acting import ModulePolicy
-from rllib_envs.rllib.modules.basic import ScriptedModule
-from rllib_envs.tasks.negotiation.baselines import time_based_side
-from rllib_envs.tasks.negotiation.games import Duel, TaskArguments
+from rllib_envs.rllib.modules.connected import ConnectedPolicy
+from rllib_envs.text.numeric_form import InWords, NumericForm
 from rllib_envs.utils.errors import InputError, unknown
+from rllib_envs.utils.imports import add_to_path, import_named
+
+
+class Checkpoint:
+    """One of RLlib's, from a run or from anyone's `Tuner`. It is made of pickles, so it can run code."""
+
+    def __init__(self, source: Source, name: Source | None = None, seed: int | None = None) -> None:
+        self.path = _find_checkpoint(Path(source).expanduser(), name, seed).resolve()
+        require_undamaged(self.path)
+        run = next((folder for folder in self.path.parents[:2] if is_run(folder)), None)
+        self.experiment = _variant_of(open_run(run), Trial(self.path.parent)) if run else None
+        add_to_path(self.experiment.module_folder if self.experiment else Path.cwd())
+        self.names = module_names(self.path)
+
+    @functools.cached_property
+    def config(self) -> Mapping[str, Any]:
+        return stored_config(self.path)
+
+    @property
+    def wrappers(self) -> Sequence[str]:
+        if self.config.get("env") is not UserEnv:
+            return ()
+        add_to_path(self.config["env_config"]["folder"])
+        return list(self.config["env_config"].get("wrappers", ()))
+
+    def env_experiment(self) -> Experiment:
+        """An experiment with the env that this was trained in."""
+        if self.experiment:
+            return self.experiment.live()
+        env, arguments, folder = self.config.get("env"), dict(self.config.get("env_config", {})), Path.cwd()
+        if env is UserEnv:
+            env, arguments, folder = arguments["name"], arguments["arguments"], arguments["folder"]
+        elif isinstance(env, type) and env.__module__ != "__main__":
+            env = f"{env.__module__}:{env.__qualname__}"
+        if not (isinstance(env, str) and (registry.find_spec(env) or registry.is_user_env(env))):
+            raise InputError(
+                f"{self.path} was trained on {env!r}, which only its own program can build; "
+                "name the env, as in: eval ENV --policy CHECKPOINT"
+            )
+        return Experiment.parse(
+            {"env": env, "env_config": arguments, "module_folder": folder}, str(self.path)
+        )
+
+    def module(self, name: str) -> Any:
+        with ray_output_to(None), naming_absent_code(self.path):  # RLlib warns about its own deprecated class
+            return RLModule.from_checkpoint(self.path / MODULES_IN_CHECKPOINT / name)
+
+    def policy(self, name: str) -> Any:
+        row = ALGORITHMS.get(self.experiment.algorithm if self.experiment else "", ALGORITHMS["PPO"])
+        return import_named(row.policy)(self, name)
+
+    def module_name(self, setup: EnvSetup, agent: str | None) -> str:
+        role = setup.role_of(agent)
+        if self.names == [DEFAULT_MODULE_ID]:
+            trained = registry.find_spec(self.config.get("env"))
+            own_role = next(iter(trained.roles if trained else ()), setup.role_of(setup.agents[0]))
+            if agent and role != own_role:
+                raise InputError(
+                    f"{self.path} plays only the {own_role}, so the {agent} needs another policy"
+                )
+            return str(DEFAULT_MODULE_ID)
+        for name in (agent, role):
+            if name in self.names:
+                return str(name)
+        with contextlib.suppress(LookupError, AttributeError, TypeError, ValueError):
+            if (name := self.config["policy_mapping_fn"](agent or role, EpisodeStub("0" * 32))) in self.names:
+                return str(name)
+        raise InputError(
+            f"{self.path} has the policies {', '.join(self.names)}, and none for {agent or setup.spec.id}"
+        )
+
+
+def _variant_of(run: Run, trial: Trial) -> Experiment:
+    settings = dict(enumerate(run.variants())).get(trial.variant or 0)
+    return run.experiment.overridden(settings) if settings else run.experiment
+
+
+def module_policy(checkpoint: Checkpoint, name: str) -> Policy:
+    module, config = checkpoint.module(name), checkpoint.config
+    if not (
+        module.is_stateful()
+        or config.get("_env_to_module_connector")
+        or config.get("_module_to_env_connector")
+    ):
+        return ModulePolicy(module, False, config)
+    if checkpoint.names != [DEFAULT_MODULE_ID]:
+        raise InputError(
+            f"{checkpoint.path} has several agents, with memory or connectors; evaluate it with RLlib"
+        )
+    with ray_output_to(None), naming_absent_code(checkpoint.path):
+        return ConnectedPolicy(module, checkpoint.path)
+
+
+def trained_policy(
+    source: Source, setup: EnvSetup, agents: Sequence[str | None], wrappers: Sequence[str] | None = None
+) -> Policy:
+    """The best checkpoint in `source`, seated for these agents. By default it brings its own wrappers."""
+    checkpoint, spec = Checkpoint(source), setup.spec
+    wrappers = checkpoint.wrappers if wrappers is None else wrappers
+    names = {agent: checkpoint.module_name(setup, agent) for agent in agents}
+    loaded = {name: checkpoint.policy(name) for name in set(names.values())}
+    policy = BySeat({agent: loaded[name] for agent, name in names.items()})
+    if setup.is_text or (spec.game and not wrappers):
+        if wrappers or (setup.is_text and not spec.numeric_form):
+            raise InputError(f"{source} was trained on numbers, which {spec.id} cannot give it")
+        form = _numeric_form(setup) if setup.is_text else None
+        game = form.game if form else setup.game(1)
+        for each in loaded.values():
+            _require_spaces(each, spaces_of(game), game.advice_on_spaces())
+        return InWords(policy, form) if form else policy
+    (only,) = loaded.values()
+    with contextlib.closing(setup.wrapped_env(wrappers)) as env:
+        # Our runs learn from flat observations, and a user's own config from the env's own.
+        is_own = (
+            only.observation_space == env.env.observation_space
+            and checkpoint.config.get("env") is not UserEnv
+        )
+        _require_spaces(only, ((env.env if is_own else env).observation_space, env.action_space))
+    return Wrapped(OnOwnObservations(policy) if is_own else policy, wrappers)
+
+
+def _numeric_form(setup: EnvSetup) -> NumericForm:
+    with contextlib.closing(setup.make_env()) as env:
+        form: NumericForm = setup.spec.load("numeric_form")(env)
+        return form
+
+
+def _require_spaces(policy: Any, spaces: Spaces, advice: str = "") -> None:
+    seen, acted = spaces
+    if (policy.observation_space.shape, policy.action_space) != (seen.shape, acted):
+        raise InputError(
+            f"the policy was trained on other spaces than this env's "
+            f"({policy.observation_space.shape} and {policy.action_space}, "
+            f"not {seen.shape} and {acted}); set env_config to match{advice}"
+        )
 
 
 def load_policy(
@@ -28,23 +176,26 @@ def load_policy(
     seed: int | None = None,
     explore: bool = False,
 ) -> ModulePolicy:
-    """A trained policy, greedy unless `explore` is set. This starts no Ray.
+    """A trained policy, as a function from an observation, or a batch of them, to actions. This starts no Ray.
 
-    `run` is a run folder or a checkpoint. `checkpoint` is a path, or a name within the run; by default
-    it is the best one, of `seed` if that is given. Checkpoints are pickles: load only those you trust.
+    Checkpoints are pickles: load only those you trust.
+
+    Args:
+        run: A run's folder, any Tune experiment, or a checkpoint.
+        agent: Which policy to load, where there are several.
+        checkpoint: A path, or a name within the run. By default, the best one.
+        seed: Look only at the trial with this seed.
+        explore: Sample actions, in place of taking the most likely.
     """
-    found = _find_checkpoint(Path(run).expanduser(), checkpoint, seed)
-    require_undamaged(found)
-    modules, names = found / MODULES_IN_CHECKPOINT, module_names(found)
-    if agent is None and len(names) > 1:
-        raise InputError(f"this checkpoint has several policies; pass agent= one of {', '.join(names)}")
-    if agent == "buyer" and names == [DEFAULT_MODULE_ID]:
-        agent = None  # a buyer has the same spaces in both games
-    if agent is not None and agent not in names:
-        raise unknown("agent", agent, names)
-    with ray_output_to(None):  # RLlib warns about its own use of a deprecated class
-        module = RLModule.from_checkpoint((modules / (agent or names[0])).resolve())
-    if module.is_stateful():
+    found = Checkpoint(run, checkpoint, seed)
+    if agent is None and len(found.names) > 1:
+        raise InputError(f"this checkpoint has several policies; pass agent= one of {', '.join(found.names)}")
+    first_roles = {next(iter(spec.roles), None) for spec in registry.specs().values()}
+    if found.names == [DEFAULT_MODULE_ID] and agent in first_roles:
+        agent = None  # a single agent's module also fits the first seat of a multi-agent form
+    if agent is not None and agent not in found.names:
+        raise unknown("agent", agent, found.names)
+    if (module := found.module(agent or found.names[0])).is_stateful():
         raise InputError(
             "this policy is recurrent; load it with RLModule.from_checkpoint and carry its state"
         )
@@ -63,15 +214,3 @@ def _find_checkpoint(run: Path, checkpoint: Source | None, seed: int | None) -> 
             f"{len(found)} checkpoints in {run} match {str(checkpoint)!r}; give its path, or seed="
         )
     return found[0]
-
-
-def scripted_opponent(agent: str, env_config: Mapping[str, Any] | None = None) -> RLModuleSpec:
-    """The duel's `time_based` buyer or supplier as a module. Leave it out of `policies_to_train`."""
-    game = Duel(TaskArguments.parse(env_config or {}, "env_config"), 1)
-    if agent not in game.agents:
-        raise unknown("agent", agent, game.agents)
-    return scripted_module(functools.partial(time_based_side, game, game.agents.index(agent)))
-
-
-def scripted_module(script: Callable[[Array], Array]) -> RLModuleSpec:
-    return RLModuleSpec(module_class=ScriptedModule, model_config={"script": script})

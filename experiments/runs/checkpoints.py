@@ -3,10 +3,11 @@
 Only the files that RLlib wrote are looked at, so whatever else lands in the folder changes nothing.
 """
 
+import contextlib
 import pickle
 import pickletools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,12 @@ def module_names(checkpoint: Path) -> list[str]:
     )
 
 
+def stored_config(checkpoint: Path) -> Mapping[str, Any]:
+    """The algorithm's settings. A checkpoint that was cut down to its weights has none."""
+    path = checkpoint / _CLASS_FILE
+    return _unpickled(path)["ctor_args_and_kwargs"][0][0] if path.is_file() else {}
+
+
 def weight_files(checkpoint: Path) -> dict[str, Path]:
     return {
         name: checkpoint / MODULES_IN_CHECKPOINT / name / "module_state.pkl"
@@ -110,8 +117,14 @@ def _is_complete(path: Path) -> bool:
     return content.endswith(pickle.STOP) and bool(len(content) % 4096 or all(pickletools.genops(content)))
 
 
-def _unpickled(path: Path) -> Any:
+@contextlib.contextmanager
+def naming_absent_code(path: Path) -> Iterator[None]:
     try:
-        return pickle.loads(path.read_bytes())
+        yield
     except (ImportError, AttributeError) as error:
         raise InputError(f"cannot load {path}, which names code that is not here: {error}") from None
+
+
+def _unpickled(path: Path) -> Any:
+    with naming_absent_code(path):
+        return pickle.loads(path.read_bytes())

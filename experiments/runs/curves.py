@@ -1,6 +1,6 @@
 """The metrics in one iteration's result that are worth drawing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rllib_envs.experiments.runs.trials import Result
@@ -9,28 +9,32 @@ _RETURNS = ("episode_return_mean", "episode_len_mean")
 _LEARNING = ("entropy", "policy_loss", "vf_loss", "vf_explained_var")
 
 
-def curve_values(result: Result) -> dict[str, Any]:
-    """`score`, and means and rates under `validation/`, `training/` and `learner/`."""
+def curve_values(result: Result, payoffs: Iterable[str] = ()) -> dict[str, Any]:
+    """`score`, and means and rates under `validation/`, `training/` and `learner/`.
+
+    Each label gets the curves of the roles' `payoffs`, or else of the first outcome.
+    """
     metrics = {"score": result["score"]} if "score" in result else {}
     sides = {"validation": result.get("evaluation", {}), "training": result}
     for side, results in sides.items():
         runners = results.get("env_runners", {})
         for group in runners.values():
             if isinstance(group, Mapping) and "episodes" in group:
-                metrics |= _outcome_metrics(group, side)
+                metrics |= _outcome_metrics(group, side, payoffs)
         metrics |= {f"{side}/{name}": runners[name] for name in _RETURNS if name in runners}
     for module, learner in result.get("learners", {}).items():
         prefix = "learner/" if module == "default_policy" else f"learner/{module}/"
         metrics |= {prefix + name: learner[name] for name in _LEARNING if name in learner}
-    if "curriculum" in result:
-        metrics["training/curriculum_stage"] = result["curriculum"]["stage"]
+    for name, section in result.items():  # a callback that moves training through stages
+        if isinstance(section, Mapping) and "stage" in section:
+            metrics[f"training/{name}_stage"] = section["stage"]
     return metrics
 
 
-def _outcome_metrics(group: Mapping[str, Any], side: str) -> dict[str, Any]:
+def _outcome_metrics(group: Mapping[str, Any], side: str, payoffs: Iterable[str]) -> dict[str, Any]:
     metrics = {f"{side}/{name}": value for name, value in group.items() if name.endswith(("_mean", "_rate"))}
     headline = next(iter(metrics), "").partition("/")[2]
-    leading = [name for name in ("grade_mean", "supplier_utility_mean") if name in group] or [headline]
+    leading = [f"{name}_mean" for name in payoffs if f"{name}_mean" in group] or [headline]
     for label, parts in group.items():
         if label.startswith("by_") and len(parts) > 1:
             for value, part in parts.items():

@@ -15,12 +15,10 @@ from rllib_envs.utils.files import digest_of, read_toml
 
 
 def fingerprint_of(experiment: Experiment) -> str | None:
-    """Of the dataset, corpus or catalogue, if there is one."""
+    """Of the data that its episodes are drawn from, if there is any."""
     if experiment.is_offline:
         return opening.fingerprint(experiment.dataset())
-    return (
-        experiment.entry.make_game(experiment.env_config, 1).fingerprint() if experiment.entry.game else None
-    )
+    return experiment.spec.make_game(experiment.env_config, 1).fingerprint() if experiment.spec.game else None
 
 
 def other_inputs(experiment: Experiment) -> dict[str, str]:
@@ -76,7 +74,7 @@ def _older(experiment: Experiment) -> list[str]:
     """What version 0.1.0 would have stored. Those covered sizes and prices, and not all of the content."""
     if experiment.is_offline:
         return opening.older_fingerprints(experiment.dataset().path)
-    game = experiment.entry.game and experiment.entry.make_game(experiment.env_config, 1)
+    game = experiment.spec.game and experiment.spec.make_game(experiment.env_config, 1)
     return game.older_fingerprints() if game else []
 
 

@@ -6,13 +6,14 @@ import importlib.metadata
 import os
 import platform
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rllib_envs.experiments.runs.checkpoints import numbered_checkpoints
+from rllib_envs.core.task import EnvSpec, Metric
+from rllib_envs.experiments.runs.checkpoints import MODULES_IN_CHECKPOINT, numbered_checkpoints
 from rllib_envs.experiments.runs.trials import ITERATION, Trial, own_score, trial_name
-from rllib_envs.experiments.spec.experiment import Experiment, Source
+from rllib_envs.experiments.spec.experiment import STORED, Experiment, Source
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import (
     appearing_whole,
@@ -32,11 +33,11 @@ _LIBRARIES = ("rllib-envs", "ray", "torch", "gymnasium", "numpy", "numba", "pypp
 
 
 class TrainingFailed(RuntimeError):
-    """A trial ended with an error."""
+    """A trial ended with an error. The run's other trials are kept, and `resume` tries this one again."""
 
 
 class EvaluationFailed(RuntimeError):
-    """Calls to a model failed, so some episodes have no score."""
+    """Calls to a model or an env failed, so some episodes have no score."""
 
 
 def stored(folder: Path, name: str) -> dict[str, Any] | None:
@@ -54,11 +55,21 @@ class Run:
     experiment: Experiment
     fingerprint: str | None  # of its data
     other_inputs: dict[str, str]  # the same of any other files that it reads
+    stored_spec: Mapping[str, Any] | None = None  # runs of version 0.1.0 have none
+
+    @property
+    def spec(self) -> EnvSpec:
+        """The metrics and roles of its env, which are known even where its plug-in is not installed."""
+        if self.stored_spec is None:
+            return self.experiment.spec
+        metrics = [Metric(**metric) for metric in self.stored_spec["metrics"]]
+        return EnvSpec(id=self.experiment.env, metrics=metrics, roles=self.stored_spec["roles"])
 
     def create(self, own_dataset: Path | None = None) -> None:
         record = {
             "experiment": self.experiment.model_dump(mode="json", exclude={"seeds"}),
             "seeds": self.experiment.seeds,
+            "spec": {"metrics": list(map(dataclasses.asdict, self.spec.metrics)), "roles": self.spec.roles},
             "fingerprint": self.fingerprint,
             "other_inputs": self.other_inputs,
             "libraries": {"python": platform.python_version()}
@@ -132,22 +143,20 @@ def open_run(source: Source) -> Run:
     if (record := stored(path, "run")) is None:
         raise InputError(f"{path} is not a run folder: it has no {RUN_FILE}")
     try:
-        experiment = Experiment.parse(record["experiment"] | {"seeds": record["seeds"]}, RUN_FILE)
+        experiment = Experiment.parse(record["experiment"] | {"seeds": record["seeds"]}, RUN_FILE, STORED)
         if (
-            experiment.entry.arguments and not experiment.entry.game
+            "spec" not in record and (spec := experiment.spec).env
         ):  # version 0.1.0 accepted these, and ignored them
-            idle = (
-                experiment.entry.load(experiment.entry.arguments)
-                .parse(experiment.env_config, RUN_FILE)
-                .idle_arguments()
-            )
-            experiment = experiment.model_copy(
-                update={"env_config": {k: v for k, v in experiment.env_config.items() if k not in idle}}
-            )
+            idle = spec.load("arguments").parse(experiment.env_config, RUN_FILE).idle_arguments()
+            kept = {key: value for key, value in experiment.env_config.items() if key not in idle}
+            experiment = experiment.model_copy(update={"env_config": kept})
         recorded_here = Path(experiment.env_config.get("dataset_path") or "").name == OWN_DATASET
         if recorded_here and any(path.glob(f"{OWN_DATASET}/episodes-*.parquet")):  # the run may have moved
-            experiment = experiment.overridden({"env_config.dataset_path": path / OWN_DATASET})
-        return Run(path, experiment, record["fingerprint"], record.get("other_inputs", {}))
+            moved = experiment.env_config | {"dataset_path": str(path / OWN_DATASET)}
+            experiment = experiment.model_copy(update={"env_config": moved})
+        return Run(
+            path, experiment, record["fingerprint"], record.get("other_inputs", {}), record.get("spec")
+        )
     except (KeyError, TypeError) as error:
         raise InputError(f"{path / RUN_FILE} is damaged: {error!r}") from None
 
@@ -173,9 +182,11 @@ def trials_in(folder: Path) -> list[Trial]:
 
 
 def best_checkpoint(run: Source, seed: int | None = None) -> Path:
-    """The checkpoint with the highest `score` of its own, and of equals the latest, in a Tune experiment or trial.
+    """The checkpoint with the highest `score` of its own. Of equals, or if none was evaluated, the latest.
 
-    If none was evaluated, it is the latest.
+    Args:
+        run: A run, any Tune experiment, or one trial's folder.
+        seed: Look only at the trials with this seed.
     """
     folder = Path(run).expanduser().resolve()
     ranked = [
@@ -187,3 +198,9 @@ def best_checkpoint(run: Source, seed: int | None = None) -> Path:
     if not ranked:
         raise InputError(f"{folder} has no checkpoint" + ("" if seed is None else f" for seed {seed}"))
     return max(ranked)[2]
+
+
+def holds_checkpoints(path: Path) -> bool:
+    return (path / MODULES_IN_CHECKPOINT).is_dir() or any(
+        numbered_checkpoints(t.path) for t in trials_in(path)
+    )

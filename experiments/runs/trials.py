@@ -1,6 +1,7 @@
 """A trial's folder, as Tune writes it and as a kill may leave it."""
 
 import dataclasses
+import json
 import math
 import re
 import statistics
@@ -19,7 +20,7 @@ STEPS = "num_env_steps_sampled_lifetime"
 ITERATION = "training_iteration"
 
 _NAME = re.compile(r"(?:variant-(\d+)-)?seed-(\d+)")
-_CONFIG = re.compile(rb'"config": \{.*\}, (?="time_since_restore")')
+_CONFIG = b'"config": {'
 _OF_ONE_START = ("failure.txt", "error.txt", "error.pkl", "progress.csv", "events.out.tfevents.*")
 
 Result = dict[str, Any]
@@ -27,6 +28,14 @@ Result = dict[str, Any]
 
 def trial_name(seed: int, variant: int | None = None) -> str:
     return f"seed-{seed}" if variant is None else f"variant-{variant}-seed-{seed}"
+
+
+def _config_in(line: bytes) -> bytes:
+    """The text of a result's config, with its key."""
+    if (start := line.find(_CONFIG)) < 0:
+        return b""
+    text = line[start:].decode()
+    return text[: json.JSONDecoder().raw_decode(text, len(_CONFIG) - 1)[1]].encode()
 
 
 def score_of(result: Result) -> float:
@@ -64,13 +73,13 @@ class Trial:
         """Without the config, which is most of each line and the same in all."""
         path, config = self.path / "result.json", None
         for number, line in enumerate(whole_lines(path), 1):
-            if config is None:
-                config = match[0] if (match := _CONFIG.search(line)) else b""
-            start = line.find(b'"config": {')
-            if start > 0 and line.startswith(config, start):
-                line = line[:start] + line[start + len(config) :]
             try:
-                yield pydantic_core.from_json(line, cache_strings="keys")
+                config = _config_in(line) if config is None else config
+                if config and line.startswith(config, start := line.find(_CONFIG)):
+                    line = b'%s"config": null%s' % (line[:start], line[start + len(config) :])
+                result = pydantic_core.from_json(line, cache_strings="keys")
+                result.pop("config", None)
+                yield result
             except ValueError as error:
                 raise InputError(f"line {number} of {path} is damaged: {error}") from None
 

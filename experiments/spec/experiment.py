@@ -3,23 +3,34 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
 
 from rllib_envs import registry
-from rllib_envs.core.settings import Checked, Location, lower_keys
-from rllib_envs.experiments.spec.sections import MAX_TRIALS, Evaluating, Search, Stopping
-from rllib_envs.tasks.negotiation.sections import CurriculumSettings, LeagueSettings
-from rllib_envs.utils.errors import InputError
+from rllib_envs.core.settings import Checked, Location, Section, lower_keys
+from rllib_envs.core.task import USER_TASK, EnvSpec, Metric
+from rllib_envs.experiments.algorithms.table import Algorithm, algorithm_name, algorithm_of
+from rllib_envs.experiments.spec.sections import MAX_TRIALS, SEARCHABLE, Evaluating, Search, Stopping
+from rllib_envs.utils.errors import InputError, refuse_unknown
+from rllib_envs.utils.imports import import_named
 
 if TYPE_CHECKING:
     from rllib_envs.adapters.datasets.opening import Flattened
 
 MAX_SEEDS = 1000
-# The env arguments that name files or folders.
-DATA_ARGUMENTS = ("corpus", "holdout_dir", "data", "attributes", "dataset_path")
+STORED = "stored"  # as the context of a validation: the file is a run's, whose plug-in may be gone
 
 # What decides the episodes of an evaluation, and their score.
 EVALUATED = (
@@ -35,13 +46,23 @@ BATCH_SIZES = {"train_batch_size", "train_batch_size_per_learner"}  # RLlib read
 
 Source: TypeAlias = str | os.PathLike[str]
 Overrides: TypeAlias = Mapping[str, Any]  # dotted keys, such as "env_config.task"
-Section: TypeAlias = Annotated[dict[str, Any], AfterValidator(lower_keys)]
+Table: TypeAlias = Annotated[dict[str, Any], AfterValidator(lower_keys)]
+Hook: TypeAlias = Annotated[str, AfterValidator(lambda name: _hook_name(name.strip()))]
+Hooks: TypeAlias = Annotated[list[Hook], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
 
-def _env_name(name: str) -> str:
-    if not registry.is_foreign(name) and not registry.find_entry(name):
-        raise registry.unknown_env("env", name, registry.ENV_IDS)
-    return name if registry.is_foreign(name) else registry.entry_of(name).id
+def _env_name(name: str, info: ValidationInfo) -> str:
+    if spec := registry.find_spec(name):
+        return spec.id
+    if not registry.is_user_env(name) and info.context != STORED:
+        raise registry.unknown_name("env", name, registry.specs())
+    return name
+
+
+def _hook_name(name: str) -> str:
+    if not re.fullmatch(r"[\w.]+:[\w.]+", name):
+        raise ValueError(f"write a hook as module:Name, not {name!r}")
+    return name
 
 
 def _seed_list(seeds: Any) -> list[int]:
@@ -55,15 +76,20 @@ def _seed_list(seeds: Any) -> list[int]:
 
 
 class Experiment(Checked):
+    """Any key beyond its fields is one of its task's own tables."""
+
+    model_config = ConfigDict(extra="allow")
+
     version: Literal[1] = Field(1, description="format version")
     description: str = Field("", description="shown by `list` and in the report")
     env: Annotated[str, AfterValidator(_env_name)] = Field(
-        description="one of our ids, a Gymnasium id, or `module:Class`"
+        description="an installed task's id, a Gymnasium id, or `module:Class`"
     )
     env_config: dict[str, Any] = Field({}, description="the env's arguments")
-    algorithm: Annotated[
-        Literal["PPO", "APPO", "IMPALA", "BC", "MARWIL"], BeforeValidator(lambda name: str(name).upper())
-    ] = Field("PPO", description="`PPO`, `APPO` or `IMPALA`; on `Replay-v0`, `BC` or `MARWIL`")
+    algorithm: Annotated[str, BeforeValidator(algorithm_name)] = Field(
+        "PPO",
+        description="`PPO`, `APPO` or `IMPALA`; on a dataset, `BC` or `MARWIL`; or `module:Config`, a subclass of one's",
+    )
     fast: bool = Field(True, description="`false` trains PPO with RLlib's stock runner and learner")
     seeds: Annotated[list[int], BeforeValidator(_seed_list)] = Field(
         [0], description="how many, counting from 0, or a list of them"
@@ -73,21 +99,26 @@ class Experiment(Checked):
     evaluation: Evaluating = Field(Evaluating(), description="when to evaluate, and on how many episodes")
     checkpoint_interval: PositiveInt = Field(5, description="iterations, rounded down to whole evaluations")
     search: Search = Field(Search(), description="settings to vary")
-    training: Section = Field({}, description="arguments of the config's `training`")
-    env_runners: Section = Field({}, description="arguments of the config's `env_runners`")
-    learners: Section = Field({}, description="arguments of the config's `learners`")
-    model: Section = Field({}, description="fields of RLlib's `DefaultModelConfig`, and `ordinal_scales`")
+    training: Table = Field({}, description="arguments of the config's `training`")
+    env_runners: Table = Field({}, description="arguments of the config's `env_runners`")
+    learners: Table = Field({}, description="arguments of the config's `learners`")
+    model: Table = Field({}, description="fields of RLlib's `DefaultModelConfig`, and `ordinal_scales`")
     start_from: Location | None = Field(
         None, description="a run whose best weights, and `model`, to start from"
     )
     transcripts: bool = Field(False, description="keep sample and best episodes while training")
-    curriculum: CurriculumSettings | None = Field(None, description="move through negotiation tasks")
-    league: LeagueSettings | None = Field(None, description="in the duel, also meet frozen past selves")
+    callbacks: Hooks = Field([], description="`RLlibCallback` classes to add, each as `module:Name`")
+    wrappers: Hooks = Field([], description="Gymnasium wrappers for a single-agent env, innermost first")
+    module: Hook | None = Field(
+        None, description="an `RLModule` class, which gets `model` as its `model_config`"
+    )
+    learner: Hook | None = Field(None, description="a subclass of the algorithm's learner")
     headline: str | None = Field(
         None, description="for your own env or `OpenEnv-v0`, the outcome to score by; by default the return"
     )
     module_folder: Location | None = Field(
-        None, description="where to look for your own env's module; by default beside the file"
+        None,
+        description="where to look for the modules of your own env and hooks; by default beside the file",
     )
     live_env: Annotated[str, AfterValidator(_env_name)] | None = Field(
         None, description="for BC and MARWIL, an env to evaluate in as well"
@@ -96,41 +127,68 @@ class Experiment(Checked):
     mlflow: str | None = Field(None, description="an MLflow tracking URI, or the path of an SQLite store")
     wandb: str | None = Field(None, description="a Weights & Biases project")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_absent_sections(cls, given: Any) -> Any:
+        return {key: value for key, value in given.items() if value is not None or key in cls.model_fields}
+
     @model_validator(mode="after")
-    def _parts_fit(self) -> Self:
-        if self.curriculum and self.env != "Negotiation-v0":
-            raise ValueError("a curriculum is for Negotiation-v0")
-        if self.league and (self.env != "NegotiationDuel-v0" or self.algorithm != "PPO"):
-            raise ValueError("a league is for PPO on NegotiationDuel-v0")
-        if self.headline and not self.is_foreign:
-            raise ValueError(f"{self.env} has its own headline, {self.entry.headline}")
-        if self.is_offline and self.transcripts:
-            raise ValueError(f"{self.algorithm} plays no episodes to keep transcripts of")
+    def _parts_fit(self, info: ValidationInfo) -> Self:
         if self.search.variants * len(self.seeds) > MAX_TRIALS:
             raise ValueError(f"the search and seeds make more than the limit of {MAX_TRIALS:,} trials")
+        if info.context == STORED:
+            return self
+        sections = {name: task for task in registry.tasks().values() for name in task.sections}
+        refuse_unknown("key", self.model_extra or (), [*type(self).model_fields, *sections])
+        searched = [key.partition(".")[0].lower() for key in self.search.space]
+        refuse_unknown("section to search", searched, [*SEARCHABLE, *registry.task_of(self.spec).sections])
+        if self.headline and self.spec.task != USER_TASK:
+            raise ValueError(f"{self.env} has its own headline, {self.spec.headline}")
+        if self.transcripts and self.is_offline:
+            raise ValueError(f"{self.algorithm} plays no episodes to keep transcripts of")
+        if self.wrappers and (self.spec.multi_agent or self.spec.offline or self.model_extra):
+            misfit = f"[{next(iter(self.model_extra))}]" if self.model_extra else self.env
+            raise ValueError(
+                f"wrappers are for a single agent in a live env, and cannot be used with {misfit}"
+            )
         return self
 
     @property
-    def entry(self) -> registry.Entry:
-        entry = registry.find_entry(self.env) or registry.foreign_entry(self.env)
-        if self.headline is None or entry.group != registry.FOREIGN:
-            return entry
-        shown = tuple(dict.fromkeys([self.headline, *entry.shown]))
-        return dataclasses.replace(entry, headline=self.headline, shown=shown)
+    def spec(self) -> EnvSpec:
+        spec = (
+            registry.default_spec(self.env) if registry.is_user_env(self.env) else registry.spec_of(self.env)
+        )
+        if self.headline is None or spec.task != USER_TASK:
+            return spec
+        return dataclasses.replace(spec, metrics=tuple(dict.fromkeys([Metric(self.headline), *spec.metrics])))
 
     @property
-    def is_foreign(self) -> bool:
-        """Whether the env's rules are someone else's."""
-        return self.entry.group == registry.FOREIGN
-
-    @property
-    def uses_server(self) -> bool:
-        """Whether each env copy takes one of an OpenEnv server's few sessions."""
-        return self.env == "OpenEnv-v0" and bool(self.env_config.get("url"))
+    def algorithm_row(self) -> Algorithm:
+        return algorithm_of(self.algorithm, self.module_folder or Path.cwd())
 
     @property
     def is_offline(self) -> bool:
-        return self.algorithm in ("BC", "MARWIL")
+        return self.algorithm_row.is_offline
+
+    @property
+    def names_code(self) -> bool:
+        """Whether anything is looked for in `module_folder`."""
+        hooks = (self.callbacks, self.wrappers, self.module, self.learner, ":" in self.algorithm)
+        return self.spec.task == USER_TASK or any(hooks)
+
+    @property
+    def uses_server(self) -> bool:
+        return self.spec.is_declared and self.spec.parse(self.env_config).uses_server()
+
+    def sections(self) -> dict[str, Section]:
+        """Its task's own tables."""
+        own, sections = registry.task_of(self.spec).sections, {}
+        for name, table in (self.model_extra or {}).items():
+            if name not in own:
+                owner = next(task for task in registry.tasks().values() if name in task.sections)
+                own = {**own, name: owner.sections[name]}  # whose `resolved` may say which env it is for
+            sections[name] = import_named(own[name]).parse(table, name)
+        return sections
 
     @property
     def rungs(self) -> list[int]:
@@ -142,16 +200,17 @@ class Experiment(Checked):
         )
 
     def dataset(self) -> "Flattened":
-        """What BC and MARWIL learn from."""
-        from rllib_envs.adapters.datasets.arguments import DatasetArguments  # Numba would slow `--help`
-        from rllib_envs.adapters.datasets.opening import Flattened, open_dataset
+        """What an offline algorithm learns from."""
+        from rllib_envs.adapters.datasets.opening import Flattened, open_dataset  # Numba would slow `--help`
 
-        return Flattened(open_dataset(DatasetArguments.parse(self.env_config | {"flatten": False}, self.env)))
+        arguments: Any = self.spec.parse(self.env_config | {"flatten": False})
+        return Flattened(open_dataset(arguments))
 
-    def user_env_config(self) -> dict[str, Any]:
+    def user_env_config(self, wrappers: Sequence[str] = ()) -> dict[str, Any]:
         """What `UserEnv` takes."""
-        name = registry.importing_id(self.env) if registry.find_entry(self.env) else self.env
-        return {"name": name, "folder": self.module_folder, "arguments": self.env_config}
+        name = registry.importing_id(self.env) if self.spec.is_declared else self.env
+        config = {"name": name, "folder": self.module_folder, "arguments": self.env_config}
+        return config | ({"wrappers": list(wrappers)} if wrappers else {})
 
     def live(self) -> "Experiment":
         """The experiment whose env a trained policy acts in."""
@@ -187,20 +246,16 @@ class Experiment(Checked):
 
     def resolved(self) -> Self:
         """With the env's arguments checked, scenarios written out and paths absolute."""
-        if not registry.find_entry(self.env):
-            return self
-        arguments = self.entry.parse(self.env_config).model_dump(mode="json", exclude_unset=True)
-        if not self.curriculum:
-            return self.model_copy(update={"env_config": arguments})
-        if arguments.get("shared_spaces") is False:
-            raise InputError("a curriculum needs env_config.shared_spaces, so leave that out")
-        tasks = tuple(scenario.model_dump(mode="json") for scenario in self.curriculum.scenarios())
-        return self.model_copy(
-            update={
-                "env_config": {"task": tasks[-1]} | arguments | {"shared_spaces": True},
-                "curriculum": self.curriculum.model_copy(update={"tasks": tasks}),
-            }
-        )
+        spec, tables = self.spec, {}
+        arguments = self.env_config
+        if spec.is_declared:
+            arguments = spec.parse(arguments).model_dump(mode="json", exclude_unset=True)
+        for name, section in self.sections().items():
+            section, arguments = section.resolved(self.env, self.algorithm, arguments)
+            if name not in registry.task_of(spec).sections:
+                raise InputError(f"[{name}] is another task's table, and not for {self.env}")
+            tables[name] = section.model_dump(mode="json")
+        return self.model_copy(update={"env_config": arguments, **tables})
 
 
 def refuse_other_overrides(overrides: Overrides | None, sections: tuple[str, ...], job: str) -> None:

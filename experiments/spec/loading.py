@@ -10,12 +10,11 @@ from typing import Any
 
 from rllib_envs import registry
 from rllib_envs.core.settings import lower_keys
+from rllib_envs.core.task import USER_TASK
 from rllib_envs.experiments.runs.store import open_run
-from rllib_envs.experiments.spec.experiment import BATCH_SIZES, DATA_ARGUMENTS, Experiment, Overrides, Source
+from rllib_envs.experiments.spec.experiment import BATCH_SIZES, Experiment, Overrides, Source
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import read_toml
-
-PRESETS = {path.stem: path for path in sorted(Path(registry.__file__).parent.glob("tasks/*/presets/*.toml"))}
 
 STOCK_EVALUATION_EPISODES = 100  # it evaluates with one env, at a few hundred steps a second
 
@@ -25,13 +24,14 @@ _TUNED = ("steps", "training", "env_runners", "model", "evaluation")
 def load_experiment(source: Source, overrides: Overrides | None = None) -> Experiment:
     fields, path = _fields_of(source)
     overrides = dict(overrides or {})
-    choosing = ("env", "env_config", "algorithm", "curriculum")  # which preset is nearest
-    first = {key: value for key, value in overrides.items() if key.partition(".")[0].lower() in choosing}
+    later = Experiment.model_fields.keys() - {"env", "env_config", "algorithm", "module_folder"}
+    # These decide which preset is nearest.
+    first = {key: value for key, value in overrides.items() if key.partition(".")[0].lower() not in later}
     with contextlib.chdir(path.parent if path else "."):  # paths in a file are relative to it
         written = _with_absolute_paths(Experiment.parse(fields, str(path or source)))
     experiment = written.overridden(first)
     own = written.model_dump(include={*_TUNED}, exclude_unset=True)
-    if experiment.algorithm != written.algorithm:  # the file's settings were for another
+    if experiment.algorithm_row.name != written.algorithm_row.name:  # the file's settings were for another
         own = {name: own[name] for name in own.keys() & {"model"}}
     loaded = with_training_defaults(with_tuned_settings(experiment, own).overridden(overrides))
     # A preset's settings are suggestions, where a user's own are not.
@@ -40,10 +40,12 @@ def load_experiment(source: Source, overrides: Overrides | None = None) -> Exper
         loaded = loaded.overridden(
             {"evaluation.episodes": min(loaded.evaluation.episodes, STOCK_EVALUATION_EPISODES)}
         )
+    if loaded.names_code and not loaded.module_folder:  # a hook that came with `--set`
+        loaded = loaded.overridden({"module_folder": Path.cwd()})
     if loaded.start_from:
         loaded = _with_starting_model(loaded, chosen)
     if path is None and loaded.description == written.description:
-        loaded = _described(loaded, written.resolved())
+        loaded = _described(loaded, written.resolved() if written.env_config else written)
     return loaded
 
 
@@ -77,7 +79,7 @@ def _described(experiment: Experiment, preset: Experiment) -> Experiment:
         f", with {key} {_in_brief(value)}" for key, value in after.items() if value != before.get(key)
     )
     return experiment.model_copy(
-        update={"description": f"{experiment.entry.summary or experiment.env}{changes}"}
+        update={"description": f"{experiment.spec.summary or experiment.env}{changes}"}
     )
 
 
@@ -86,9 +88,9 @@ def _in_brief(argument: Any) -> Any:
 
 
 def with_training_defaults(experiment: Experiment) -> Experiment:
-    if not experiment.entry.game:
+    if not experiment.spec.is_declared:
         return experiment
-    defaults = experiment.entry.parse(experiment.env_config).training_defaults()
+    defaults = experiment.spec.parse(experiment.env_config).training_defaults()
     return experiment.model_copy(update={"env_config": defaults | lower_keys(experiment.env_config)})
 
 
@@ -106,55 +108,73 @@ def with_tuned_settings(experiment: Experiment, own: dict[str, Any]) -> Experime
 
 def tuned_settings(experiment: Experiment) -> dict[str, Any]:
     defaults = read_toml(Path(__file__).parents[1] / "algorithms/defaults.toml")
-    if not experiment.is_offline and not experiment.is_foreign and not experiment.entry.game:
-        return {}  # nothing trains on it
-    tuned_for = experiment.algorithm if experiment.is_offline else "PPO"
-    presets = [p for p in _presets_for(experiment.env).values() if p.algorithm == tuned_for]
-    if len(presets) > 1:  # the one whose action has the most similar number of parts
+    spec, row = experiment.spec, experiment.algorithm_row
+    if spec.is_text or bool(spec.offline) != row.is_offline:
+        return {}  # this does not train on it
+    presets = [p for p in _presets_for(spec.id, spec.task) if p.algorithm == row.tuned_as]
+    if len(presets) > 1 and spec.game:  # the one whose action has the most similar number of parts
         parts = _action_parts(experiment)
         presets.sort(key=lambda preset: abs(_action_parts(preset) - parts))
-    tuned = presets[0].model_dump(include={*_TUNED}, exclude_unset=True) if presets else defaults["PPO"]
+    tuned = defaults.get(row.tuned_as, {})
+    if presets:
+        tuned |= presets[0].model_dump(include={*_TUNED}, exclude_unset=True)
     if experiment.uses_server:
         tuned["env_runners"] = {"num_envs_per_env_runner": 1}
-    if experiment.algorithm != tuned_for:
-        return dict({"model": tuned["model"]} | defaults[experiment.algorithm])
+    if row.name != row.tuned_as:
+        return dict({"model": tuned.get("model", {})} | defaults[row.name])
     return dict(tuned)
 
 
 def _action_parts(experiment: Experiment) -> int:
-    return len(experiment.entry.make_game(experiment.env_config, 1).choices)
+    return len(experiment.spec.make_game(experiment.env_config, 1).choices)
 
 
 @functools.cache
-def _presets_for(env: str) -> dict[str, Experiment]:
-    """Without those that build on another."""
-    tables = {name: read_toml(path) for name, path in PRESETS.items()}
-    plain = {name: table for name, table in tables.items() if not table.keys() & {"curriculum", "league"}}
-    return {name: Experiment.parse(table, name) for name, table in plain.items() if table["env"] == env}
+def _presets_for(env: str, task_name: str) -> list[Experiment]:
+    """Without those that build on another, by adding a table of the task's."""
+    task = registry.tasks()[task_name]
+    presets = (Experiment.parse(read_toml(path), str(path)) for path in task.preset_files().values())
+    return [preset for preset in presets if preset.env == env and not preset.model_extra]
 
 
 def _fields_of(source: Source) -> tuple[dict[str, Any], Path | None]:
-    name = str(source)
-    if (entry := registry.find_entry(name)) and not (name := entry.default_preset):
-        return {"env": entry.id}, None
-    if name.lower() in PRESETS:
-        return read_toml(PRESETS[name.lower()]), None
+    name, presets = str(source), registry.presets()
+    if (spec := registry.find_spec(name)) and not (name := spec.default_preset or ""):
+        return {"env": spec.id}, None
+    if name.lower() in presets:
+        return read_toml(presets[name.lower()]), None
     path = Path(source).expanduser()
     if path.suffix.lower() == ".toml" or path.is_file():
         return read_toml(path), path
-    if registry.is_foreign(name):
+    if registry.is_user_env(name):
         return {"env": name}, None
-    raise registry.unknown_env("preset", name, [*PRESETS, *registry.ENV_IDS])
+    raise registry.unknown_name("preset", name, [*presets, *registry.specs()])
+
+
+def is_experiment(source: Source) -> bool:
+    """Whether this is a preset, a task's env or a TOML file, and so neither a run nor a dataset."""
+    return (
+        bool(registry.find_spec(source))
+        or str(source) in registry.presets()
+        or Path(source).suffix.lower() == ".toml"
+    )
 
 
 def _with_absolute_paths(experiment: Experiment) -> Experiment:
     def placed(value: Any, is_path: bool = False) -> Any:
+        if isinstance(value, list):
+            return [placed(part, is_path) for part in value]
+        if isinstance(value, dict):
+            return {key: placed(part) for key, part in value.items()}
         is_path = isinstance(value, str) and (is_path or value.lower().endswith(".toml"))
         return os.path.abspath(os.path.expanduser(value)) if is_path else value
 
     def argument(key: str, value: Any) -> Any:
-        name = key.lower().removeprefix("env_config.")
-        return value if experiment.is_foreign else placed(value, name in DATA_ARGUMENTS)
+        if experiment.spec.task == USER_TASK:
+            return value
+        return placed(
+            value, key.lower().removeprefix("env_config.") in experiment.spec.load("arguments").path_fields()
+        )
 
     fields = experiment.model_dump(exclude_unset=True)
     fields["env_config"] = {key: argument(key, value) for key, value in experiment.env_config.items()}
@@ -162,11 +182,10 @@ def _with_absolute_paths(experiment: Experiment) -> Experiment:
         key: {kind: [argument(key, value) for value in values] for kind, values in dimension.items()}
         for key, dimension in experiment.search.space.items()
     }
-    if experiment.curriculum:
-        fields["curriculum"]["tasks"] = [placed(task) for task in experiment.curriculum.tasks]
+    fields |= {name: placed(table) for name, table in (experiment.model_extra or {}).items()}
     if experiment.mlflow and "://" not in experiment.mlflow and experiment.mlflow != "databricks":
         fields["mlflow"] = f"sqlite:///{placed(experiment.mlflow, True)}"
-    if experiment.live().is_foreign or experiment.is_offline:
+    if experiment.names_code or experiment.is_offline:
         fields.setdefault("module_folder", Path.cwd())
     return Experiment.parse(fields, "experiment")
 
@@ -177,9 +196,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     for assignment in assignments:
         key, equals, text = map(str.strip, assignment.partition("="))
         if not equals or not key:
-            raise InputError(
-                f"--set takes KEY=VALUE, such as env_config.task=adversarial, not {assignment!r}"
-            )
+            raise InputError(f"--set takes KEY=VALUE, such as training.lr=0.001, not {assignment!r}")
         try:
             value = tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")
             overrides[key] = value["value"]

@@ -7,20 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from rllib_envs.core.settings import Checked, lower_keys
-from rllib_envs.utils.errors import refuse_unknown
 
 MAX_TRIALS = 10_000
-SEARCHABLE = (
-    "env_config",
-    "training",
-    "env_runners",
-    "learners",
-    "model",
-    "steps",
-    "fast",
-    "league",
-    "curriculum",
-)
+SEARCHABLE = ("env_config", "training", "env_runners", "learners", "model", "steps", "fast")
 
 _LISTS, _RANGES = ("grid", "choice"), ("uniform", "loguniform", "integer")
 _any_case = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
@@ -33,7 +22,7 @@ class Evaluating(Checked):
     )
     episodes: PositiveInt = Field(1000, description="episodes in each")
     final_episodes: PositiveInt | None = Field(
-        None, description="episodes in the closing table; by default 20,000, WebShop 4,000, other envs 200"
+        None, description="episodes in the closing table; by default the env's own number, such as 20,000"
     )
 
 
@@ -60,7 +49,6 @@ def _dimensions(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def _checked_dimension(key: str, dimension: dict[str, Any]) -> dict[str, list[Any]]:
-    refuse_unknown("section to search", [key.partition(".")[0].lower()], SEARCHABLE)
     (kind, values), *others = dimension.items()
     if others or not isinstance(values, list) or not values:
         raise ValueError(f"write {key} as {{ {kind} = [...] }}, with nothing else in the table")

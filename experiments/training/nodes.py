@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.metadata
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rllib_envs.experiments.spec.experiment import DATA_ARGUMENTS, Experiment
+from rllib_envs.core.task import USER_TASK
+from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import visible_files, writing
 
@@ -27,11 +29,15 @@ def _survey(paths: list[Path]) -> list[str | None]:
 
 
 def _needed_paths(experiment: Experiment) -> dict[Path, str]:
-    if not experiment.is_foreign:
-        return {Path(path): key for key in DATA_ARGUMENTS if (path := experiment.env_config.get(key))}
-    module = str(experiment.env_config.get("env_class") or experiment.env).partition(":")[0].partition(".")[0]
-    source = Path(experiment.module_folder or "", f"{module}.py")
-    return {source: "env's module"} if source.is_file() else {}
+    spec, arguments = experiment.spec, experiment.env_config
+    paths = {Path(path): key for key in spec.load("arguments").path_fields() if (path := arguments.get(key))}
+    modules = dict.fromkeys(experiment.wrappers, "wrapper's module")
+    if spec.task == USER_TASK:
+        modules[str(arguments.get("env_class") or experiment.env)] = "env's module"
+    for name, kind in modules.items():
+        if (source := Path(experiment.module_folder or "", f"{re.split('[.:]', name)[0]}.py")).is_file():
+            paths[source] = kind
+    return paths
 
 
 def check_nodes(variants: list[Experiment], run: Path) -> None:

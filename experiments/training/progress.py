@@ -22,7 +22,7 @@ class TrainingProgress(DriverCallback):
     """Shows the greedy policy's metrics on the validation episodes, or training's if there are none."""
 
     def __init__(self, run: Run, console: Console) -> None:
-        self._entry, self._console = run.experiment.entry, console
+        self._spec, self._console = run.experiment.spec, console
         self._left = sum(not trial.is_finished() for trial in run.trials())
         self._bars = progress.Progress(
             progress.TextColumn("{task.description}"),
@@ -53,11 +53,11 @@ class TrainingProgress(DriverCallback):
             )
             self._running[str(trial)] = self._bars.tasks[-1]
         task, runners = self._running[str(trial)], result.get("evaluation", result)["env_runners"]
-        metrics = runners | runners[self._entry.group]
+        metrics = runners | runners[self._spec.task]
         shown = "  ".join(
-            f"{heading(name)} {metric_text(metrics, name)}"
-            for name in self._entry.shown
-            if metrics.keys() & {f"{name}_mean", f"{name}_rate"}
+            f"{heading(metric)} {metric_text(metrics, metric)}"
+            for metric in self._spec.metrics
+            if metrics.keys() & {f"{metric.name}_mean", f"{metric.name}_rate"}
         )
         lines = min(_LINES_PER_TRIAL * steps // total, _LINES_PER_TRIAL)
         if result["done"] or (not self._console.is_terminal and lines > task.fields["lines"]):

@@ -12,15 +12,18 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import track
 
+from rllib_envs import registry
+from rllib_envs.core.task import Recording
 from rllib_envs.experiments.algorithms import offline
 from rllib_envs.experiments.algorithms.honoured import idle_settings
 from rllib_envs.experiments.dashboard import report
 from rllib_envs.experiments.evaluation.cross_playing import cross_play
-from rllib_envs.experiments.evaluation.evaluator import evaluator_for
+from rllib_envs.experiments.evaluation.env_setup import EnvSetup
+from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.evaluation.of_runs import conclude, reference
 from rllib_envs.experiments.evaluation.printing import plain_console, print_evaluation
 from rllib_envs.experiments.evaluation.recording import record
-from rllib_envs.experiments.evaluation.trained import load_policy
+from rllib_envs.experiments.evaluation.trained import trained_policy
 from rllib_envs.experiments.runs.fingerprints import fingerprint_of, other_inputs, require_same_inputs
 from rllib_envs.experiments.runs.store import (
     OWN_DATASET,
@@ -64,25 +67,37 @@ def train(
 ) -> Path:
     """Train a preset or TOML file, evaluate it beside the baselines, and return the run's folder.
 
-    `seeds` is how many, counting from 0, or the seeds themselves. `address` is a Ray cluster's; without it,
-    a Ray that is already running is used, or else a private one.
+    Args:
+        experiment: A preset, a TOML file or an env.
+        out: A new folder for the run. By default, one under `runs/`.
+        seeds: How many to train, counting from 0, or the seeds themselves.
+        steps: Env steps for each trial. Schedules stretch to fit.
+        overrides: Changes to the experiment, by dotted key: `{"training.lr": 0.001}`.
+        address: A Ray cluster's. Without it, a Ray that is already running is used, or else a private one.
+        quiet: Print neither progress nor the closing table.
+
+    Raises:
+        InputError: A setting is wrong. Nothing has been written.
+        TrainingFailed: A trial ended with an error.
     """
     given = {"seeds": list(seeds) if isinstance(seeds, Iterable) else seeds, "steps": steps}
     changes = dict(overrides or {}) | {key: value for key, value in given.items() if value is not None}
     loaded = load_experiment(experiment, changes)
     if loaded.start_from and not loaded.is_offline:  # refuses other spaces now, and not in the trial
-        evaluator_for(loaded).require_fit(load_policy(loaded.start_from, agent="buyer"))
+        setup = EnvSetup(loaded)
+        trained_policy(loaded.start_from, setup, setup.agents[:1], loaded.wrappers)
     path = unused_folder(out, re.sub(r"[:\\]", "-", Path(experiment).stem))
     console = plain_console(quiet=quiet)
     with contextlib.ExitStack() as stack:
         # Nothing is written to `out` until every setting has passed, so a default dataset waits elsewhere.
         own_dataset = None
         if loaded.is_offline:
-            if loaded.entry.group != "replay":
-                raise InputError(f"{loaded.algorithm} learns from a dataset, so env must be Replay-v0")
+            if not (default := loaded.spec.offline) or loaded.spec.multi_agent:
+                ids = " or ".join(s.id for s in registry.specs().values() if s.offline and not s.multi_agent)
+                raise InputError(f"{loaded.algorithm} learns from a dataset, so env must be {ids}")
             if not loaded.env_config.get("dataset_path"):
                 own_dataset = _default_dataset(
-                    Path(stack.enter_context(tempfile.TemporaryDirectory())), console
+                    default, Path(stack.enter_context(tempfile.TemporaryDirectory())), console
                 )
                 loaded = loaded.overridden({"env_config.dataset_path": own_dataset})
             loaded = offline.with_live_env(loaded)
@@ -105,7 +120,13 @@ def train(
 
 
 def resume(run: Source, *, address: str | None = None, quiet: bool = False) -> Path:
-    """Carry each stopped, killed or failed trial on from its last checkpoint, and start those not begun."""
+    """Carry each stopped, killed or failed trial on from its last checkpoint, and start those not begun.
+
+    Args:
+        run: A run's folder, which is returned.
+        address: A Ray cluster's, as for `train`.
+        quiet: Print neither progress nor the closing table.
+    """
     opened, console = open_run(run), plain_console(quiet=quiet)
     require_same_inputs(opened)
     with _joined(address):
@@ -148,8 +169,8 @@ def _checked_variants(experiment: Experiment, console: Console, is_new: bool) ->
             raise InputError(f"{key} has no effect here; it needs {need}")
     if experiment.search.searcher == "optuna":
         require("optuna", "optuna")
-    if experiment.is_foreign:
-        evaluator_for(experiment, 1).play_baseline("random")
+    if not experiment.is_offline:  # a mistake in the env, a baseline or a wrapper shows now, and not in Ray
+        Evaluator(experiment, 1).rehearse()
     if not experiment.is_offline and config.env_runner_cls and (obstacle := config_obstacle(config)):
         console.print(f"Using stock RLlib, because {obstacle}.")
     return variants
@@ -195,7 +216,7 @@ def _evaluate(run: Run, console: Console) -> None:
         summary = conclude(run)
         experiment = run.experiment
         if (
-            experiment.entry.multi_agent
+            experiment.spec.multi_agent
             and len(run.trials()) <= _CROSS_PLAYED_TRIALS
             and not experiment.search.space
         ):
@@ -205,7 +226,7 @@ def _evaluate(run: Run, console: Console) -> None:
 
 def _within_sessions(experiment: Experiment, console: Console) -> Experiment:
     """An OpenEnv server allows one session unless it is told otherwise."""
-    evaluator = evaluator_for(experiment)
+    evaluator = EnvSetup(experiment)
     with (
         contextlib.closing(evaluator.make_env()) as first,
         contextlib.closing(evaluator.make_env()) as second,
@@ -221,23 +242,22 @@ def _within_sessions(experiment: Experiment, console: Console) -> Experiment:
     return experiment
 
 
-def _default_dataset(folder: Path, console: Console) -> Path:
-    source, policy, episodes = offline.DEFAULT_SOURCE, offline.DEFAULT_POLICY, offline.DEFAULT_EPISODES
+def _default_dataset(default: Recording, folder: Path, console: Console) -> Path:
+    source, policy, episodes = dataclasses.astuple(default)
     console.print(f"No dataset_path is set, so recording {episodes:,} {policy} episodes of {source}")
     record(source, folder, policy=policy, episodes=episodes)
     return folder
 
 
 def _prepare(experiment: Experiment, console: Console) -> None:
-    if experiment.is_foreign:
+    if not experiment.spec.game:
         return
-    count, steps = experiment.entry.make_game(experiment.env_config, 1).preparation()
+    game = experiment.spec.make_game(experiment.env_config, 1)
+    count, steps = game.preparation()
     if count and not console.is_terminal:
-        console.print("Measuring the corpus (kept for later runs)")
+        console.print(f"{game.preparing} (kept for later runs)")
     hidden = not (count and console.is_terminal)
-    for _ in track(
-        steps, "Measuring the corpus", total=count, console=console, transient=True, disable=hidden
-    ):
+    for _ in track(steps, game.preparing, total=count, console=console, transient=True, disable=hidden):
         pass
 
 

@@ -47,8 +47,9 @@ class _Tracker(DriverCallback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any
     ) -> None:
+        values = curve_values(result, self._experiment.spec.roles.values())
         # MLflow refuses other characters in a name, and a label can hold any.
-        metrics = {re.sub(r"[^\w/-]", "_", name): value for name, value in curve_values(result).items()}
+        metrics = {re.sub(r"[^\w/-]", "_", name): value for name, value in values.items()}
         counts = {ITERATION: result[ITERATION], "timesteps_total": int(result[STEPS])}
         self._call("log_trial_result", iteration, self._trials[str(trial)], metrics | counts)
 

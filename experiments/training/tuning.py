@@ -10,7 +10,6 @@ import ray
 from ray import tune
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.utils import force_list
-from ray.tune.schedulers import ASHAScheduler
 from rich.console import Console
 
 from rllib_envs import registry
@@ -18,6 +17,7 @@ from rllib_envs.callbacks.milestones import EvaluateAtMilestones
 from rllib_envs.experiments.algorithms.configs import experiment_config
 from rllib_envs.experiments.algorithms.honoured import refuse_ignored
 from rllib_envs.experiments.algorithms.offline import offline_config
+from rllib_envs.experiments.algorithms.table import ALGORITHMS
 from rllib_envs.experiments.runs.store import Run
 from rllib_envs.experiments.runs.trials import STEPS, Trial
 from rllib_envs.experiments.spec.experiment import Experiment
@@ -32,8 +32,6 @@ from rllib_envs.utils.files import set_aside, writing
 
 _ITERATIONS = 50  # Tune's bookkeeping costs as much as a small batch, so an iteration holds several
 _RETRIES_ON_A_CLUSTER = 3
-
-_Halving = ASHAScheduler  # the name that version 0.1.0 pickled into its runs
 
 
 def trial_config(experiment: Experiment, is_new: bool = False) -> AlgorithmConfig:
@@ -149,6 +147,12 @@ def fit(run: Run, callbacks: list[Any], console: Console) -> None:
             )
 
 
+def _trainable(experiment: Experiment) -> Any:
+    """By its name if Tune knows it."""
+    is_named = experiment.algorithm in ALGORITHMS
+    return experiment.algorithm if is_named else experiment.algorithm_row.new_config().algo_class
+
+
 def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
     experiment, variants = run.experiment, Variants(run)
     registry.register()
@@ -163,7 +167,7 @@ def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
         environment({"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}),
     ):
         tune.Tuner(
-            experiment.algorithm,
+            _trainable(experiment),
             tune_config=tune.TuneConfig(
                 metric="score",
                 mode="max",

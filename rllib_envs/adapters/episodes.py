@@ -1,41 +1,43 @@
-"""Playing one episode of any env, turn by turn, and the record of it that people read."""
+"""The episode loop's form for envs that play one episode each, and the transcripts that people read."""
 
+import collections
+import contextlib
+import dataclasses
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from rllib_envs.core.lifecycle import ENV_FAILURE
+from rllib_envs.core.compiled import Array
+from rllib_envs.core.episodes import Played, as_played, play_episodes
+from rllib_envs.core.lifecycle import ENV_FAILURE, MAX_EPISODE_STEPS, NoRoom, endless_episode
+from rllib_envs.core.policy import Batch, Policy
 from rllib_envs.core.streams import derive_seed
-from rllib_envs.registry import Entry
+from rllib_envs.text.turns import FailedCall, Turn
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import checked_version, whole_lines
 from rllib_envs.utils.finite import require_finite
 
 FORMAT = 1
-MAX_EPISODE_STEPS = 100_000
 _KEPT_NUMERIC_STEPS = 200
+_FAILURES_IN_A_ROW = 32  # then the rest are not tried
 
 Transcript: TypeAlias = dict[str, Any]
 # From a numeric env and the action it is about to get, to the situation and that action in words.
 Narrator: TypeAlias = Callable[[Any, Any], tuple[str, str]]
-# From the agent due to move, None in a single-agent env, and its observation to an action.
-Agent: TypeAlias = Callable[[str | None, Any], Any]
-
-
-def narrator_of(entry: Entry | None) -> Narrator | None:
-    return entry.load(entry.narrator) if entry and entry.narrator else None
 
 
 class Episode:
+    """One env, from a reset to its outcome. Agents that move together are asked one after another."""
+
     def __init__(
         self,
         env: Any,
         number: int,
-        seed: int,
+        seed: int | None,
         narrator: Narrator | None = None,
         options: dict[str, Any] | None = None,
     ) -> None:
@@ -44,40 +46,62 @@ class Episode:
         self._observations, self._infos = map(self._per_agent, env.reset(seed=seed, options=options))
         if not self._multi_agent:
             env.action_space.seed(derive_seed("actions", seed))
+        self._waiting, self._actions = list(self._observations), dict[Any, Any]()
         self.failure: str | None = None  # why it was cut short, if that was not the game's doing
         self.steps: list[dict[str, Any]] = []
-        self.total, self._length = 0.0, 0
+        self.returns, self._length = collections.defaultdict[Any, float](float), 0
         self.outcome: dict[str, Any] | None = None  # until it is over
+        self.cluster: object = number
 
-    def due(self) -> tuple[str | None, Any, dict[str, Any]]:
-        """The agent due to move, its observation and its info."""
-        ((agent, observation),) = self._observations.items()
-        return agent, observation, self._infos[agent]
+    @property
+    def total(self) -> float:
+        return sum(self.returns.values())
+
+    def due(self) -> tuple[str | None, Any]:
+        """The agent due to move, and what a policy is given of it: a `Turn` for text, or else the observation."""
+        agent = self._waiting[0]
+        if not isinstance(seen := self._observations[agent], str):
+            return agent, seen
+        history = tuple((step["observation"], step["reply"]) for step in self.steps if step["agent"] == agent)
+        return agent, Turn(f"episode-{self.number}", agent, seen, history, self._infos.get(agent, {}))
+
+    def observation_of(self, agent: str | None) -> Any:
+        return self._observations.get(agent, "")
 
     def play(self, action: Any) -> None:
-        agent, observation, _ = self.due()
-        seen, done = self._narrator(self.env, action) if self._narrator else (observation, action)
+        if isinstance(action, FailedCall):
+            self.failure = action.reason
+            return
+        agent = self._waiting.pop(0)
+        observation, self._actions[agent] = self._observations[agent], action
+        seen, said = self._narrator(self.env, action) if self._narrator else (observation, action)
         seen = seen.copy() if isinstance(seen, np.ndarray) else seen  # an env may reuse its buffer
-        observations, reward, *ends, infos = self.env.step({agent: action} if self._multi_agent else action)
-        self._observations, self._infos = self._per_agent(observations), self._per_agent(infos)
-        require_finite(reward, "the env", "a reward")
+        reward = {} if self._waiting else self._step()
         if isinstance(seen, str) or len(self.steps) < _KEPT_NUMERIC_STEPS:
-            self.steps.append({"agent": agent, "observation": seen, "reply": done, "reward": reward})
-        self.total += float(sum(self._per_agent(reward).values()))
+            self.steps.append({"agent": agent, "observation": seen, "reply": said, "reward": reward})
+
+    def _step(self) -> Any:
+        actions, self._actions = self._actions, {}
+        result = self.env.step(actions if self._multi_agent else actions[None])
+        self._observations, rewards, terminated, truncated, self._infos = map(self._per_agent, result)
+        require_finite(result[1], "the env", "a reward")
+        for agent, reward in rewards.items():
+            self.returns[agent] += float(reward)
         self._length += 1
-        if any(end["__all__"] if self._multi_agent else end for end in ends):
-            info = next(iter(self._infos.values()))
+        ended = {agent for flags in (terminated, truncated) for agent, flag in flags.items() if flag}
+        self._waiting = [agent for agent in self._observations if agent not in ended]
+        if ended & {None, "__all__"}:
+            info = next(
+                (info for info in self._infos.values() if "outcome" in info), self._infos.get(None, {})
+            )
             self.outcome, self.failure = dict(info.get("outcome", {})), info.get(ENV_FAILURE)
+            cluster = getattr(self.env.unwrapped, "cluster", None)
+            self.cluster = (
+                cluster.hex() if isinstance(cluster, bytes) else self.number if cluster is None else cluster
+            )
         elif self._length == MAX_EPISODE_STEPS:
-            raise InputError(f"an episode ran for {MAX_EPISODE_STEPS:,} steps; give the env a time limit")
-
-    def finished_by(self, agent: Agent) -> "Episode":
-        while self.outcome is None:
-            self.play(agent(*self.due()[:2]))
-        return self
-
-    def outcome_with_return(self) -> dict[str, Any]:
-        return {"episode_return": self.total} | (self.outcome or {})
+            raise endless_episode()
+        return result[1]
 
     def transcript(self) -> Transcript:
         final = None if self._narrator else self._observations.get(None, self._observations)
@@ -88,6 +112,90 @@ class Episode:
 
     def _per_agent(self, value: Any) -> Mapping[Any, Any]:
         return dict(value) if self._multi_agent else {None: value}
+
+
+class EnvEpisodes(contextlib.ExitStack):
+    """The numbered episodes, on at most `at_once` copies of an env, which are closed with this.
+
+    `begin` starts an episode on an env. `on_end` is given each once it is over or has failed.
+    """
+
+    def __init__(
+        self,
+        make_env: Callable[[], Any],
+        begin: Callable[[Any, int], Episode],
+        numbers: Iterable[int],
+        at_once: int = 1,
+        on_end: Callable[[Episode], object] = lambda _: None,
+    ) -> None:
+        super().__init__()
+        self._make_env, self._begin, self._at_once, self._on_end = make_env, begin, at_once, on_end
+        self._numbers = list(numbers)
+        self._waiting, self._failures_in_a_row = collections.deque(self._numbers), 0
+        self._envs: list[Any] = []
+        self._running: dict[int, Episode] = {}  # by the place of its env
+        self._ended: dict[int, tuple[dict[str, Any], object, float]] = {}
+
+    def start(self) -> Array:
+        begun, free = [], (slot for slot in range(self._at_once) if slot not in self._running)
+        while self._waiting and len(self._running) < self._at_once:
+            if (slot := next(free)) == len(self._envs):
+                self._envs.append(self.enter_context(contextlib.closing(self._make_env())))
+            try:
+                self._running[slot] = self._begin(self._envs[slot], self._waiting[0])
+            except NoRoom:
+                if not self._running:
+                    raise
+                self._at_once = len(self._running)
+                break
+            self._waiting.popleft()
+            begun.append(slot)
+        return np.array(begun, np.int64)
+
+    def due(self) -> Batch | None:
+        if not self._running or self._failures_in_a_row >= _FAILURES_IN_A_ROW:
+            return None
+        episodes = list(self._running.values())
+        agents, seen = zip(*(episode.due() for episode in episodes), strict=True)
+        return Batch(
+            np.array(list(self._running)),
+            np.array(agents, object),
+            np.stack(seen) if isinstance(seen[0], np.ndarray) else list(seen),
+            np.array([episode.returns[agent] for episode, agent in zip(episodes, agents, strict=True)]),
+            [episode.env for episode in episodes],
+        )
+
+    def step(self, batch: Batch, actions: Any) -> None:
+        for slot, action in zip(batch.slots.tolist(), actions, strict=True):
+            (episode := self._running[slot]).play(action)
+            self._failures_in_a_row = 0 if episode.failure is None else self._failures_in_a_row + 1
+            if episode.failure is None and episode.outcome is not None:
+                self._ended[episode.number] = episode.outcome, episode.cluster, episode.total
+            if episode.failure is not None or episode.outcome is not None:
+                self._on_end(self._running.pop(slot))
+
+    def played(self) -> Played:
+        outcomes, clusters, totals = (
+            zip(*(self._ended.get(number, (None, number, math.nan)) for number in self._numbers), strict=True)
+            if self._numbers
+            else ((), (), ())
+        )
+        return dataclasses.replace(as_played(outcomes, clusters), returns=np.array(totals)[:, None])
+
+
+def transcribed(
+    make_env: Callable[[], Any], policy: Policy, seeds: Mapping[int, int], narrator: Narrator | None
+) -> list[Transcript]:
+    """The episodes with these numbers and seeds, in order."""
+    kept: list[Transcript] = []
+    with EnvEpisodes(
+        make_env,
+        lambda env, number: Episode(env, number, seeds[number], narrator),
+        seeds,
+        on_end=lambda episode: kept.append(episode.transcript()),
+    ) as episodes:
+        play_episodes(episodes, policy)
+    return kept
 
 
 def _is_nan(value: object) -> bool:

@@ -8,11 +8,9 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.game import OBSERVATION_LIMIT, Game
+from rllib_envs.core.game import OBSERVATION_LIMIT, Game, as_choices, whole_numbers
 from rllib_envs.core.lifecycle import no_episode
 from rllib_envs.utils.errors import InputError
-
-INVALID_CHOICE = -1
 
 
 def spaces_of(game: Game) -> tuple[gym.spaces.Box, gym.Space[Any]]:
@@ -20,19 +18,6 @@ def spaces_of(game: Game) -> tuple[gym.spaces.Box, gym.Space[Any]]:
     if len(game.choices) == 1:
         return observations, gym.spaces.Discrete(game.choices[0])
     return observations, gym.spaces.MultiDiscrete(list(game.choices))
-
-
-def as_choices(actions: object, shape: tuple[int, ...]) -> Array:
-    """`actions` as integers of this shape. Whatever is not a whole number becomes an invalid choice."""
-    try:
-        array = np.asarray(actions)
-    except (ValueError, TypeError):
-        return np.full(shape, INVALID_CHOICE)
-    if array.shape != shape or array.dtype.kind not in "iuf":
-        return np.full(shape, INVALID_CHOICE)
-    if array.dtype.kind == "f":
-        return np.where((array == np.rint(array)) & (np.abs(array) < 2**15), array, INVALID_CHOICE)
-    return array
 
 
 def outcome_of(game: Game) -> dict[str, Any]:
@@ -63,7 +48,7 @@ class OneSlot:
         if not self._running:
             raise no_episode()
         game = self.game
-        self._actions[0] = as_choices(action, self._shape)
+        self._actions[0] = whole_numbers(action, self._shape)
         game.step(self._actions)
         if not game.slots["done"][0]:
             return None
@@ -77,6 +62,11 @@ class GameEnv(gym.Env[Array, Array]):
         self.outcome_schema = game.outcome_schema
         self.observation_space, self.action_space = spaces_of(game)
         self._slot = OneSlot(game)
+
+    @property
+    def cluster(self) -> object:
+        """Equal for episodes that are not independent of each other."""
+        return self.game.clusters().item(0)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -107,7 +97,6 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
         self.single_observation_space, self.single_action_space = spaces_of(game)
         self.observation_space = batch_space(self.single_observation_space, game.size)
         self.action_space = batch_space(self.single_action_space, game.size)
-        self._action_shape = self.single_action_space.shape or ()
         self._mask_names = [f"_{name}" for name in self.outcome_schema]
         self._started = False
 
@@ -126,7 +115,7 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
             raise no_episode()
         if len(actions) != game.size:
             raise InputError(f"got {len(actions)} actions for {game.size} envs")
-        game.step(self._choices(actions))
+        game.step(as_choices(actions, len(game.choices)))
         done = game.slots["done"].copy()
         info = self._turn_info()
         if done.any():
@@ -139,14 +128,6 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
         raise AttributeError(
             "a native batch has no separate envs; for those, leave fast_path out, or pass fast=False"
         )
-
-    def _choices(self, actions: Array) -> Array:
-        row = self._action_shape
-        if isinstance(actions, np.ndarray) and actions.dtype != object:
-            choices = as_choices(actions, (self.num_envs, *row))
-        else:  # row by row, so that one env's malformed action does not spoil its neighbours'
-            choices = np.array([as_choices(action, row) for action in actions])
-        return np.ascontiguousarray(choices.reshape(self.num_envs, -1), np.int64)
 
     def _turn_info(self) -> dict[str, Any]:
         return {"mover": self.game.slots["current_player"].copy()} if len(self.game.agents) > 1 else {}

@@ -1,4 +1,4 @@
-"""A user's own Gymnasium env, named in an experiment, in the flat form that RLlib's modules take."""
+"""Any single-agent Gymnasium env that an experiment names, in the flat form that RLlib's modules take."""
 
 import inspect
 from collections.abc import Mapping
@@ -8,9 +8,10 @@ import gymnasium as gym
 import numpy as np
 
 from rllib_envs.core.outcomes import check_outcome
+from rllib_envs.core.task import RETURN
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.finite import require_finite
-from rllib_envs.utils.imports import import_named
+from rllib_envs.utils.imports import cause_of, import_named
 
 
 def _build(name: str, folder: object, arguments: Mapping[str, Any]) -> Any:
@@ -24,8 +25,32 @@ def _build(name: str, folder: object, arguments: Mapping[str, Any]) -> Any:
     return creator(dict(arguments)) if takes_config else creator(**arguments)
 
 
+class _Paid(gym.Wrapper[Any, Any, Any, Any]):
+    """Keeps the env's own return, so that a wrapper that shapes rewards cannot raise the score."""
+
+    def reset(self, **options: Any) -> Any:
+        self.total = 0.0
+        return super().reset(**options)
+
+    def step(self, action: Any) -> Any:
+        result = super().step(action)
+        self.total += float(result[1])
+        return result
+
+
+def _wrapped(env: gym.Env[Any, Any], name: str, folder: object) -> gym.Env[Any, Any]:
+    wrapper = import_named(name, folder, "the wrapper")
+    try:
+        wrapped = wrapper(env)
+    except Exception as error:  # it is the user's code
+        raise InputError(f"the wrapper {name} failed, given the env alone: {cause_of(error)}") from None
+    if not isinstance(wrapped, gym.Env):
+        raise InputError(f"the wrapper {name} gave a {type(wrapped).__name__}, and not a gymnasium.Env")
+    return wrapped
+
+
 class UserEnv(gym.ObservationWrapper[Any, Any, Any]):
-    """`config` has the env's `name`, the `folder` of its module, and its `arguments`."""
+    """`config` has the env's `name`, the `folder` of its module, its `arguments`, and perhaps `wrappers`."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         name = config["name"]
@@ -35,6 +60,9 @@ class UserEnv(gym.ObservationWrapper[Any, Any, Any]):
             raise InputError(f"cannot make {name}: {error}") from None
         if not isinstance(env, gym.Env) or hasattr(env, "possible_agents"):
             raise InputError(f"{name} is not a single-agent gymnasium.Env; train it from your own PPOConfig")
+        self._paid = env = _Paid(env) if config.get("wrappers") else env
+        for wrapper in config.get("wrappers", ()):
+            env = _wrapped(env, wrapper, config["folder"])
         if not env.observation_space.is_np_flattenable:
             raise InputError(
                 f"{name}'s observations, {env.observation_space}, are not a fixed set of numbers"
@@ -46,17 +74,17 @@ class UserEnv(gym.ObservationWrapper[Any, Any, Any]):
 
     def observation(self, observation: Any) -> Any:
         require_finite(observation, self._name, "an observation")
-        self.last_observation = np.asarray(
-            gym.spaces.flatten(self.env.observation_space, observation), np.float32
-        )
-        return self.last_observation
+        self.own_observation = observation
+        return np.asarray(gym.spaces.flatten(self.env.observation_space, observation), np.float32)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        _, reward, terminated, truncated, info = result = super().step(action)
+        observation, reward, terminated, truncated, info = super().step(action)
         require_finite(reward, self._name, "a reward")
         if self._schema and (terminated or (truncated and "outcome" in info)):  # a time limit gives none
             check_outcome(info.get("outcome", {}), self._schema)
-        return result
+        if isinstance(self._paid, _Paid) and (terminated or truncated):
+            info = info | {"outcome": {RETURN: self._paid.total, **info.get("outcome", {})}}
+        return observation, reward, terminated, truncated, info
 
 
 # An episode seeds its env's action space.

@@ -4,45 +4,68 @@ import secrets
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.outcomes import OutcomeSchema, schema_of
-from rllib_envs.core.streams import side_draws, stream_starts
+from rllib_envs.core.streams import next_draws, side_draws, stream_starts
 from rllib_envs.utils.errors import InputError
 
 OBSERVATION_LIMIT = 5.0
+INVALID_CHOICE = -1
 MAX_BATCH = 1 << 20
-CLUSTER = "_cluster"  # the column that `play_once` adds to the outcomes
 
 # Every game's record of an episode starts with these.
 SLOT_FIELDS = [("stream", "u8"), ("done", "?"), ("current_player", "i8")]
 
 
 class Game(ABC):
-    """`size` slots, each playing one episode after another.
+    """The rules of a numeric env, for `size` slots that each play one episode after another.
 
-    Arrays are overwritten in place by `reset` and `step`. A slot's row of `outcomes` is meaningful
-    while its `done` is set.
+    A subclass sets `choices`, and writes `reset` and `step`. Both overwrite these arrays in place:
+
+    - `observations`: a row for each slot, of float32 within -5 and 5.
+    - `rewards`: a row for each slot, with the step's reward for each agent.
+    - `slots`: each episode's state, as records with your own fields, `done` and `current_player`.
+    - `outcomes`: records that are read while a slot's `done` is set.
+
+    Draw every random number with `uniform`, so that a seed gives the same episode alone or in any batch.
+
+    Args:
+        size: The number of slots.
+        slot: The fields of an episode's state, as NumPy takes them: `[("cost", float)]`.
+        outcome: The fields of its outcome, each a `bool` or a `float`.
+        observation_size: The numbers in one observation.
     """
 
     agents: tuple[str, ...] = ("agent",)
     choices: tuple[int, ...]  # the options of each part of an action
+    preparing = "Preparing"  # what is shown during `preparation`
     mask_size = 0  # if set, an observation ends with a 0 or 1 for each option
-    labels: dict[str, Array]  # the outcome's strings, per slot
-    label_values: dict[str, tuple[str, ...]]
+    labels: Mapping[str, Array] = MappingProxyType({})  # the outcome's strings, per slot
+    label_values: Mapping[str, tuple[str, ...]] = MappingProxyType({})
 
-    def __init__(self, size: int, slot: np.dtype[Any], outcome: np.dtype[Any], observation_size: int) -> None:
+    def __init__(self, size: int, slot: DTypeLike, outcome: DTypeLike, observation_size: int) -> None:
         if not 1 <= size <= MAX_BATCH:
             raise InputError(f"num_envs must be between 1 and {MAX_BATCH:,}, not {size}")
+        if "stream" not in ((slot := np.dtype(slot)).names or ()):
+            slot = np.dtype(SLOT_FIELDS + [(name, slot[name]) for name in slot.names or ()], align=True)
         self.size = size
         self.slots = np.zeros(size, slot)
         self.observations = np.zeros((size, observation_size), np.float32)
         self.rewards = np.zeros((size, len(self.agents)))
         self.outcomes = np.zeros(size, outcome)
         self.seed(secrets.randbits(62))
+
+    def uniform(self, rows: Array) -> Array:
+        """The next number in [0, 1) from the stream of each of these slots, given as indices or a mask."""
+        streams = self.slots["stream"][rows]
+        self.slots["stream"][rows], draws = next_draws(streams)
+        return draws
 
     def seed(self, seed: int | Sequence[int | None]) -> None:
         """As in Gymnasium, one integer gives slot i the seed `seed + i`, and None keeps a slot's stream."""
@@ -76,7 +99,7 @@ class Game(ABC):
         return ""
 
     def preparation(self) -> tuple[int, Iterator[None]]:
-        """Slow work that is better done before training than during it: its steps, and their number."""
+        """Slow work that is better done before training than during it: its number of steps, and the steps."""
         return 0, iter(())
 
     @abstractmethod
@@ -85,22 +108,55 @@ class Game(ABC):
 
     @abstractmethod
     def step(self, actions: Array) -> None:
-        """Play one row of int64 `actions` per slot. A slot that is done starts a new episode instead."""
+        """Play one row of int64 `actions` per slot. A slot that is done starts a new episode instead.
+
+        An action may be outside `choices`. Score that as a bad move, and do not raise.
+        """
 
 
 class TurnGame(Game):
-    """Agents take turns and are paid at the end. `observations` has the view of each slot's `current_player`."""
+    """A `Game` whose `agents` take turns, and are paid at the end. It takes the same arguments.
+
+    Set `slots["current_player"]` to the index of the agent due to move, and `observations` to its view.
+    """
 
     @abstractmethod
     def view_of(self, agent: int) -> Array:
         """What this agent sees in every slot, whoever is due to move."""
 
 
+def whole_numbers(actions: object, shape: tuple[int, ...]) -> Array:
+    """`actions` as integers of this shape. Whatever is not a whole number becomes an invalid choice."""
+    try:
+        array = np.asarray(actions)
+    except (ValueError, TypeError):
+        return np.full(shape, INVALID_CHOICE)
+    if array.shape != shape or array.dtype.kind not in "iuf":
+        return np.full(shape, INVALID_CHOICE)
+    if array.dtype.kind == "f":
+        return np.where((array == np.rint(array)) & (np.abs(array) < 2**15), array, INVALID_CHOICE)
+    return array
+
+
+def as_choices(actions: Any, parts: int) -> Array:
+    """A batch of actions, as `Game.step` takes it. One that is malformed does not spoil the others."""
+    shape = () if parts == 1 else (parts,)
+    if isinstance(actions, np.ndarray) and actions.dtype != object:
+        choices = whole_numbers(actions, (len(actions), *shape))
+    else:
+        choices = np.array([whole_numbers(action, shape) for action in actions])
+    return np.ascontiguousarray(choices.reshape(len(actions), parts), np.int64)
+
+
 Player: TypeAlias = Callable[[Any], Array]  # a game to the actions for all of its slots
 
 
 def random_player(game: Game) -> Player:
-    """Uniform over the options that are not masked. Its draws follow from the episode's seed alone."""
+    """The baseline that picks evenly among the options that are not masked, by the episode's seed alone.
+
+    Args:
+        game: Any `Game`. The function that is returned gives the actions for all the slots of one.
+    """
     # For each game, each slot's stream at the last draw, and how many draws there have been since it moved.
     last_drawn = weakref.WeakKeyDictionary[Game, tuple[Array, Array]]()
 
@@ -115,18 +171,3 @@ def random_player(game: Game) -> Player:
         return np.stack([part.argmax(axis=1) for part in parts], axis=1)
 
     return play
-
-
-def play_once(game: Game, player: Player, seed: int) -> dict[str, Array]:
-    """The outcome of exactly one episode per slot, so that short episodes are not over-counted."""
-    game.seed(seed)
-    game.reset()
-    outcomes = game.outcomes.copy()
-    extra = {name: values.copy() for name, values in game.labels.items()} | {CLUSTER: game.clusters()}
-    playing = np.ones(game.size, np.bool_)
-    while playing.any():
-        game.step(np.ascontiguousarray(player(game), np.int64))
-        ended = playing & game.slots["done"]
-        outcomes[ended] = game.outcomes[ended]
-        playing &= ~ended
-    return {name: outcomes[name] for name in outcomes.dtype.names or ()} | extra

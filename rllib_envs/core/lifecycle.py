@@ -2,9 +2,20 @@
 
 import gymnasium as gym
 
+from rllib_envs.utils.errors import InputError
+
 # A key of the last `info`, with the cause, when a failure outside the game cut the episode short.
 ENV_FAILURE = "env_failure"
+MAX_EPISODE_STEPS = 100_000
 
 
 def no_episode() -> Exception:
     return gym.error.ResetNeeded("no episode is running; call reset() first")
+
+
+class NoRoom(Exception):
+    """An env cannot start an episode while so many of its copies are running."""
+
+
+def endless_episode() -> InputError:
+    return InputError(f"an episode ran for {MAX_EPISODE_STEPS:,} steps; give the env a time limit")

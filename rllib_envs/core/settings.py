@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 import pydantic
 
@@ -24,20 +24,26 @@ class Checked(pydantic.BaseModel):
         if not isinstance(given, Mapping):
             return given
         fields = lower_keys(given)
-        refuse_unknown("key", fields, cls.model_fields)
+        if cls.model_config.get("extra") != "allow":
+            refuse_unknown("key", fields, cls.model_fields)
         return fields
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any], source: str) -> Self:
+    def parse(cls, given: Mapping[str, Any], source: str, context: object = None) -> Self:
         try:
-            return cls.model_validate(given)
+            return cls.model_validate(given, context=context)
         except pydantic.ValidationError as error:
             problems = "; ".join(_describe(problem) for problem in error.errors())
             raise InputError(f"{source}: {problems}") from None
 
 
 class Settings(Checked):
-    """An env's arguments, and what follows from them before any env is built."""
+    """An env's arguments. Declare them as the fields of a pydantic model, each with a default.
+
+    Values are validated and frozen. Keys may be in any letter case, and a misspelt one is refused with a
+    suggestion. A field of type `Path` is a data file, which experiment files name relative to themselves.
+    The methods say what follows from the arguments before any env is built; overriding them is optional.
+    """
 
     def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:
         """The least and the most that numeric outcomes can be. Intervals allow for a rare one at either end."""
@@ -50,6 +56,37 @@ class Settings(Checked):
     def training_defaults(self) -> dict[str, Any]:
         """The arguments that a new experiment adds, where it does not set them itself."""
         return {}
+
+    def uses_server(self) -> bool:
+        """Whether each copy of the env takes one of a server's few sessions."""
+        return False
+
+    def danger_to_host(self) -> str | None:
+        """Why an env with these arguments must not be served beyond loopback, if it must not."""
+        return None
+
+    @classmethod
+    def path_fields(cls) -> list[str]:
+        return [name for name, field in cls.model_fields.items() if _holds_path(field.annotation)]
+
+
+class Section(Checked):
+    """A task's own table in experiment files. Declare its keys as the fields of a pydantic model.
+
+    Set `configure` to `"module:function"`. That is given the RLlib config, and the fields as keywords.
+    """
+
+    configure: ClassVar[str]
+
+    def resolved(
+        self, env_id: str, algorithm: str, env_config: dict[str, Any]
+    ) -> tuple[Self, dict[str, Any]]:
+        """This table as the run stores it, and the env's arguments. Raise `InputError` if they do not fit."""
+        return self, env_config
+
+
+def _holds_path(annotation: object) -> bool:
+    return annotation is Path or any(map(_holds_path, get_args(annotation)))
 
 
 def lower_keys(given: Mapping[Any, Any]) -> dict[str, Any]:

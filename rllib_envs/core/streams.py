@@ -33,6 +33,11 @@ def stream_starts(seeds: Array) -> Array:
     return starts
 
 
+def next_draws(streams: Array) -> tuple[Array, Array]:
+    """The streams one draw on, and what `uniform` draws from each."""
+    return streams + _INCREMENT, (stream_starts(streams) >> np.uint64(11)) / 2.0**53
+
+
 def side_draws(streams: Array, counts: Array, size: int) -> Array:
     """For each stream, `size` numbers in (0, 1] that are unrelated to its own draws and do not advance it."""
     starts = stream_starts(stream_starts(~streams) + counts)

@@ -51,6 +51,9 @@ class BridgeArguments(Settings):
             raise ValueError("give either url or env_class")
         return self
 
+    def uses_server(self) -> bool:
+        return bool(self.url)
+
     def idle_arguments(self) -> dict[str, str]:
         names = ("env_kwargs", "action_class", "observation_class") if self.url else ("timeout",)
         return {

@@ -32,8 +32,8 @@ def serve(
     on_ready: Callable[[str], object] = lambda _: None,
 ) -> None:
     """Serve a single-agent text env until interrupted. `on_ready` is given its URL."""
-    entry = registry.single_agent_text_entry(env_id)
-    arguments = entry.frozen(env_config or {})
+    spec = registry.single_agent_text_spec(env_id)
+    arguments = spec.frozen(env_config or {})
     if max_sessions < 1:
         raise InputError(f"max_sessions must be at least 1, not {max_sessions}")
     if not is_loopback(host):
@@ -41,9 +41,9 @@ def serve(
             raise InputError(
                 f"{host} is not loopback, so set OPENENV_TOKEN to a secret of {MIN_TOKEN_LENGTH} characters or more"
             )
-        if arguments.get("sandbox") == "none":
-            raise InputError("submitted code is never run unconfined for clients beyond loopback")
-    app = _app(entry.id, arguments, max_sessions)
+        if danger := spec.parse(arguments).danger_to_host():
+            raise InputError(danger)
+    app = _app(spec.id, arguments, max_sessions)
     uvicorn = require("uvicorn", "openenv")
     from rllib_envs.openenv.connections import Impatient
 
@@ -72,14 +72,14 @@ def _app(env_id: str, arguments: Mapping[str, Any], max_sessions: int) -> Any:
         os.environ.setdefault(name, value)
     library = require("openenv.core.env_server.http_server", "openenv")
     responses = require("starlette.responses", "openenv")
-    from rllib_envs.openenv.served import MODELS, ServedEnv
+    from rllib_envs.openenv.served import ServedEnv, models_of
 
     trial = registry.make(env_id, **arguments)  # fails, or compiles and indexes, before any client waits
     trial.reset()
     trial.step("")
     factory = functools.partial(ServedEnv, env_id, arguments)
     app = library.create_fastapi_app(
-        factory, *MODELS[env_id][:2], max_sessions, env_name=env_id, mode="simulation"
+        factory, *models_of(env_id), max_sessions, env_name=env_id, mode="simulation"
     )
     app.add_exception_handler(InputError, lambda _, error: responses.PlainTextResponse(str(error), 400))
     return app

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from http.client import HTTPException
 from typing import Any
 
+from rllib_envs.core.lifecycle import NoRoom
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.imports import import_named
 
@@ -27,7 +28,7 @@ class ServerUnavailable(InputError, ConnectionError):
     """The server is down, full, or too slow. Any episode on it is lost."""
 
 
-class ServerFull(ServerUnavailable):
+class ServerFull(ServerUnavailable, NoRoom):
     """All of its sessions are taken."""
 
 

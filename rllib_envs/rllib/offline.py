@@ -9,6 +9,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.offline.offline_data import OfflineData
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 
+from rllib_envs._moved import older_names
 from rllib_envs.adapters.datasets.arguments import DatasetArguments
 from rllib_envs.adapters.datasets.columns import normalised
 from rllib_envs.adapters.datasets.opening import open_dataset
@@ -17,7 +18,7 @@ from rllib_envs.rllib.fast.sgd import minibatch_rows
 
 
 class DatasetFeed(OfflineData):
-    """The steps of the dataset that the config's replay env names. Value targets are the recorded returns."""
+    """The steps of the dataset that the config's env names. Value targets are the recorded returns."""
 
     def __init__(self, config: Any) -> None:
         from scipy.signal import lfilter  # a second to import, which other runs need not wait for
@@ -42,3 +43,6 @@ class DatasetFeed(OfflineData):
         rows = next(self._rows)
         batch = SampleBatch({name: torch.from_numpy(column[rows]) for name, column in self._columns.items()})
         return MultiAgentBatch({DEFAULT_MODULE_ID: batch}, len(rows))
+
+
+__getattr__ = older_names(__name__)

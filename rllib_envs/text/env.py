@@ -22,7 +22,13 @@ def text_spaces() -> tuple[UnicodeText, UnicodeText]:
 
 
 def prompt(paragraphs: Sequence[str], error: str | None, example: Mapping[str, Any] | str | None) -> str:
-    """The situation, what was wrong with the last reply, and how to reply. No example means it is over."""
+    """An observation in the form that the built-in text envs use.
+
+    Args:
+        paragraphs: The situation.
+        error: What was wrong with the last reply, if anything.
+        example: The form of a reply, as a JSON object or a string. None means that the episode is over.
+    """
     closing = "The episode is over."
     if example is not None:
         kind, form = ("action", example) if isinstance(example, str) else ("JSON object", json.dumps(example))
@@ -47,11 +53,21 @@ class View:
 
 
 class TextEnv(gym.Env[str, Any], ABC):
+    """A single-agent env that shows text and takes a reply. Write `start_episode` and `play_turn`.
+
+    Draw random numbers from `self.np_random`, which `reset` seeds. Set `outcome_schema` to the outcome's
+    names, each with `bool`, `float` or the strings that it can be.
+
+    Args:
+        arguments: The env's `Settings`, which are kept as `self.arguments`.
+    """
+
     metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012 - Gymnasium's convention
     outcome_schema: OutcomeSchema
     cluster: object = None  # equal for episodes that are not independent of each other
 
-    def __init__(self) -> None:
+    def __init__(self, arguments: Any = None) -> None:
+        self.arguments = arguments
         self.observation_space, self.action_space = text_spaces()
         self._running = False
         self._shown = ""
@@ -84,7 +100,9 @@ class TextEnv(gym.Env[str, Any], ABC):
         return None
 
     @abstractmethod
-    def start_episode(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]: ...
+    def start_episode(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """The first observation and its info. `seed` and `options` are those given to `reset`."""
 
     @abstractmethod
-    def play_turn(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]: ...
+    def play_turn(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        """What `step` returns. The last info has the `outcome`. Score a bad reply, and do not raise."""

@@ -117,7 +117,7 @@ class _Seeded(Members):
 
     def __init__(self, arguments: tuple[str, dict[str, Any]], groups: list[int]) -> None:
         env_id, env_config = arguments
-        self._won = registry.entry_of(env_id).won
+        self._won = registry.spec_of(env_id).won
         self.envs = [registry.make(env_id, **env_config) for _ in groups]
         self._endings: dict[int, Step] = {}
 
@@ -131,7 +131,7 @@ class _Seeded(Members):
 
     def _step(self, index: int, action: Any) -> Step:
         text, reward, terminated, truncated, info = self.envs[index].step(action)
-        fields = info["observation"]
+        fields = info.get("observation", {})
         valid = not (fields.get("error") or fields.get("metadata", {}).get("error"))
         info |= {"won": bool(info.get("outcome", {}).get(self._won)), "is_action_valid": valid}
         if terminated or truncated:
@@ -151,11 +151,11 @@ def build_text_envs(
 ) -> GroupedEnvs:
     """`env_num` groups of `group_n` copies of a single-agent text env, whose arguments are `env_kwargs`."""
     check_sizes(env_num, group_n, num_workers, is_train)
-    entry = registry.single_agent_text_entry(env_id)
-    defaults = dict(entry.final_arguments)
+    spec = registry.single_agent_text_spec(env_id)
+    defaults = dict(spec.final_arguments)
     if is_train:
         defaults = {key: defaults[key] for key in defaults.keys() - {"split", "sampling"}}
-    arguments = entry.frozen(defaults | entry.frozen(env_kwargs or {}))
+    arguments = spec.frozen(defaults | spec.frozen(env_kwargs or {}))
     generator = np.random.default_rng(derive_seed("groups", seed, is_train))
     draw = functools.partial(generator.integers, 2**62, size=env_num)
-    return GroupedEnvs(_Seeded, (entry.id, arguments), draw, (env_num, group_n), num_workers)
+    return GroupedEnvs(_Seeded, (spec.id, arguments), draw, (env_num, group_n), num_workers)

@@ -1,6 +1,7 @@
-"""Loading code that a user names."""
+"""Loading code that a user or a plug-in names."""
 
 import sys
+import traceback
 from pkgutil import resolve_name
 from typing import Any
 
@@ -12,10 +13,19 @@ def add_to_path(folder: object) -> None:
         sys.path.append(str(folder))
 
 
-def import_named(name: str, folder: object = None) -> Any:
+def import_named(name: str, folder: object = None, owner: str = "") -> Any:
     """The object called `module:name`, with the module looked for in `folder` too."""
     add_to_path(folder)
     try:
         return resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot load {name!r}: {error}") from None
+    except Exception as error:  # importing runs someone else's code
+        raise InputError(f"cannot load {owner and f'{owner}, '}{name!r}: {cause_of(error)}") from None
+
+
+def cause_of(error: BaseException) -> str:
+    """One line in place of a traceback, which ends with where the error was raised."""
+    if isinstance(error, ImportError | InputError | SyntaxError):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    where = "" if place.name == "resolve_name" else f" ({place.filename}, line {place.lineno})"
+    return f"{type(error).__name__}: {error}{where}"

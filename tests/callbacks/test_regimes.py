@@ -13,7 +13,7 @@ from rllib_support import small_config, weights
 from rllib_envs.callbacks import Curriculum, Transcripts
 from rllib_envs.callbacks.league import _most_redundant
 from rllib_envs.experiments import add_league, add_metrics
-from rllib_envs.tasks.negotiation.matchmaking import Matchmaker, opponent_among
+from rllib_envs.tasks.negotiation.matchmaking import Matchmaker
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -24,7 +24,7 @@ def test_an_episode_has_at_most_one_frozen_side_and_each_is_met_as_often():
         episode = types.SimpleNamespace(id_=f"{number:032x}")
         modules = [matchmaker(agent, episode) for agent in ("buyer", "supplier")]
         assert {"buyer", "supplier"} & set(modules)
-        met[opponent_among(modules)] += 1 / 20_000
+        met[matchmaker.outcome_labels(modules)["opponent"]] += 1 / 20_000
     assert met == pytest.approx(dict.fromkeys(matchmaker.frozen_modules(), 0.1) | {"self": 0.4}, abs=0.01)
 
 

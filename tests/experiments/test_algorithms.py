@@ -40,7 +40,7 @@ def test_asynchronous_algorithms_report_the_same_metrics(algorithm, preset, tmp_
     small = {"training.train_batch_size_per_learner": 32, "env_runners": {"rollout_fragment_length": 32}}
     overrides = {"algorithm": algorithm, "steps": 10_000, "evaluation.episodes": 5, **small}
     experiment = load_experiment(preset, overrides)
-    built, entry = trial_config(experiment).build_algo(), experiment.entry
+    built, spec = trial_config(experiment).build_algo(), experiment.spec
     result = built.train()
     while not any("total_loss" in module for module in result.get("learners", {}).values()):
         assert built.iteration < 30
@@ -48,9 +48,9 @@ def test_asynchronous_algorithms_report_the_same_metrics(algorithm, preset, tmp_
     built.save_to_path(tmp_path)
     built.stop()
     assert type(built).__name__ == algorithm and built.config.env_runner_cls is None
-    assert result["env_runners"][entry.group]["episodes"] > 0
-    assert result["score"] == result["evaluation"]["env_runners"][entry.group][f"{entry.headline}_mean"]
-    policy = load_policy(tmp_path, agent="buyer" if entry.multi_agent else None)
+    assert result["env_runners"][spec.task]["episodes"] > 0
+    assert result["score"] == result["evaluation"]["env_runners"][spec.task][f"{spec.headline}_mean"]
+    policy = load_policy(tmp_path, agent="buyer" if spec.multi_agent else None)
     assert policy.action_space.contains(policy.for_env(policy.observation_space.sample()))
 
 

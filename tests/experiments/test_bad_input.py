@@ -7,7 +7,8 @@ from support import SCENARIO, command
 
 from rllib_envs import InputError
 from rllib_envs.experiments import cli, evaluate, ppo_config
-from rllib_envs.experiments.spec.loading import PRESETS, load_experiment
+from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.registry import presets
 from rllib_envs.rllib.compat import cluster
 
 NO_DEAL = (
@@ -73,7 +74,7 @@ def test_a_mistake_names_its_cause_before_ray_starts(arguments, cause, tmp_path,
 
 def test_list_prints_an_envs_default_preset(capsys):
     cli.list_("Negotiation-v0")
-    assert capsys.readouterr().out == PRESETS["negotiation-single"].read_text()
+    assert capsys.readouterr().out == presets()["negotiation-single"].read_text()
 
 
 def test_shared_spaces_is_advised_only_where_it_fits(stored_run):
@@ -100,7 +101,7 @@ def test_paths_in_a_file_are_relative_to_the_file(corpus, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in PRESETS if not re.search("replay|league|curriculum", name)]
+    "name", [name for name in presets() if not re.search("replay|league|curriculum", name)]
 )
 def test_ppo_config_gives_each_presets_settings(name):
     preset = load_experiment(name)

@@ -4,15 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from rllib_envs.core.episodes import Played
 from rllib_envs.experiments.evaluation.intervals import UNBOUNDED, mean_interval, rate_interval, t_multiplier
 from rllib_envs.experiments.evaluation.printing import margin
-from rllib_envs.experiments.evaluation.summaries import (
-    Played,
-    difference,
-    metrics_of,
-    over_seeds,
-    seed_difference,
-)
+from rllib_envs.experiments.evaluation.summaries import difference, metrics_of, over_seeds, seed_difference
 
 REPEATS, SHARE = 600, (0.0, 1.0)
 

@@ -15,7 +15,7 @@ from support import STORED
 from rllib_envs import InputError
 from rllib_envs.experiments import baseline, evaluate, record
 from rllib_envs.experiments.algorithms.honoured import honoured
-from rllib_envs.experiments.evaluation.evaluator import evaluator_for
+from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training.running import _checked_variants
@@ -54,7 +54,7 @@ def other_than(default):
 
 def network(experiment):
     """All that a model's settings decide: its layers, its first weights and its outputs."""
-    source = experiment.dataset() if experiment.is_offline else evaluator_for(experiment).make_env()
+    source = experiment.dataset() if experiment.is_offline else Evaluator(experiment).wrapped_env(())
     spaces = {"default_policy": (source.observation_space, source.action_space)}
     torch.manual_seed(0)
     module = trial_config(experiment).get_multi_rl_module_spec(spaces=spaces).build()["default_policy"]

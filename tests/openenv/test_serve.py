@@ -16,7 +16,7 @@ from websockets.sync.client import connect
 
 from rllib_envs import InputError, make
 from rllib_envs.openenv import serve
-from rllib_envs.registry import ENTRIES
+from rllib_envs.registry import spec_of
 from rllib_envs.tasks.compression.submissions import SUBMISSIONS
 from rllib_envs.utils.files import to_json
 
@@ -51,8 +51,8 @@ def ask(connection, kind, **data):
 
 
 async def play_beside_a_twin(url, env_id, policy, seed, **options):
-    twin, entry = make(env_id, **{"max_attempts": 2} if env_id == CODE else {}), ENTRIES[env_id]
-    (text, info), script = twin.reset(seed=seed, options=options), entry.load(entry.baselines)[policy](twin)
+    twin, spec = make(env_id, **{"max_attempts": 2} if env_id == CODE else {}), spec_of(env_id)
+    (text, info), script = twin.reset(seed=seed, options=options), spec.load_baselines()[policy](twin)
     async with GenericEnvClient(url, headers=AUTHORISED) as client:
         result = await client.reset(seed=seed, **options)
         while not result.done:
@@ -67,7 +67,7 @@ async def play_beside_a_twin(url, env_id, policy, seed, **options):
             result, (text, reward, *ends, info) = await client.step(structured), twin.step(reply)
             assert (result.reward, result.done) == (reward, any(ends))
     assert result.metadata["outcome"] == json.loads(to_json(info["outcome"]))
-    return info["outcome"][entry.headline]
+    return info["outcome"][spec.headline]
 
 
 @pytest.mark.parametrize(

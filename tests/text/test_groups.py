@@ -1,21 +1,21 @@
 import pytest
 
 from rllib_envs import InputError
-from rllib_envs.registry import ENTRIES
+from rllib_envs.registry import spec_of, specs
 from rllib_envs.text import build_text_envs
 
 ACCEPT = '<action>{"move_type": "accept"}</action>'
 
 
-@pytest.mark.parametrize("env_id", [e.id for e in ENTRIES.values() if e.is_text and not e.multi_agent])
+@pytest.mark.parametrize("env_id", [e.id for e in specs().values() if e.is_text and not e.multi_agent])
 def test_a_group_shares_its_start_and_hidden_state(env_id):
-    envs, entry = build_text_envs(env_id, seed=1, env_num=3, group_n=2), ENTRIES[env_id]
+    envs, spec = build_text_envs(env_id, seed=1, env_num=3, group_n=2), spec_of(env_id)
     first, _ = envs.reset()
     assert first[::2] == first[1::2] and len(set(first)) > 1
     assert first == build_text_envs(env_id, seed=1, env_num=3, group_n=2).reset()[0] != envs.reset()[0]
     assert not any(info["is_action_valid"] for info in envs.step(["no idea"] * 6)[3])
     members = envs._workers[0].envs
-    script = entry.load(entry.baselines)["bz2" if "Code" in env_id else "oracle"](members[0])
+    script = spec.load_baselines()["bz2" if "Code" in env_id else "oracle"](members[0])
     texts, rewards, dones, infos = envs.step([script(env) for env in members])
     assert (texts[::2], rewards[::2], dones[::2]) == (texts[1::2], rewards[1::2], dones[1::2])
     assert all(info["is_action_valid"] for info in infos)

@@ -1,1 +1,1 @@
-"""Recorded episodes: reading, replaying and writing them."""
+"""Recorded episodes: reading, sharding and writing them."""

@@ -1,4 +1,4 @@
-"""The replay envs' arguments."""
+"""The arguments of an env that plays back a dataset."""
 
 import math
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ class DatasetArguments(Settings):
     dataset_path: Location | None = Field(
         None, description="a file or folder; its format is told from the path"
     )
-    env_id: int = Field(0, ge=0, description="which shard this env replays")
+    env_id: int = Field(0, ge=0, description="which shard this env plays back")
     env_num: int = Field(1, ge=1, description="how many shards there are")
     seed: int | None = Field(0, ge=0, description="deals the shards, so all must share it; None is 0")
     drop_remainder: bool = Field(False, description="make shards equal by dropping episodes, as OpenRL does")

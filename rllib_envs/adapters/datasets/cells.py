@@ -125,7 +125,7 @@ class CsvCells(Cells):
         is_missing = names.str.fullmatch(_MISSING, case=False)
         if not names[~is_missing].str.fullmatch(r"-?\d+").all():
             is_missing = names == ""
-        return np.asarray(names.mask(is_missing))[codes]
+        return np.asarray(names.mask(is_missing).to_numpy()[codes])
 
     def matrix(self, names: Sequence[str], rows: Array | None = None) -> Array:
         for name in names:

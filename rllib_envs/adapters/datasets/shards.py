@@ -1,4 +1,4 @@
-"""Which episodes an env replays, and in what order."""
+"""Which episodes an env plays back, and in what order."""
 
 import numpy as np
 

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from rllib_envs.adapters.user_env import UserEnv
 from rllib_envs.core.outcomes import OutcomeSchema, WrongOutcome
-from rllib_envs.registry import find_entry
+from rllib_envs.registry import find_spec
 from rllib_envs.rllib.fast.blocks import Block
 from rllib_envs.utils.finite import NotFinite, require_finite
 
@@ -26,7 +26,8 @@ class _FailedMetrics(dict[str, Any]):
 
 
 def checks_itself(config: Any) -> bool:
-    return config.env is UserEnv or find_entry(config.env) is not None
+    """Whether outcomes are known to fit their schema: by the wrapper, or as a task's own records."""
+    return config.env is UserEnv or find_spec(config.env) is not None
 
 
 def declared_schema(runner: Any) -> OutcomeSchema | None:
@@ -44,7 +45,7 @@ def stop_on_bad_values(runner: Any) -> None:
 def _sample(runner: Any, *arguments: Any, **keywords: Any) -> Any:
     try:
         episodes = type(runner).sample(runner, *arguments, **keywords)
-        if not checks_itself(runner.config):
+        if runner.config.env is not UserEnv:
             _check(episodes)
         return episodes
     except (NotFinite, WrongOutcome, RuntimeError) as error:

@@ -37,6 +37,13 @@ def tune_env_creator(name: str) -> Any:
     return _global_registry.get(ENV_CREATOR, name) if _global_registry.contains(ENV_CREATOR, name) else None
 
 
+def stop_learning_statistics(pipeline: Any) -> None:
+    """So that what an observation filter does in one episode does not depend on those before it."""
+    for connector in pipeline.connectors:
+        if hasattr(connector, "_update_stats"):
+            connector._update_stats = False
+
+
 def trial_folder(algorithm: Any) -> Path:
     """Where an algorithm's results are kept. Under Tune, its `logdir` is scratch space."""
     storage = algorithm._storage

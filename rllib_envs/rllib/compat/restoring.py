@@ -12,6 +12,8 @@ from typing import Any
 from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_LEARNER_GROUP, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.utils.checkpoints import Checkpointable
 
+from rllib_envs.adapters.user_env import UserEnv
+from rllib_envs.registry import find_spec
 from rllib_envs.utils.errors import InputError
 
 
@@ -54,8 +56,11 @@ def _take_state(runner: Any, state: dict[str, Any]) -> None:
 
 
 def start_from_weights(*, algorithm: Any, weights: dict[str, Any], **_: Any) -> None:
-    """An `on_algorithm_init` hook. A single agent's weights also fit a duel's buyer."""
-    weights = {"buyer": weights.get(DEFAULT_MODULE_ID), DEFAULT_MODULE_ID: weights.get("buyer")} | weights
+    """An `on_algorithm_init` hook. A single agent's weights also fit the env's first role, and back."""
+    config = algorithm.config
+    spec = find_spec(config.env_config["name"] if config.env is UserEnv else config.env)
+    first = next(iter(spec.roles if spec else ()), DEFAULT_MODULE_ID)
+    weights = {first: weights.get(DEFAULT_MODULE_ID), DEFAULT_MODULE_ID: weights.get(first)} | weights
     own = {name: weights[name] for name in algorithm.config.policies if weights.get(name)}
     current = algorithm.learner_group.get_weights()
     if not own or any(

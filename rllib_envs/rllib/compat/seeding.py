@@ -1,6 +1,6 @@
 """A random stream of its own for every env copy.
 
-RLlib seeds copy c of runner r with `seed + r + c`, so runners and neighbouring trials replay each other,
+RLlib seeds copy c of runner r with `seed + r + c`, so runners and neighbouring trials repeat each other,
 and it applies that seed again on every call that samples whole episodes.
 """
 
@@ -10,7 +10,7 @@ from typing import Any
 from ray.rllib.utils.debug import update_global_seed_if_necessary
 
 from rllib_envs.core.streams import derive_seed
-from rllib_envs.registry import find_entry
+from rllib_envs.registry import find_spec
 
 
 class _SeedOnce:
@@ -32,12 +32,12 @@ class _SeedOnce:
         self._envs_seeded += 1
         # An unseeded run needs this too: RLlib's multi-agent checker leaves every copy seeded with 42.
         run_seed = secrets.randbits(62) if config.seed is None else int(config.seed)
-        # The step count keeps a resumed run, or a restarted runner, from replaying the beginning.
+        # The step count keeps a resumed run, or a restarted runner, from repeating the beginning.
         progress = int(runner.num_env_steps_sampled_lifetime), self._envs_seeded
         seed = derive_seed(run_seed, runner.worker_index or 0, bool(config.in_evaluation), progress)
         if runner.worker_index:  # it has a process to itself, whose generators draw its actions
             update_global_seed_if_necessary(config.framework_str, seed % 2**32)
-        return seed if find_entry(config.env) else seed % 2**31  # other envs may take only 32 bits
+        return seed if find_spec(config.env) else seed % 2**31  # other envs may take only 32 bits
 
 
 def separate_streams(*, env_runner: Any, **_: Any) -> None:

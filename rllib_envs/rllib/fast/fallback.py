@@ -13,7 +13,8 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 from ray.rllib.utils import force_list
 
-from rllib_envs.registry import Entry, find_entry, is_our_creator
+from rllib_envs.core.task import EnvSpec
+from rllib_envs.registry import find_spec, is_our_creator
 from rllib_envs.rllib.compat.private import changed_hook, tune_env_creator
 from rllib_envs.rllib.fast.learner import ArrayLearner
 
@@ -70,13 +71,13 @@ class EpisodeStub:
     custom_data: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
-def batched_entry(config: Any) -> Entry | None:
+def batched_spec(config: Any) -> EnvSpec | None:
     """Our game that the config names, unless the user has chosen another creator or way to copy it."""
-    entry = find_entry(config.env)
-    if entry is None or not entry.game:
+    spec = find_spec(config.env)
+    if spec is None or not spec.game:
         return None
     creator, mode = tune_env_creator(config.env), gym.VectorizeMode(config.gym_env_vectorize_mode)
-    return entry if (creator is None or is_our_creator(creator)) and mode != gym.VectorizeMode.ASYNC else None
+    return spec if (creator is None or is_our_creator(creator)) and mode != gym.VectorizeMode.ASYNC else None
 
 
 def config_obstacle(config: Any) -> str | None:
@@ -89,8 +90,8 @@ def config_obstacle(config: Any) -> str | None:
         return obstacle
     if config.in_evaluation and config.custom_evaluation_function:
         return "the custom evaluation function needs episodes"
-    entry = batched_entry(config)
-    if config.is_multi_agent and not (entry and entry.multi_agent):
+    spec = batched_spec(config)
+    if config.is_multi_agent and not (spec and spec.multi_agent):
         return "this multi-agent env has no batched form"
     return None
 

@@ -18,7 +18,7 @@ from rllib_envs.core.compiled import Array, compiled
 from rllib_envs.core.lifecycle import ENV_FAILURE
 from rllib_envs.rllib.compat.bad_values import checks_itself, declared_schema
 from rllib_envs.rllib.fast.blocks import IDLE, Block, StepBuffer, Table
-from rllib_envs.rllib.fast.fallback import EpisodeStub, batched_entry
+from rllib_envs.rllib.fast.fallback import EpisodeStub, batched_spec
 from rllib_envs.rllib.fast.vector_outcomes import (
     check_vector_outcomes,
     copied_outcomes,
@@ -26,11 +26,8 @@ from rllib_envs.rllib.fast.vector_outcomes import (
     rows_with_outcomes,
 )
 from rllib_envs.rllib.modules.acting import Actor
+from rllib_envs.rllib.seating import ByRole, agent_to_own_module
 from rllib_envs.utils.finite import require_finite
-
-
-def agent_to_own_module(agent_id: str, episode: Any, **_: Any) -> str:
-    return agent_id
 
 
 @dataclasses.dataclass
@@ -53,7 +50,7 @@ class Rollout:
     def __init__(self, runner: Any) -> None:
         self._runner, self.env = runner, runner.env
         self._multi_agent, self.has_failed = runner.config.is_multi_agent, False
-        self._is_ours = batched_entry(runner.config) is not None  # our games' values need no checking
+        self._is_game = batched_spec(runner.config) is not None  # checked once a sample, and not at each step
         self._schema = None if checks_itself(runner.config) else declared_schema(runner)
         self.agents = self.env.possible_agents if self._multi_agent else (DEFAULT_AGENT_ID,)
         shape = (runner.num_envs, len(self.agents))
@@ -94,7 +91,7 @@ class Rollout:
                     self._buffer.decide(module_id, envs, outputs)
             observations, rewards, terminated, truncated, info = result
             rewards = np.array(rewards, np.float64).reshape(self._returns.shape)
-            if not self._is_ours:
+            if not self._is_game:
                 require_finite(rewards, "the env", "a reward")
             terminated, truncated = np.array(terminated, np.bool_), np.array(truncated, np.bool_)
             self._buffer.advance(self._observations, self._current_players, rewards, terminated, truncated)
@@ -117,6 +114,7 @@ class Rollout:
             self._see(observations, info, ~done & (quota > 0))
         block = Block(self._buffer.cut(self._observations, self._current_players), taken)
         lengths, returns, modules, seconds = map(np.concatenate, zip(*ended, strict=True))
+        require_finite(returns, "the env", "a reward")
         return Sample(
             block,
             dict(zip(self.agents, agent_steps.tolist(), strict=True)),
@@ -130,7 +128,7 @@ class Rollout:
         )
 
     def _see(self, observations: Array, info: dict[str, Any], active: Array) -> None:
-        if not self._is_ours:
+        if not self._is_game:
             require_finite(observations, "the env", "an observation")
         self._observations = np.array(observations, np.float32)  # a copy, since an env may reuse its buffer
         self._current_players = np.where(active, info["mover"] if self._multi_agent else 0, IDLE)
@@ -180,8 +178,8 @@ class Rollout:
         if not self._multi_agent:
             return
         mapping, numbers = self._runner.config.policy_mapping_fn, self._module_numbers
-        if mapping is agent_to_own_module:
-            self._assigned[envs] = [numbers.setdefault(agent, len(numbers)) for agent in self.agents]
+        if mapping is agent_to_own_module or isinstance(mapping, ByRole):
+            self._assigned[envs] = [numbers.setdefault(mapping(a, None), len(numbers)) for a in self.agents]
             return
         stubs = (
             EpisodeStub(f"{high:016x}{low:016x}")

@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -14,14 +15,14 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.registry import entry_of, make_vector
+from rllib_envs.core.outcomes import as_columns
+from rllib_envs.registry import make_vector, spec_of
 from rllib_envs.rllib.compat.bad_values import stop_on_bad_values
 from rllib_envs.rllib.compat.seeding import separate_streams
 from rllib_envs.rllib.fast.blocks import Block
-from rllib_envs.rllib.fast.fallback import algorithm_obstacle, batched_entry, built_obstacle, config_obstacle
+from rllib_envs.rllib.fast.fallback import algorithm_obstacle, batched_spec, built_obstacle, config_obstacle
 from rllib_envs.rllib.fast.learner import ArrayLearner
 from rllib_envs.rllib.fast.rollout import Rollout, Sample
-from rllib_envs.tasks.negotiation.matchmaking import Matchmaker, opponent_among
 from rllib_envs.utils.errors import InputError
 
 
@@ -136,8 +137,8 @@ class _ArraySampling:
         self._log_steps(sample)
         if len(sample.returns):
             self._log_episodes(sample)
-        if isinstance(self.config.policy_mapping_fn, Matchmaker):
-            sample.outcomes["opponent"] = _opponents(sample)
+        if labels_of := getattr(self.config.policy_mapping_fn, "outcome_labels", None):
+            sample.outcomes |= _labels(sample, labels_of)
         for callback in self._callbacks:
             if sample.outcome_count and hasattr(callback, "on_outcomes"):
                 callback.on_outcomes(outcomes=sample.outcomes, episodes=sample.outcome_count, env_runner=self)
@@ -181,16 +182,18 @@ class _ArraySampling:
                 log((module_key, module_id), float(sample.returns[played].sum() / episodes))
 
 
-def _opponents(sample: Sample) -> Array:
+def _labels(sample: Sample, labels_of: Callable[[Array], dict[str, str]]) -> dict[str, Array]:
+    """What a `policy_mapping_fn` says of each episode, from the modules that played it."""
     names = np.array(list(sample.module_steps), object)
     pairings, rows = np.unique(sample.modules, axis=0, return_inverse=True)
-    return np.array([opponent_among(names[pairing]) for pairing in pairings], object)[rows.ravel()]
+    labels = as_columns([labels_of(names[pairing]) for pairing in pairings])
+    return {name: values[rows.ravel()] for name, values in labels.items()}
 
 
 class ArrayEnvRunner(_ArraySampling, SingleAgentEnvRunner):
     def make_env(self) -> None:
         config, mode = self.config, self.config.gym_env_vectorize_mode
-        self._is_batched = not self.obstacle and batched_entry(config) is not None
+        self._is_batched = not self.obstacle and batched_spec(config) is not None
         try:  # only while it is built, so that stock RLlib gets the copies that the user chose
             config.gym_env_vectorize_mode = "vector_entry_point" if self._is_batched else mode
             super().make_env()
@@ -216,7 +219,7 @@ class MultiAgentArrayEnvRunner(_ArraySampling, MultiAgentEnvRunner):
             super().make_env()
             return
         self.num_envs = self.config.num_envs_per_env_runner
-        self.env = make_vector(entry_of(self.config.env).id, self.num_envs, **self.config.env_config)
+        self.env = make_vector(spec_of(self.config.env).id, self.num_envs, **self.config.env_config)
         # RLlib looks up each agent's spaces in these.
         for name in ("single_observation_space", "single_action_space"):
             per_agent = dict.fromkeys(self.env.possible_agents, getattr(self.env, name))

@@ -1,5 +1,6 @@
 """Turning a batch of observations into actions, as RLlib's default connectors would."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,15 @@ import torch
 import tree
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.numpy import convert_to_numpy
-from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space, unsquash_action
+from ray.rllib.utils.spaces.space_utils import (
+    clip_action,
+    get_base_struct_from_space,
+    unbatch,
+    unsquash_action,
+)
 
 from rllib_envs.core.compiled import Array
+from rllib_envs.core.policy import Batch, Memoryless
 from rllib_envs.rllib.fast import categorical
 from rllib_envs.rllib.fast.mlp import PlainNetwork
 from rllib_envs.utils.errors import InputError
@@ -30,7 +37,9 @@ class Actor:
             try:
                 require_finite(outputs[name], "the policy", name)
             except NotFinite as error:
-                raise NotFinite(f"{error}; its training has diverged, or every action is masked") from None
+                raise NotFinite(
+                    f"{error}; its training has diverged, every action is masked, or an observation is NaN"
+                ) from None
         return outputs
 
     def _outputs(self, observations: Array, explore: bool, timestep: int) -> dict[str, Array]:
@@ -63,12 +72,15 @@ class Actor:
         return {Columns.ACTIONS: actions, Columns.ACTION_LOGP: distribution.logp(actions)}
 
 
-class ModulePolicy:
-    """A function from an observation, or a batch of them, to actions."""
+class ModulePolicy(Memoryless):
+    """A trained module as a function from an observation, or a batch of them, to actions; and as a `Policy`.
 
-    def __init__(self, module: Any, explore: bool) -> None:
+    `config` has the `normalize_actions` and `clip_actions` that it was trained with, if not RLlib's defaults.
+    """
+
+    def __init__(self, module: Any, explore: bool, config: Mapping[str, Any] | None = None) -> None:
         self.observation_space, self.action_space = module.observation_space, module.action_space
-        self._actor, self._explore = Actor(module), explore
+        self._actor, self._explore, self._config = Actor(module), explore, config or {}
 
     def __call__(self, observation: Any) -> Any:
         observations, shape = np.array(observation, np.float32), self.observation_space.shape
@@ -77,8 +89,11 @@ class ModulePolicy:
         if observations.shape[1:] != shape:
             raise InputError(f"this policy takes observations of shape {shape}, not {observations.shape}")
         actions = self._actor(observations, self._explore)[Columns.ACTIONS]
-        return unsquash_action(actions, get_base_struct_from_space(self.action_space))
+        spaces = get_base_struct_from_space(self.action_space)
+        if self._config.get("normalize_actions", True):
+            return unsquash_action(actions, spaces)
+        return clip_action(actions, spaces) if self._config.get("clip_actions") else actions
 
-    def for_env(self, observation: Any) -> Any:
-        """One action, with a `Discrete` choice as a number that can index and be hashed."""
-        return tree.map_structure(lambda part: part[()], self(observation))
+    def act(self, batch: Batch) -> Any:
+        actions = self(batch.observations)
+        return actions if isinstance(actions, np.ndarray) else unbatch(actions)

@@ -1,12 +1,15 @@
 """RLModules: PPO's default one with ordered choices or an action mask, and a scripted opponent."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.rl_module.rl_module import RLModule
+from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
+
+from rllib_envs.core.compiled import Array
 
 # Finite, so that a masked option adds 0 to the entropy and not NaN.
 MASKED_LOGIT = -1e9
@@ -75,3 +78,7 @@ class ScriptedModule(RLModule):
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         return {Columns.ACTIONS: self.model_config["script"](batch[Columns.OBS].cpu().numpy())}
+
+
+def scripted_module(script: Callable[[Array], Array]) -> RLModuleSpec:
+    return RLModuleSpec(module_class=ScriptedModule, model_config={"script": script})

@@ -16,7 +16,7 @@ class CandidateModule(TorchRLModule, ValueFunctionAPI):
     """For a `Discrete` action, and an observation that holds a row of features per action and then a mask.
 
     Only allowed rows go through the network. Each is scored beside a summary of the others, so that
-    buying can be weighed against an option that is still to be chosen.
+    one can be weighed against what else is on offer.
     """
 
     model_fields = ("fcnet_hiddens",)

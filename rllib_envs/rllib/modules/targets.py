@@ -1,6 +1,7 @@
 """Our modules with the lagging copy of the policy that APPO learns against."""
 
 import copy
+import functools
 from typing import Any
 
 from ray.rllib.core.columns import Columns
@@ -37,8 +38,11 @@ class CandidateModuleWithTarget(CandidateModule, _WithTarget):
     pass
 
 
-WITH_TARGET = {
-    OrdinalModule: OrdinalModuleWithTarget,
-    MaskedModule: MaskedModuleWithTarget,
-    CandidateModule: CandidateModuleWithTarget,
-}
+@functools.cache
+def with_target(module: type) -> type:
+    """The three above have names, since checkpoints name them. Any other is pickled whole."""
+    if issubclass(module, TargetNetworkAPI):
+        return module
+    named = (OrdinalModuleWithTarget, MaskedModuleWithTarget, CandidateModuleWithTarget)
+    found = [each for each in named if each.__bases__[0] is module]
+    return found[0] if found else type(module)(f"{module.__name__}WithTarget", (module, _WithTarget), {})

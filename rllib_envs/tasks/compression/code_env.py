@@ -58,6 +58,10 @@ class HiddenEssayArguments(Settings):
     def rules(self) -> str:
         return "hidden"
 
+    def danger_to_host(self) -> str | None:
+        unconfined = "submitted code is never run unconfined for clients beyond loopback"
+        return unconfined if self.sandbox == "none" else None
+
     def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:
         attempts = self.max_attempts or DEFAULT_ATTEMPTS
         least = attempts * scoring.PENALTY

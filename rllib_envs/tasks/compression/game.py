@@ -61,6 +61,7 @@ class CompressionArguments(Settings):
 
 class Compression(Game):
     choices = pipelines.CHOICES
+    preparing = "Measuring the corpus"
 
     def __init__(self, arguments: CompressionArguments, size: int) -> None:
         outcome = np.dtype(scoring.OUTCOME_FIELDS + [("regret", "f8")] * arguments.regret, align=True)

@@ -1,6 +1,6 @@
 """The negotiation baselines by name. In the duel, a baseline plays both sides."""
 
-import json
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +12,7 @@ from rllib_envs.tasks.negotiation.contracts import ACCEPT
 from rllib_envs.tasks.negotiation.duel_rules import BUYER, SUPPLIER
 from rllib_envs.tasks.negotiation.games import Bargaining, Duel, Negotiation
 from rllib_envs.tasks.negotiation.oracle import duel_oracle, oracle
+from rllib_envs.tasks.negotiation.table import InNumbers
 from rllib_envs.tasks.negotiation.time_based import fit_buyer, time_based_supplier
 
 
@@ -50,13 +51,32 @@ BASELINES: dict[str, Callable[[Any], Player]] = {
 DUEL_BASELINES = BASELINES | {"time_based": duel_time_based, "oracle": duel_oracle}
 
 
-def _in_words(make_player: Callable[[Any], Player]) -> Callable[[Any], Callable[[Any], str]]:
-    def make(env: Any) -> Callable[[Any], str]:
-        player = make_player(env.table.game)
-        return lambda played: json.dumps(played.table.in_words(player(played.table.game)[0]))
-
-    return make
+def _supplier(opening_margin: float) -> Callable[[Any], Player]:
+    return lambda _: (
+        lambda played: time_based_supplier(played, played.observations, opening_margin=opening_margin)
+    )
 
 
-TEXT_BASELINES = {name: _in_words(make) for name, make in BASELINES.items()}
-DUEL_TEXT_BASELINES = {name: _in_words(make) for name, make in DUEL_BASELINES.items()}
+OPPONENTS: dict[str, dict[str, Callable[[Any], Player]]] = {
+    "buyer": {"time_based": duel_time_based},
+    # Beside `time_based`'s opening margin of 0.4.
+    "supplier": {
+        "time_based": duel_time_based,
+        "time_based_soft": _supplier(0.2),
+        "time_based_hard": _supplier(0.6),
+    },
+}
+
+
+def _in_words(
+    baselines: dict[str, Callable[[Any], Player]],
+) -> dict[str, Callable[[Any], Callable[[Any], str]]]:
+    def make(make_player: Callable[[Any], Player], env: Any) -> Callable[[Any], str]:
+        player, form = make_player(env.table.game), InNumbers(env)
+        return lambda played: form.reply(played, player(played.table.game)[0])
+
+    return {name: functools.partial(make, make_player) for name, make_player in baselines.items()}
+
+
+TEXT_BASELINES, DUEL_TEXT_BASELINES = _in_words(BASELINES), _in_words(DUEL_BASELINES)
+TEXT_OPPONENTS = {role: _in_words(baselines) for role, baselines in OPPONENTS.items()}

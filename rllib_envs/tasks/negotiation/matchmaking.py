@@ -24,14 +24,13 @@ class Matchmaker:
             agent_id if chance < 1000 * self.self_play or AGENTS[side] != agent_id else frozen(agent_id, slot)
         )
 
+    def outcome_labels(self, modules: Iterable[str]) -> dict[str, str]:
+        """What runners add to the outcome of an episode that these modules played."""
+        return {"opponent": next((module for module in modules if module not in AGENTS), SELF_PLAY)}
+
     def frozen_modules(self) -> list[str]:
         return [frozen(agent, slot) for agent in AGENTS for slot in range(self.opponents)]
 
 
 def frozen(agent: str, slot: int) -> str:
     return f"{agent}_{slot}"
-
-
-def opponent_among(modules: Iterable[str]) -> str:
-    """The `opponent` label of an episode that these modules played."""
-    return next((module for module in modules if module not in AGENTS), SELF_PLAY)

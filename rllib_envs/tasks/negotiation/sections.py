@@ -4,10 +4,14 @@ from typing import Any, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from rllib_envs.core.settings import Checked
+from rllib_envs.core.settings import Section
+from rllib_envs.tasks.negotiation.games import NegotiationArguments
+from rllib_envs.utils.errors import InputError
 
 
-class CurriculumSettings(Checked):
+class CurriculumSettings(Section):
+    configure = "rllib_envs.callbacks.curriculum:add_curriculum"
+
     tasks: tuple[Any, ...] = Field(
         ("single_issue", "multi_issue", "adversarial"), description="tasks or scenarios, in order"
     )
@@ -24,12 +28,31 @@ class CurriculumSettings(Checked):
         return self
 
     def scenarios(self) -> list[Any]:
-        from rllib_envs.tasks.negotiation.games import NegotiationArguments  # Numba would slow `--help`
-
         return [NegotiationArguments(task=task, shared_spaces=True).task for task in self.tasks]
 
+    def resolved(
+        self, env_id: str, algorithm: str, env_config: dict[str, Any]
+    ) -> tuple[Self, dict[str, Any]]:
+        if env_id != "Negotiation-v0":
+            raise InputError("a curriculum is for Negotiation-v0")
+        if env_config.get("shared_spaces") is False:
+            raise InputError("a curriculum needs env_config.shared_spaces, so leave that out")
+        tasks = tuple(scenario.model_dump(mode="json") for scenario in self.scenarios())
+        return self.model_copy(update={"tasks": tasks}), {"task": tasks[-1]} | env_config | {
+            "shared_spaces": True
+        }
 
-class LeagueSettings(Checked):
+
+class LeagueSettings(Section):
+    configure = "rllib_envs.callbacks.league:add_league"
+
     opponents: int = Field(10, ge=1, le=50, description="frozen copies kept of each side")
     interval: PositiveInt = Field(20_000, description="env steps between freezes")
     self_play: float = Field(0.1, ge=0, le=1, description="the share of episodes between the two learners")
+
+    def resolved(
+        self, env_id: str, algorithm: str, env_config: dict[str, Any]
+    ) -> tuple[Self, dict[str, Any]]:
+        if (env_id, algorithm) != ("NegotiationDuel-v0", "PPO"):
+            raise InputError("a league is for PPO on NegotiationDuel-v0")
+        return self, env_config

@@ -5,7 +5,6 @@ from typing import Any
 from rllib_envs.tasks.negotiation import language
 from rllib_envs.tasks.negotiation.duel_rules import BUYER
 from rllib_envs.tasks.negotiation.games import Negotiation, NegotiationArguments
-from rllib_envs.tasks.negotiation.scenario import TASKS
 from rllib_envs.tasks.negotiation.table import ENDINGS, Table, TextArguments
 from rllib_envs.tasks.negotiation.views import view
 from rllib_envs.text.env import TextEnv
@@ -13,11 +12,8 @@ from rllib_envs.utils.errors import refuse_unknown
 
 
 class NegotiationTextEnv(TextEnv):
-    built_in_tasks = TASKS
-
     def __init__(self, arguments: TextArguments) -> None:
-        super().__init__()
-        self._arguments = arguments
+        super().__init__(arguments)
         self.table = self._table_for(arguments.task)
         self.outcome_schema = self.table.game.outcome_schema
 
@@ -26,11 +22,11 @@ class NegotiationTextEnv(TextEnv):
         return self.table.state()
 
     def _table_for(self, task: object) -> Table:
-        return Table(Negotiation(NegotiationArguments.parse({"task": task}, "reset"), 1), self._arguments)
+        return Table(Negotiation(NegotiationArguments.parse({"task": task}, "reset"), 1), self.arguments)
 
     def start_episode(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         refuse_unknown("reset option", options, ["task"])
-        task = options.get("task", self._arguments.task)
+        task = options.get("task", self.arguments.task)
         if task is not self.table.scenario:
             stream, self.table = self.table.slot["stream"], self._table_for(task)
             self.table.slot["stream"] = stream

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rllib_envs.core.compiled import Array, compiled
-from rllib_envs.core.game import play_once
+from rllib_envs.core.episodes import play_once
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.tasks.negotiation import encoding
 from rllib_envs.tasks.negotiation.contracts import (

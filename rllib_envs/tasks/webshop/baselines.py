@@ -99,13 +99,17 @@ def _in_numbers(choose: Callable[[Session], Purchase], game: Any) -> Player:
     return play
 
 
+def search_for_instruction(session: Session) -> str:
+    return f"search[{session.goal.instruction.replace('[', '(').replace(']', ')')}]"
+
+
 def _in_words(choose: Callable[[Session], Purchase], env: Any) -> Callable[[Any], str]:
     next_click = _clicker(choose)
 
     def play(played: Any) -> str:
         session = played.session
         if session.page == "search":
-            return f"search[{session.goal.instruction.replace('[', '(').replace(']', ')')}]"
+            return search_for_instruction(session)
         return f"click[{next_click(session)}]"
 
     return play

@@ -64,6 +64,7 @@ class Shopper:
         self._results[:, NAMES.index("behind_best_title")] = overlap.max(initial=0) - overlap
         self._options: dict[int, tuple[list[str], list[tuple[str, str]], Array]] = {}
         self.labels: list[str] = []
+        self._steps_before = session.steps  # on the text pages, the search
 
     def observe(self, out: Array) -> None:
         """Fills CANDIDATES rows of features and then their mask, and sets `labels` to what each clicks."""
@@ -88,7 +89,7 @@ class Shopper:
             options[:, 1] = 1
             options[:, _OPTION] = np.column_stack([naming, [group in settled for group, _ in choices]])
             chosen = len(settled) / max(self._requested, len(settled), 1)
-        elapsed = session.steps / (session.arguments.max_steps or 100)
+        elapsed = (session.steps - self._steps_before) / (session.arguments.max_steps or 100)
         rows[: len(self.labels), _PROGRESS] = (
             self._requested > 0,
             chosen,

@@ -25,11 +25,12 @@ class TextArguments(ShopArguments):
 
 
 class WebShopTextEnv(TextEnv):
+    arguments: TextArguments
     session: Session
 
     def __init__(self, arguments: TextArguments) -> None:
-        super().__init__()
-        self._arguments, self.goals = arguments, arguments.load_goals()
+        super().__init__(arguments)
+        self.goals = arguments.load_goals()
         self.outcome_schema = {**schema_of(OUTCOME_FIELDS), "catalogue": (catalogue_label(self.goals),)}
 
     @property
@@ -48,14 +49,14 @@ class WebShopTextEnv(TextEnv):
 
     def evaluation_options(self, episode: int) -> dict[str, Any] | None:
         """Goals in their order, so that none repeats until all are played. Uneven sampling has to draw them."""
-        if self._arguments.sampling != "uniform":
+        if self.arguments.sampling != "uniform":
             return None
-        goals = self.goals.split(self._arguments.split, self._arguments.division)
+        goals = self.goals.split(self.arguments.split, self.arguments.division)
         return {"goal": int(goals[episode % len(goals)])}
 
     def start_episode(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         refuse_unknown("reset option", options, ["goal"])
-        arguments, index = self._arguments, options.get("goal")
+        arguments, index = self.arguments, options.get("goal")
         if index is None:
             index = self.goals.draw(
                 arguments.split, arguments.division, arguments.sampling, self.np_random.random()
@@ -67,7 +68,7 @@ class WebShopTextEnv(TextEnv):
     def play_turn(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
         session, error = self.session, None
         try:
-            as_original = self._arguments.observation_mode != "prompt"
+            as_original = self.arguments.observation_mode != "prompt"
             verb, argument = read_action(reply, as_original=as_original)
             if verb == "search":
                 session.search(argument, self.np_random)
@@ -86,7 +87,7 @@ class WebShopTextEnv(TextEnv):
         return observation, session.payment, bought, session.out_of_steps, info
 
     def _show(self, error: str | None) -> tuple[str, dict[str, Any]]:
-        session, mode = self.session, self._arguments.observation_mode
+        session, mode = self.session, self.arguments.observation_mode
         clickables = list(dict.fromkeys([*session.buttons(), *session.links()]))
         observation = render(session, mode)
         if mode == "prompt":

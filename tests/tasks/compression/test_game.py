@@ -7,8 +7,9 @@ import pytest
 from support import episode
 
 from rllib_envs import InputError, make
-from rllib_envs.core.game import play_once, random_player
-from rllib_envs.registry import ENTRIES
+from rllib_envs.core.episodes import play_once
+from rllib_envs.core.game import random_player
+from rllib_envs.registry import spec_of
 from rllib_envs.tasks.compression.baselines import BASELINES
 from rllib_envs.tasks.compression.corpus import SPLITS, load_corpus
 from rllib_envs.tasks.compression.pool import load_pool
@@ -53,7 +54,7 @@ def test_an_unaffordable_or_malformed_attempt_costs_a_point(corpus, action):
 
 @pytest.mark.parametrize("reward", ["dense", "ladder"])
 def test_no_policy_exceeds_the_oracle(corpus, reward):
-    game = ENTRIES["Compression-v0"].make_game({"corpus": corpus, "regret": True, "reward": reward}, 5000)
+    game = spec_of("Compression-v0").make_game({"corpus": corpus, "regret": True, "reward": reward}, 5000)
     played = {name: play_once(game, make_player(game), 0) for name, make_player in BASELINES.items()}
     assert all(outcomes["regret"].min() >= 0 for outcomes in played.values())
     assert played["oracle"]["regret"].max() == 0
@@ -65,7 +66,7 @@ def test_no_policy_exceeds_the_oracle(corpus, reward):
 
 
 def test_fitted_baselines_look_only_at_training_texts(corpus, monkeypatch):
-    game, asked = ENTRIES["Compression-v0"].make_game({"corpus": corpus, "split": "test"}, 1), set()
+    game, asked = spec_of("Compression-v0").make_game({"corpus": corpus, "split": "test"}, 1), set()
     all_sizes = game.pool.all_sizes
     monkeypatch.setattr(game.pool, "all_sizes", lambda texts: asked.update(texts) or all_sizes(texts))
     BASELINES["best_constant"](game), BASELINES["best_per_budget"](game)
@@ -98,7 +99,7 @@ def test_files_as_users_save_them_give_the_same_corpus(corpus, tmp_path):
     assert load_corpus(tmp_path).fingerprint == load_corpus(corpus).fingerprint
     (tmp_path / "new.txt").write_text("Ünïcödé 日本語")
     assert load_corpus(tmp_path).fingerprint != load_corpus(corpus).fingerprint
-    game = ENTRIES["Compression-v0"].make_game({"corpus": tmp_path, "split": "all"}, 200)
+    game = spec_of("Compression-v0").make_game({"corpus": tmp_path, "split": "all"}, 200)
     assert np.isfinite(play_once(game, random_player(game), 0)["score"]).all()
     assert np.isfinite(game.observations).all()
 

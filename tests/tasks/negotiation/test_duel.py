@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import rllib_envs
-from rllib_envs.core.game import play_once, random_player
-from rllib_envs.registry import ENTRIES
+from rllib_envs.core.episodes import play_once
+from rllib_envs.core.game import random_player
+from rllib_envs.registry import spec_of
 from rllib_envs.tasks.negotiation.baselines import DUEL_BASELINES
 from rllib_envs.tasks.negotiation.scenario import TASKS
 
@@ -13,7 +14,7 @@ OFFER, ACCEPT, REJECT = range(3)
 
 
 def game_of(task, size):
-    return ENTRIES["NegotiationDuel-v0"].make_game({"task": task}, size)
+    return spec_of("NegotiationDuel-v0").make_game({"task": task}, size)
 
 
 def finish(env, script, seed=0):

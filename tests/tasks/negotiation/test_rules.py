@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from support import SCENARIO, episode
 
 import rllib_envs
-from rllib_envs.core.game import play_once
-from rllib_envs.registry import ENTRIES
+from rllib_envs.core.episodes import play_once
+from rllib_envs.registry import spec_of
 from rllib_envs.tasks.negotiation import baselines
 from rllib_envs.tasks.negotiation.scenario import TASKS
 
@@ -18,7 +18,7 @@ ALL_TASKS = [*TASKS, SCENARIO, SCENARIO | {"tick": 50}]
 
 
 def game_of(task, size):
-    return ENTRIES["Negotiation-v0"].make_game({"task": task}, size)
+    return spec_of("Negotiation-v0").make_game({"task": task}, size)
 
 
 def by_the_manual(scenario, secrets, actions):

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from support import command, python
 
 from rllib_envs import InputError, make
-from rllib_envs.core.game import play_once
-from rllib_envs.registry import ENTRIES
+from rllib_envs.core.episodes import play_once
+from rllib_envs.registry import spec_of
 from rllib_envs.tasks.webshop.actions import read_action
 from rllib_envs.tasks.webshop.baselines import BASELINES, TEXT_BASELINES
 from rllib_envs.tasks.webshop.generated import write_catalogue
@@ -177,7 +177,7 @@ def test_under_fixed_rules_a_value_in_two_groups_can_be_chosen_in_both(data):
 
 
 def test_both_faces_score_the_baselines_alike_and_in_order():
-    game, env, means = ENTRIES["WebShop-v0"].make_game({}, 1), make("WebShopText-v0"), []
+    game, env, means = spec_of("WebShop-v0").make_game({}, 1), make("WebShopText-v0"), []
     for name, baseline in BASELINES.items():
         scores = []
         for goal in range(40):
@@ -193,7 +193,7 @@ def test_both_faces_score_the_baselines_alike_and_in_order():
 
 def test_features_ignore_what_the_shopper_cannot_see(data):
     def observed():
-        game = ENTRIES["WebShop-v0"].make_game({"data": data, "split": "all", "sampling": "uniform"}, 20)
+        game = spec_of("WebShop-v0").make_game({"data": data, "split": "all", "sampling": "uniform"}, 20)
         game.seed(0)
         game.reset()
         first = game.observations.copy()
@@ -204,8 +204,8 @@ def test_features_ignore_what_the_shopper_cannot_see(data):
     (data / ATTRIBUTES).write_text(
         json.dumps(
             {
-                asin: entry | {"attributes": [], "instruction_attributes": ["x"]}
-                for asin, entry in tagged.items()
+                asin: spec | {"attributes": [], "instruction_attributes": ["x"]}
+                for asin, spec in tagged.items()
             }
         )
     )
@@ -217,7 +217,7 @@ def test_features_ignore_what_the_shopper_cannot_see(data):
 
 
 def test_a_masked_choice_uses_a_step():
-    outcomes = play_once(ENTRIES["WebShop-v0"].make_game({}, 2), lambda _: np.array([[63], [-1]]), 0)
+    outcomes = play_once(spec_of("WebShop-v0").make_game({}, 2), lambda _: np.array([[63], [-1]]), 0)
     assert outcomes["invalid_actions"].tolist() == outcomes["steps"].tolist() == [15, 15]
 
 

@@ -1,0 +1,3 @@
+from rllib_envs.experiments.cli import main
+
+main()

@@ -1,0 +1,180 @@
+"""The commands that play policies against a task, or against each other."""
+
+import contextlib
+import math
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rllib_envs import registry
+from rllib_envs._moved import OLDER_OPPONENT_FLAG
+from rllib_envs.experiments.cli.options import Assignments, Json
+from rllib_envs.experiments.evaluation.printing import (
+    plain_console,
+    print_cross_play,
+    print_evaluation,
+    print_exploitability,
+    with_margin,
+)
+from rllib_envs.experiments.runs.store import EvaluationFailed
+from rllib_envs.experiments.spec.loading import is_experiment, parse_assignments
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.files import to_json
+from rllib_envs.utils.terminal import printable
+
+_POLICY = "A baseline, a run, a checkpoint, a Tune folder, module:function, hf:MODEL or openai:MODEL@URL."
+
+
+def _model_option(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Language models")
+
+
+def _gate_option(text: str, metavar: str) -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel="Checks for CI")
+
+
+def eval_(
+    source: Annotated[
+        str,
+        typer.Argument(
+            help="A run, checkpoint or Tune folder; with --policy, also a preset, env id or TOML file."
+        ),
+    ],
+    policy: Annotated[str | None, typer.Option(help=_POLICY)] = None,
+    opponent: Annotated[
+        str | None,
+        typer.Option(
+            "--opponent", OLDER_OPPONENT_FLAG, help="With several agents, the policy for all but the first."
+        ),
+    ] = None,
+    episodes: Annotated[
+        int | None, typer.Option(help="Fresh episodes; by default, the env's own number.")
+    ] = None,
+    transcripts: Annotated[
+        Path | None, typer.Option(help="Save text episodes to this JSON lines file, or go on from it.")
+    ] = None,
+    assignments: Assignments = None,
+    as_json: Json = False,
+    fail_under: Annotated[
+        float | None, _gate_option("Exit with 1 if the headline's mean is lower.", "SCORE")
+    ] = None,
+    against: Annotated[
+        str | None,
+        _gate_option("Exit with 1 if worse than this run or policy, by a paired interval.", "OTHER"),
+    ] = None,
+    batch: Annotated[int | None, _model_option("Calls in progress at once; by default 16.")] = None,
+    max_tokens: Annotated[int | None, _model_option("The longest reply; by default 512.")] = None,
+    temperature: Annotated[float | None, _model_option("By default 0, which is greedy.")] = None,
+    timeout: Annotated[float | None, _model_option("Seconds for each try; by default 120.")] = None,
+    retries: Annotated[int | None, _model_option("Further tries of a failed call; by default 4.")] = None,
+) -> None:
+    """Evaluate a run, or any other policy, beside the baselines. This starts no Ray."""
+    from rllib_envs.experiments.evaluation.comparison import shortfall, verdict
+    from rllib_envs.experiments.evaluation.of_policies import evaluate_policy
+    from rllib_envs.experiments.evaluation.of_runs import evaluate
+
+    shared: dict[str, Any] = {"episodes": episodes, "against": against}
+    shared["overrides"] = parse_assignments(assignments or [])
+    options: dict[str, Any] = {"opponent": opponent, "transcripts": transcripts, "batch": batch}
+    options |= {"max_tokens": max_tokens, "temperature": temperature, "timeout": timeout, "retries": retries}
+    given = {name: value for name, value in options.items() if value is not None}
+    if (
+        policy is None
+        and not Path(source).is_dir()
+        and (is_experiment(source) or registry.is_user_env(source))
+    ):
+        raise InputError(f"{source} is an experiment, not a run; add --policy NAME, or train it first")
+    if policy is None and given:
+        raise InputError(f"--{next(iter(given)).replace('_', '-')} has no effect without --policy")
+    if fail_under is not None and not math.isfinite(fail_under):
+        raise InputError(f"--fail-under takes a finite number, not {fail_under}")
+    with contextlib.redirect_stdout(sys.stderr):  # a policy's own prints must not spoil the JSON
+        if policy is None:
+            with plain_console(stderr=True).status("Evaluating"):
+                summary = evaluate(source, **shared)
+        else:
+            summary = evaluate_policy(source, policy, quiet=False, **shared, **given)
+    print(to_json(summary)) if as_json else print_evaluation(plain_console(), summary)
+    _require_all_scored(summary, transcripts is not None)
+    failures = [None if fail_under is None else shortfall(summary, fail_under)]
+    if against is not None and verdict(gap := summary["against"]) == "worse":
+        failures.append(f"worse than {against}, by a paired difference of {with_margin(gap, signed=True)}")
+    for failure in filter(None, failures):
+        print(f"failed: {printable(failure)}", file=sys.stderr)
+    if any(failures):
+        raise typer.Exit(1)
+
+
+def _require_all_scored(summary: dict[str, Any], is_logged: bool) -> None:
+    if not (unscored := summary.get("unscored_episodes")):
+        return
+    if not (failures := summary["trials"][0].get("usage", {}).get("failed_calls")):
+        raise EvaluationFailed(f"{unscored} episodes are left out, because the env failed during them")
+    causes = "; ".join(f"{count} x {cause}" for cause, count in failures.items())
+    fix = "Run this again to play them." if is_logged else "With --transcripts, a rerun plays only those."
+    raise EvaluationFailed(f"{unscored} episodes are left out, because calls failed: {causes}. {fix}")
+
+
+def cross_play(
+    runs: Annotated[
+        list[Path], typer.Argument(help="Runs on one multi-agent game, with the same arguments.")
+    ],
+    episodes: Annotated[int, typer.Option(help="In each cell.")] = 5000,
+    exploit: Annotated[
+        int | None, typer.Option(metavar="STEPS", help="Also train best responses, for this many steps each.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Play each trial's first agent against every trial's others, and bound their exploitability."""
+    from rllib_envs.experiments.evaluation import cross_playing
+
+    console = plain_console(stderr=True)
+    with console.status("Playing every pair"):
+        record = cross_playing.cross_play(runs, episodes=episodes)
+    if exploit is not None:
+        record["exploitability"] = {
+            str(run): cross_playing.exploitability(
+                run, steps=exploit, on_progress=lambda line: console.print(printable(line))
+            )
+            for run in runs
+        }
+    if as_json:
+        return print(to_json(record))
+    print_cross_play(plain_console(), record)
+    for bounds in record.get("exploitability", {}).values():
+        print_exploitability(plain_console(), bounds)
+
+
+def record(
+    source: Annotated[
+        str, typer.Argument(help="A run, a dataset to convert, or with --policy a preset or env id.")
+    ],
+    out: Annotated[Path, typer.Option(help="A new folder for the dataset.")],
+    policy: Annotated[
+        str | None, typer.Option(help="Any policy that eval takes, or several with commas to mix them.")
+    ] = None,
+    episodes: Annotated[int | None, typer.Option(help="By default 1,000, or all of a dataset.")] = None,
+    seed: int = 0,
+    agent: Annotated[
+        str | None, typer.Option(help="With several agents, the one to record; by default the first.")
+    ] = None,
+    format_: Annotated[str, typer.Option("--format", help="rllib or minari.")] = "rllib",
+    assignments: Assignments = None,
+) -> None:
+    """Record episodes as a dataset for offline learning, or convert a dataset."""
+    from rllib_envs.experiments.evaluation.recording import record
+
+    overrides = parse_assignments(assignments or [])
+    count = record(
+        source,
+        out,
+        policy=policy,
+        episodes=episodes,
+        seed=seed,
+        agent=agent,
+        format=format_.lower(),
+        overrides=overrides,
+    )
+    print(f"Wrote {count:,} episodes to {printable(out)}")

@@ -1,0 +1,165 @@
+"""The one resolver from a name to a policy, for every command that takes one."""
+
+import contextlib
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+
+from rllib_envs.core.compiled import Array
+from rllib_envs.core.policy import Batch, BySeat, Memoryless, Policy
+from rllib_envs.core.task import USER_TASK
+from rllib_envs.experiments.evaluation.env_setup import EnvSetup, OnOwnObservations
+from rllib_envs.experiments.evaluation.language_models import ModelSettings, is_language_model, language_model
+from rllib_envs.experiments.spec.experiment import Source
+from rllib_envs.text.errors import brief
+from rllib_envs.text.turns import TextPolicy, replies_of
+from rllib_envs.utils.errors import InputError, unknown
+from rllib_envs.utils.imports import cause_of, import_named
+
+# A baseline's name, a run, a checkpoint, `module:name`, `hf:MODEL` or `openai:MODEL@URL`; or the thing itself.
+Named: TypeAlias = Source | Callable[..., Any] | Policy
+
+_FORMS = "a policy can also be a run, a checkpoint, module:function, hf:MODEL or openai:MODEL@URL"
+
+
+def label_of(name: Named) -> str:
+    return (
+        str(name) if isinstance(name, str | os.PathLike) else getattr(name, "__name__", type(name).__name__)
+    )
+
+
+def find_baseline(name: Named, baselines: Mapping[str, Any]) -> Any:
+    return next(
+        (each for key, each in baselines.items() if isinstance(name, str) and key.lower() == name.lower()),
+        None,
+    )
+
+
+def resolve(
+    name: Named, setup: EnvSetup, agents: Sequence[str | None] = (), settings: ModelSettings | None = None
+) -> Policy:
+    """The policy for these agents, by default all of them."""
+    agents, given = agents or setup.agents, name
+    baselines = dict(setup.baselines)
+    if len({setup.role_of(agent) for agent in agents}) == 1:
+        baselines |= setup.opponents(agents[0])
+    if baseline := find_baseline(name, baselines):
+        return setup.script(baseline)
+    if isinstance(name, str | os.PathLike):
+        if (
+            isinstance(name, os.PathLike)
+            or os.path.exists(os.path.expanduser(name))
+            or ("/" in name and ":" not in name)
+        ):
+            from rllib_envs.experiments.evaluation.trained import (
+                trained_policy,  # only these need Ray and torch
+            )
+
+            return trained_policy(name, setup, agents)
+        if ":" not in name:
+            raise InputError(f"{unknown('policy', name, baselines)} ({_FORMS})")
+        if is_language_model(name) and not setup.is_text:
+            raise InputError(f"language models are for text envs, and {setup.spec.id} is numeric")
+        given = language_model(name, settings or ModelSettings()) or import_named(
+            name, os.getcwd(), "the policy"
+        )
+    policy = _as_policy(given, label_of(name), setup.is_text)
+    if setup.is_text:
+        return policy
+    policy = _Checked(policy, label_of(name), setup)
+    return OnOwnObservations(policy) if setup.spec.task == USER_TASK else policy
+
+
+def seated(
+    name: Named, opponent: Named | None, setup: EnvSetup, settings: ModelSettings | None = None
+) -> Policy:
+    """`name` in every seat or, with an opponent, in the first."""
+    if opponent is None:
+        return resolve(name, setup, settings=settings)
+    first, *others = setup.agents
+    if not others:
+        raise InputError(f"{setup.spec.id} has one agent, so there is no opponent to choose")
+    rest = resolve(opponent, setup, others, settings)
+    is_shared = opponent == name and isinstance(name, str) and is_language_model(name)
+    return BySeat(
+        {first: rest if is_shared else resolve(name, setup, [first], settings)} | dict.fromkeys(others, rest)
+    )
+
+
+def _as_policy(given: Any, label: str, is_text: bool) -> Policy:
+    wanted = "a list of turns" if is_text else "an observation"
+    try:
+        given = given() if isinstance(given, type) else given
+        if isinstance(given, Policy):
+            return given
+        inspect.signature(given).bind(None)
+    except TypeError as error:
+        raise InputError(
+            f"the policy {label!r} is not a function of {wanted}, nor a class with reset and act: {error}"
+        ) from None
+    return _OfTurns(given) if is_text else _OfObservation(given, label)
+
+
+class _OfTurns(Memoryless):
+    def __init__(self, function: TextPolicy) -> None:
+        self._function = function
+
+    def act(self, batch: Batch) -> list[Any]:
+        return replies_of(self._function, batch.observations)
+
+
+class _OfObservation(Memoryless):
+    def __init__(self, function: Callable[[Any], Any], label: str) -> None:
+        self._function, self._label = function, label
+
+    def act(self, batch: Batch) -> list[Any]:
+        try:
+            return [self._function(seen) for seen in batch.observations]
+        except Exception as error:  # it is the user's code
+            shape = getattr(batch.observations[0], "shape", None)
+            given = "an observation" + (f" of shape {shape}" if shape else "")
+            raise InputError(f"the policy {self._label} failed on {given}: {cause_of(error)}") from None
+
+
+class _Checked:
+    """Refuses actions of the wrong shape, which a game would otherwise score as one bad move after another."""
+
+    def __init__(self, policy: Policy, label: str, setup: EnvSetup) -> None:
+        self.reset, self._policy, self._label, self._is_game = (
+            policy.reset,
+            policy,
+            label,
+            bool(setup.spec.game),
+        )
+        if self._is_game:
+            self._space: Any = setup.spaces()[1]
+        else:
+            with contextlib.closing(setup.make_env()) as env:
+                self._space = env.action_space
+
+    def act(self, batch: Batch) -> Any:
+        actions, space = self._policy.act(batch), self._space
+        if space.shape is None or not np.iterable(actions):
+            return actions
+        rows = [self._numbers(action) for action in actions]
+        if isinstance(space, gym.spaces.Box):
+            return [row.astype(space.dtype) for row in rows]
+        if self._is_game:  # it scores a choice that is out of range
+            return np.array(rows)
+        for row in rows:
+            if (row != np.rint(row)).any() or row.astype(space.dtype) not in space:
+                raise InputError(f"the policy {self._label} gave {row.tolist()}, which is not in {space}")
+        return [row.astype(space.dtype)[()] for row in rows]
+
+    def _numbers(self, action: Any) -> Array:
+        with contextlib.suppress(TypeError, ValueError):
+            if (row := np.asarray(action)).shape == self._space.shape and row.dtype.kind in "biuf":
+                return row.astype(np.float64)
+        raise InputError(
+            f"the policy {self._label} gave {brief(action)}, but an action is {self._space}, "
+            f"of shape {self._space.shape}"
+        )

@@ -1,0 +1,96 @@
+"""Who plays: the one interface for baselines, functions, trained modules, language models and people."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from rllib_envs.core.compiled import Array
+from rllib_envs.utils.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """The moves that are due, one for each of several episodes in progress.
+
+    Args:
+        slots: Each episode's place among those in progress. Keep any memory under it.
+        agents: The name of each agent that is to move, or None in a single-agent env.
+        observations: An array with a row for each move, or on a text env a `Turn` for each.
+        returns: What each of these agents has earned so far in its episode.
+        source: The `Game`, or else each episode's env. They hold secrets, so only baselines read them.
+    """
+
+    slots: Array
+    agents: Array
+    observations: Any
+    returns: Array
+    source: Any
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def only(self, rows: Array) -> "Batch":
+        def part(column: Any) -> Any:
+            if isinstance(column, list):
+                return [column[row] for row in rows]
+            return column[rows] if isinstance(column, np.ndarray) else column
+
+        return Batch(*(part(getattr(self, field.name)) for field in dataclasses.fields(self)))
+
+
+@runtime_checkable
+class Policy(Protocol):
+    """Any object with these two methods can be evaluated. Use it in place of a function if you need memory."""
+
+    def reset(self, slots: Array) -> None:
+        """New episodes have begun in these slots, so forget what was kept for them."""
+
+    def act(self, batch: Batch) -> Any:
+        """An action for each move in the batch, as an array or a list."""
+
+
+class Memoryless:
+    def reset(self, slots: Array) -> None:
+        pass
+
+
+class Script(Memoryless):
+    """A baseline: a function from a game to the actions of all its slots, or from an env to one action."""
+
+    def __init__(self, player: Callable[[Any], Any]) -> None:
+        self._player = player
+
+    def act(self, batch: Batch) -> Any:
+        if isinstance(batch.source, list):
+            return [self._player(env) for env in batch.source]
+        game, actions = batch.source, np.asarray(self._player(batch.source))
+        if actions.size != game.size * len(game.choices):
+            raise InputError(
+                f"a baseline gave actions of shape {actions.shape}, not {(game.size, len(game.choices))}"
+            )
+        return actions.reshape(game.size, *[-1] * (len(game.choices) > 1))[batch.slots]
+
+
+class BySeat:
+    """Gives each agent's moves to its own policy. One that has several seats gets their moves together."""
+
+    def __init__(self, seats: Mapping[Any, Policy]) -> None:
+        self.seats = seats
+        self._policies = list({id(policy): policy for policy in seats.values()}.values())
+
+    def reset(self, slots: Array) -> None:
+        for policy in self._policies:
+            policy.reset(slots)
+
+    def act(self, batch: Batch) -> Any:
+        if len(self._policies) == 1:
+            return self._policies[0].act(batch)
+        actions: list[Any] = [None] * len(batch)
+        for policy in self._policies:
+            own = [batch.agents == agent for agent, seated in self.seats.items() if seated is policy]
+            if len(rows := np.flatnonzero(np.any(own, axis=0))):
+                for row, action in zip(rows.tolist(), policy.act(batch.only(rows)), strict=True):
+                    actions[row] = action
+        return actions

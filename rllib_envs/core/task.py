@@ -1,0 +1,219 @@
+"""What a plug-in declares. Code is named by string, so that listing tasks imports nothing heavy."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.imports import import_named
+
+if TYPE_CHECKING:
+    from rllib_envs.core.game import Game
+    from rllib_envs.core.outcomes import Ranges
+    from rllib_envs.core.settings import Settings
+
+Ref: TypeAlias = str  # "package.module:name", loaded on first use
+
+RETURN = "episode_return"  # a metric of every env, whatever its outcome holds
+USER_TASK = "outcome"  # the task, and so the metrics group, of envs that no plug-in declares
+
+on_definition: list[Callable[["Task"], None]] = []  # how the registry hears of a plug-in that is mid-import
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    """An outcome that progress lines, tables and the dashboard show.
+
+    Args:
+        name: Its key in the outcome, or `episode_return`.
+        label: Its heading. By default, the name with spaces for underscores.
+        unit: A currency sign, which is put before each value, or any other unit, which follows the heading.
+        lower_is_better: Set this for an error or a cost. Checkpoints are ranked by the headline, higher first.
+    """
+
+    name: str
+    label: str = ""
+    unit: str = ""
+    lower_is_better: bool = False
+
+    def __post_init__(self) -> None:
+        default = "return" if self.name == RETURN else self.name.replace("_", " ")
+        object.__setattr__(self, "label", self.label or default)
+
+
+@dataclasses.dataclass(frozen=True)
+class Recording:
+    """The dataset that an offline run records for itself when it is given none."""
+
+    source: str
+    policy: str
+    episodes: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EnvSpec:
+    """One env of a task. Every field that names code is a string, `"package.module:name"`.
+
+    Args:
+        id: Its Gymnasium id, such as `Auction-v0`. Changed rules get a new version.
+        summary: One line for `rllib-envs list`.
+        arguments: A `Settings` class with the env's arguments. By default it takes none.
+        game: A `Game` class, called with the arguments and the number of slots. Give this or `env`.
+        env: A `TextEnv` or any Gymnasium env class, called with the arguments.
+        is_text: Whether observations and actions are text.
+        roles: Each role, with the outcome that pays it. An agent has the role of its own name, and
+            `bidder_0`, `bidder_1` and so on share the role `bidder`. Each role trains one module.
+        multi_agent: Follows from several roles. Set it where several agents share the only role.
+        metrics: What to show. The first is the headline, which ranks checkpoints and is compared with baselines.
+        bound: The most that the headline can be. By default, the headline plus the outcome's `regret`, if any.
+        final_arguments: Arguments for the final evaluation. If they set `split`, training is scored on
+            `split="validation"`.
+        final_episodes: The episodes of the final evaluation.
+        baselines: A mapping from names to baselines. A baseline is given a game or an env once, to fit itself
+            to, and returns a function from a game to every slot's action, or from an env to one action.
+        opponents: A mapping from roles to more baselines by name, each for that role alone. `play` uses the
+            first, and `cross-play` all.
+        module: An `RLModule` class, if the default network will not do.
+        default_preset: The preset that `rllib-envs train ID` trains.
+        narrate: A function from a numeric env and its next action to both in words, for transcripts.
+        charts: A function from `ChartData` to a list of `Chart`s for the report.
+        play: A `Person` class, which seats someone at the terminal. A text env has a plain one by default.
+        served: A `Served`, with the fields that OpenEnv clients see. By default they get the text alone.
+        numeric_form: For a text env, a `NumericForm` class, through which numeric runs can play it.
+        won: The outcome that grouped rollouts report as a win.
+        invalid: The outcome that counts a text env's invalid replies.
+        offline: Set for an env that plays back a dataset, to what is recorded if a run names none.
+    """
+
+    id: str
+    summary: str = ""
+    arguments: Ref = "rllib_envs.core.settings:Settings"
+    game: Ref | None = None
+    env: Ref | None = None
+    is_text: bool = False
+    roles: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    multi_agent: bool = False
+    metrics: Sequence[Metric] = (Metric(RETURN),)
+    bound: float | None = None
+    final_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    final_episodes: int = 0
+    baselines: Ref | None = None
+    opponents: Ref | None = None
+    module: Ref | None = None
+    default_preset: str | None = None
+    narrate: Ref | None = None
+    charts: Ref | None = None
+    play: Ref | None = None
+    served: Ref | None = None
+    numeric_form: Ref | None = None
+    won: str | None = None
+    invalid: str = "invalid_actions"
+    offline: Recording | None = None
+    task: str = dataclasses.field(default=USER_TASK, repr=False)  # set by the `Task` that lists it
+
+    def __post_init__(self) -> None:
+        if not self.metrics or not all(isinstance(metric, Metric) for metric in self.metrics):
+            raise InputError(f"{self.id}: metrics must be one Metric or more")
+        if self.metrics[0].lower_is_better:
+            raise InputError(f"{self.id}: the first metric ranks checkpoints, so higher must be better")
+        if self.multi_agent and self.game and not self.roles:
+            raise InputError(f"{self.id}: a multi-agent game needs roles")
+        object.__setattr__(self, "multi_agent", self.multi_agent or len(self.roles) > 1)
+        default_episodes = 20_000 if self.game or self.offline else 100 if self.is_text else 200
+        object.__setattr__(self, "final_episodes", self.final_episodes or default_episodes)
+
+    @property
+    def headline(self) -> str:
+        return self.metrics[0].name
+
+    @property
+    def shown(self) -> list[str]:
+        return [metric.name for metric in self.metrics]
+
+    def load(self, field: str) -> Any:
+        """The object that a field names, or None if it is not set."""
+        ref = getattr(self, field)
+        return import_named(ref, owner=f"{self.id}'s {field}") if ref else None
+
+    def load_baselines(self) -> Mapping[str, Any]:
+        baselines = self.load("baselines") or {}
+        if not isinstance(baselines, Mapping) or not all(map(callable, baselines.values())):
+            raise InputError(f"{self.id}'s baselines must be a mapping from names to functions")
+        return baselines
+
+    def parse(self, arguments: Mapping[str, Any]) -> "Settings":
+        parsed: Settings = self.load("arguments").parse(arguments, self.id)
+        for name, need in parsed.idle_arguments().items():
+            raise InputError(f"{self.id}: {name} has no effect without {need}")
+        return parsed
+
+    def frozen(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Checked, with paths absolute and tables frozen, so that RLlib cannot merge one into another."""
+        parsed = self.parse(arguments)
+        return {name: getattr(parsed, name) for name in parsed.model_fields_set}
+
+    @property
+    def is_declared(self) -> bool:
+        """False for the default spec of a user's plain env, whose arguments we know nothing of."""
+        return bool(self.game or self.env)
+
+    def ranges(self, arguments: Mapping[str, Any]) -> "Ranges":
+        return self.parse(arguments).outcome_ranges() if self.is_declared else {}
+
+    def make_game(self, arguments: Mapping[str, Any], size: int) -> "Game":
+        if not self.game:
+            raise InputError(f"{self.id} is not a numeric env with a batched game")
+        game: Game = self.load("game")(self.parse(arguments), size)
+        if (len(game.agents) > 1) != self.multi_agent or (
+            self.multi_agent and not {role_of(agent, self.roles) for agent in game.agents} <= {*self.roles}
+        ):
+            raise InputError(
+                f"{self.id}'s game has the agents {', '.join(game.agents)}, which its roles "
+                f"({', '.join(self.roles) or 'none'}) and multi_agent={self.multi_agent} do not describe"
+            )
+        return game
+
+
+def role_of(agent: str, roles: Sequence[str] | Mapping[str, str]) -> str:
+    return agent if agent in roles else re.sub(r"_\d+$", "", agent)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Task:
+    """What an entry point in the group `rllib_envs.tasks` names.
+
+    Args:
+        name: The key of its metrics in RLlib's results, such as `auction`.
+        envs: Its envs.
+        presets: A folder of experiment files. Each is a preset, under its name without `.toml`.
+        callback: A subclass of `OutcomeMetrics`, if the task derives metrics of its own.
+        sections: Its own tables in experiment files: each one's name, with its `Section` class.
+        commands: Its own commands: each one's name, with a line of help and a function that Typer can wrap.
+    """
+
+    name: str
+    envs: Sequence[EnvSpec]
+    presets: Path | None = None
+    callback: Ref | None = None
+    sections: Mapping[str, Ref] = dataclasses.field(default_factory=dict)
+    commands: Mapping[str, tuple[str, Ref]] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", self.name):
+            raise InputError(f"a task's name takes small letters, digits and underscores, not {self.name!r}")
+        for spec in self.envs:
+            if not re.fullmatch(r"[A-Za-z]\w*-v(0|[1-9]\d*)", spec.id):
+                raise InputError(f"write an env's id as Name-v0, not {spec.id!r}")
+            if bool(spec.game) == bool(spec.env) or (spec.game and spec.is_text):
+                raise InputError(f"{spec.id} needs either a game or an env, and a text one is an env")
+            if [other.id for other in self.envs].count(spec.id) > 1:
+                raise InputError(f"the task {self.name} has a duplicate id, {spec.id}")
+        object.__setattr__(self, "envs", tuple(dataclasses.replace(e, task=self.name) for e in self.envs))
+        for listener in on_definition:
+            listener(self)
+
+    def preset_files(self) -> dict[str, Path]:
+        files = sorted(Path(self.presets).glob("[!.]*.toml")) if self.presets else []
+        return {path.stem.lower(): path for path in files}

@@ -1,0 +1,20 @@
+"""Which module plays each agent. Both of these are a `policy_mapping_fn` that reads nothing of the episode."""
+
+import dataclasses
+from typing import Any
+
+from rllib_envs.core.task import role_of
+
+
+def agent_to_own_module(agent_id: str, episode: Any, **_: Any) -> str:
+    return agent_id
+
+
+@dataclasses.dataclass(frozen=True)
+class ByRole:
+    """Agents that share a role share its module."""
+
+    roles: tuple[str, ...]
+
+    def __call__(self, agent_id: str, episode: Any, **_: Any) -> str:
+        return role_of(agent_id, self.roles)

@@ -1,0 +1,54 @@
+"""The compression envs."""
+
+import dataclasses
+from pathlib import Path
+
+from rllib_envs.core.task import EnvSpec, Metric, Task
+
+_HERE = __package__
+_METRICS = (
+    Metric("score"),
+    Metric("compression_ratio"),
+    Metric("beat_any_baseline", "beats any baseline"),
+    Metric("beat_best_baseline", "beats best baseline"),
+)
+
+_PIPELINES = EnvSpec(
+    id="Compression-v0",
+    summary="Choose a compression pipeline within a budget",
+    arguments=f"{_HERE}.game:CompressionArguments",
+    game=f"{_HERE}.game:Compression",
+    metrics=_METRICS,
+    final_arguments={"split": "test", "regret": True},
+    baselines=f"{_HERE}.baselines:BASELINES",
+    default_preset="compression",
+    narrate=f"{_HERE}.narration:narrate",
+    charts=f"{_HERE}.charts:charts",
+)
+_CODE = EnvSpec(
+    id="CompressionCode-v0",
+    summary="Write a compressor in Python",
+    arguments=f"{_HERE}.code_env:CodeArguments",
+    env=f"{_HERE}.code_env:CompressionCodeEnv",
+    is_text=True,
+    metrics=(*_METRICS, Metric("invalid_attempts")),
+    final_arguments={"split": "test", "max_attempts": 5},
+    baselines=f"{_HERE}.submissions:BASELINES",
+    charts=_PIPELINES.charts,
+    served=f"{_HERE}.served:SERVED",
+    won="beat_best_baseline",
+    invalid="invalid_attempts",
+)
+_HIDDEN_ESSAY = dataclasses.replace(
+    _CODE,
+    id="CompressionCode-v1",
+    summary="The same, paid on a hidden essay alone",
+    arguments=f"{_HERE}.code_env:HiddenEssayArguments",
+)
+
+TASK = Task(
+    name="compression",
+    envs=(_PIPELINES, _CODE, _HIDDEN_ESSAY),
+    presets=Path(__file__).with_name("presets"),
+    callback="rllib_envs.callbacks.compression:CompressionMetrics",
+)

@@ -1,0 +1,74 @@
+"""The report's charts of negotiation: deal prices, how deals divide the surplus, and offers round by round."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rllib_envs.core.charts import Chart, ChartData, Series
+from rllib_envs.core.compiled import Array
+from rllib_envs.tasks.negotiation import contracts, duel_rules
+from rllib_envs.tasks.negotiation.games import Bargaining
+
+_QUARTILES = (25, 50, 75)
+_SHOWN_DEALS = 500
+
+
+def charts(data: ChartData) -> list[Chart]:
+    prices = np.asarray(data.outcomes.get("deal_price", ()), np.float64)
+    drawn: dict[str, Any] = {"deal_prices": prices[~np.isnan(prices)].tolist()}
+    if isinstance(game := data.game, Bargaining) and (states := data.states) is not None:
+        played = states[np.arange(len(states))[:, None] <= states["done"].argmax(axis=0)]
+        deals = states[-1][states[-1]["ending"] == contracts.DEAL][:_SHOWN_DEALS]
+        drawn["shares"] = [_shares(game, slot) for slot in deals]
+        drawn["rounds"] = {
+            "buyer's offer": _prices_by_round(game, played[played["offered"]], "offer"),
+            "supplier's quote": _prices_by_round(game, played, "quote"),
+        }
+    return charts_of(drawn)
+
+
+def charts_of(drawn: Mapping[str, Any]) -> list[Chart]:
+    """From `deal_prices`, `shares` and `rounds`, which is also what runs of version 0.1.0 stored."""
+    made = []
+    if drawn.get("deal_prices"):
+        bars = Series("deals", *np.unique(drawn["deal_prices"], return_counts=True), kind="bars")
+        made.append(Chart("Deal prices", [bars], "price", "deals", x_unit="$"))
+    if drawn.get("shares"):
+        buyer, supplier = np.transpose(drawn["shares"])
+        series = [
+            Series("Pareto frontier", [0, 1], [1, 0], "reference"),
+            Series("deals", buyer, supplier, "points"),
+        ]
+        note = "Shares of the largest surplus that each episode allowed."
+        made.append(
+            Chart("Deals against the Pareto frontier", series, "buyer's share", "supplier's share", note=note)
+        )
+    if drawn.get("rounds"):
+        sides = {name: np.reshape(rows, (-1, 4)).T for name, rows in drawn["rounds"].items()}
+        series = [
+            Series(name, x, median, "line", low, high) for name, (x, low, median, high) in sides.items()
+        ]
+        note = "Median and quartiles, of the talks that got that far."
+        made.append(Chart("Offers round by round", series, "round", "price", y_unit="$", note=note))
+    return made
+
+
+def _prices_by_round(game: Bargaining, states: Array, which: str) -> list[list[float]]:
+    """Rows of round, lower quartile, median and upper quartile, over the talks that got that far."""
+    # A step that does not end the talks has already moved the clock on.
+    turns_to_a_round = len(game.agents)
+    clock = states["turn"] if turns_to_a_round > 1 else states["round"]
+    rounds = (clock - ~states["done"]) // turns_to_a_round + 1
+    ends_round = states["done"] | (clock % turns_to_a_round == 0)
+    prices = game.scenario.target + states[which] * game.scenario.tick
+    return [
+        [int(number), *np.percentile(prices[ends_round & (rounds == number)], _QUARTILES).tolist()]
+        for number in np.unique(rounds[ends_round])
+    ]
+
+
+def _shares(game: Bargaining, slot: Any) -> tuple[float, float]:
+    terms, deal = game.terms[0], (slot["deal"], slot["deal_days"], slot["deal_hours"])
+    most = duel_rules.best_contracts(terms, slot)[1] or 1.0
+    return contracts.buyer_utility(terms, slot, *deal) / most, contracts.margin(terms, slot, *deal) / most

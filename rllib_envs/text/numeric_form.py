@@ -1,0 +1,56 @@
+"""Seating a numeric policy at a text env that has the same rules."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from rllib_envs.core.compiled import Array
+from rllib_envs.core.game import Game
+from rllib_envs.core.policy import Batch, Policy
+
+
+class NumericForm(ABC):
+    """Translates between a text env and the numeric game with its rules. An `EnvSpec` names a subclass.
+
+    Args:
+        env: One copy of the text env. Set `self.game` to a `Game` with the spaces that policies must have.
+    """
+
+    game: Game
+
+    @abstractmethod
+    def __init__(self, env: Any) -> None: ...
+
+    @abstractmethod
+    def observe(self, env: Any) -> Array:
+        """What the numeric game would show the agent that is due to move in this env."""
+
+    @abstractmethod
+    def reply(self, env: Any, action: Array) -> str:
+        """The reply that makes this numeric move."""
+
+    def forced_reply(self, env: Any) -> str | None:
+        """The reply for a turn that the numeric game plays by itself, or else None."""
+        return None
+
+
+class InWords:
+    """A numeric policy as a text one."""
+
+    def __init__(self, policy: Policy, form: NumericForm) -> None:
+        self._policy, self._form = policy, form
+
+    def reset(self, slots: Array) -> None:
+        self._policy.reset(slots)
+
+    def act(self, batch: Batch) -> list[str | None]:
+        replies = [self._form.forced_reply(env) for env in batch.source]
+        if len(rows := np.flatnonzero([reply is None for reply in replies])):
+            asked = batch.only(rows)
+            seen = np.stack([self._form.observe(env) for env in asked.source])
+            actions = self._policy.act(dataclasses.replace(asked, observations=seen))
+            for row, env, action in zip(rows, asked.source, actions, strict=True):
+                replies[row] = self._form.reply(env, action)
+        return replies
