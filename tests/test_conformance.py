@@ -49,6 +49,7 @@ def scripted_action(env_id, step):
     if spec_of(env_id).is_text:
         terms = {"price": 95_000 + 3000 * (step % 7), "payment_days": 30 + step % 31, "support_hours": 100}
         move = ("make_offer", "bundle", "reject", "haggle", "make_offer", "accept")[step % 6]
+        terms = {} if move == "accept" and spec_of(env_id).multi_agent else terms  # which signs the other's
         return json.dumps(
             {"move_type": move, "terms": terms, "message": ("Thanks", "", "Final offer")[step % 5 % 3]}
         )

@@ -13,7 +13,7 @@ from rllib_envs import registry
 from rllib_envs.adapters.gym_envs import spaces_of
 from rllib_envs.adapters.user_env import UserEnv
 from rllib_envs.core.game import Game
-from rllib_envs.core.policy import Batch, Policy, Script
+from rllib_envs.core.policy import Batch, GameScript, Policy, Script
 from rllib_envs.core.task import USER_TASK, role_of
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.utils.imports import add_to_path
@@ -76,7 +76,7 @@ class EnvSetup:
 
     def script(self, baseline: Any) -> Script:
         if self.spec.game:
-            return Script(baseline(self.game(1)))
+            return GameScript(baseline(self.game(1)))
         with contextlib.closing(self.make_env()) as env:
             return Script(baseline(env))
 

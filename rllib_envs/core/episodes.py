@@ -11,7 +11,7 @@ from rllib_envs.core.compiled import Array
 from rllib_envs.core.game import Game, Player, as_choices
 from rllib_envs.core.lifecycle import MAX_EPISODE_STEPS, endless_episode
 from rllib_envs.core.outcomes import as_columns
-from rllib_envs.core.policy import Batch, Policy, Script
+from rllib_envs.core.policy import Batch, GameScript, Policy
 from rllib_envs.core.task import RETURN
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.finite import require_finite
@@ -145,4 +145,4 @@ class GameEpisodes:
 
 def play_once(game: Game, player: Player, seed: int) -> Mapping[str, Array]:
     """The outcomes of one episode per slot, for a baseline that fits itself."""
-    return play_episodes(GameEpisodes(game, seed), Script(player)).columns
+    return play_episodes(GameEpisodes(game, seed), GameScript(player)).columns

@@ -57,20 +57,28 @@ class Memoryless:
 
 
 class Script(Memoryless):
-    """A baseline: a function from a game to the actions of all its slots, or from an env to one action."""
+    """A baseline of an env: a function from the env to one action."""
 
     def __init__(self, player: Callable[[Any], Any]) -> None:
         self._player = player
 
     def act(self, batch: Batch) -> Any:
+        return [self._player(env) for env in batch.source]
+
+
+class GameScript(Script):
+    """A baseline of a game: a function from the game to the actions of all its slots."""
+
+    def act(self, batch: Batch) -> Any:
         if isinstance(batch.source, list):
-            return [self._player(env) for env in batch.source]
-        game, actions = batch.source, np.asarray(self._player(batch.source))
+            return [self._actions(env.unwrapped.game)[0] for env in batch.source]
+        return self._actions(batch.source)[batch.slots]
+
+    def _actions(self, game: Any) -> Array:
+        actions, shape = np.asarray(self._player(game)), (game.size, len(game.choices))
         if actions.size != game.size * len(game.choices):
-            raise InputError(
-                f"a baseline gave actions of shape {actions.shape}, not {(game.size, len(game.choices))}"
-            )
-        return actions.reshape(game.size, *[-1] * (len(game.choices) > 1))[batch.slots]
+            raise InputError(f"a baseline gave actions of shape {actions.shape}, not {shape}")
+        return actions.reshape(shape if len(game.choices) > 1 else game.size)
 
 
 class BySeat:

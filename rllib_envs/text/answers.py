@@ -235,10 +235,11 @@ class FinalAnswer:
 
 def choose(candidates: Iterable[Candidate], wanted: str) -> Any:
     """The value of the last move that is given as an answer. `wanted` names what one looks like."""
-    moves = [move for move in candidates if move.standing > Standing.RULED_OUT]
+    found = list(candidates)
+    moves = [move for move in found if move.standing > Standing.RULED_OUT]
     given = [place for place, move in enumerate(moves) if move.standing > Standing.MENTIONED]
     if not moves:
-        raise InvalidReply(f"found no {wanted} that is given as the answer")
+        raise InvalidReply(f"found no {wanted}" + " that is given as the answer" * bool(found))
     place = given[-1] if given else len(moves) - 1
     final = moves[place]
     if isinstance(final.value, Broken):

@@ -82,7 +82,8 @@ def read_move(reply: object, scenario: Scenario, highest_price: float, standing:
     message = action.get("message")
     if not isinstance(message, str | None):
         raise InvalidReply("message must be a string")
-    if kind == contracts.ACCEPT and standing:
+    # Above the highest price, the rules refuse it whatever terms it names, and say why.
+    if kind == contracts.ACCEPT and standing and standing["price"] <= highest_price:
         _require_same_terms(action, standing)
     if kind in (contracts.ACCEPT, contracts.REJECT):
         return Move(kind, checked_text(message or ""))

@@ -25,6 +25,8 @@ from rllib_envs.experiments import (
 )
 from rllib_envs.experiments.evaluation.printing import print_evaluation
 from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.experiments.training import tuning
+from rllib_envs.rllib.compat.tune_trials import PlannedTrials
 
 UNSOUND = "support:Unsound"
 
@@ -149,7 +151,9 @@ def test_only_evaluated_weights_are_ranked(stored_run, tmp_path):
     assert best_checkpoint(trial).name == "checkpoint_000000"
 
 
-def test_asha_stops_a_variants_seeds_together_on_scores_of_their_own(ray_cluster, tmp_path, capsys):
+def test_asha_stops_a_variants_seeds_together_on_scores_of_their_own(
+    ray_cluster, tmp_path, capsys, monkeypatch
+):
     (path := tmp_path / "mine.toml").write_text(
         """env = "Negotiation-v0"
         steps = 24_000
@@ -158,6 +162,8 @@ def test_asha_stops_a_variants_seeds_together_on_scores_of_their_own(ray_cluster
         evaluation = { interval = 100, episodes = 300, final_episodes = 300 }
         search = { scheduler = "asha", space.training.lr = [1e-2, 1e-9] }"""
     )
+    # One at a time, since the first variant to reach a rung always passes it.
+    monkeypatch.setattr(tuning, "PlannedTrials", lambda plans, _: PlannedTrials(plans, one_at_a_time=True))
     run = train(path, tmp_path / "run")
     summary = json.loads((run / "evaluation.json").read_text())
     stops = [variant["stopped_at"] for variant in summary["variants"]]
