@@ -1,9 +1,11 @@
 """Callbacks and modules that Ray's workers have to import."""
 
 import collections
+import os
 
 import numpy as np
 import torch
+from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.columns import Columns
 
@@ -84,10 +86,17 @@ class HookCounter(RLlibCallback):
         assert len(episode) + sum(map(len, prev_episode_chunks)) - padding == episode.custom_data["steps"]
 
 
+class NamedPPO(PPO):
+    """Ray 2.61 gives every algorithm the id "default", which a runner could have without being told."""
+
+    @property
+    def trial_id(self):
+        return f"named-{os.getpid()}"
+
+
 class TrialIdReporter(RLlibCallback):
     def on_train_result(self, *, algorithm, result, **_):
         result["runner_trial_ids"] = algorithm.env_runner_group.foreach_env_runner(lambda r: r.tune_trial_id)
-        result["algorithm_trial_id"] = algorithm.trial_id
         result["grade_seen"] = result["env_runners"]["negotiation"]["grade_mean"]
 
 

@@ -77,6 +77,15 @@ def command(*arguments, **options):
     )
 
 
+def install(requirement, site):
+    """Installs into this folder, and returns the options with which a subprocess finds it there."""
+    flags = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--target", site]
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", *flags, requirement], check=True, capture_output=True
+    )
+    return {"env": os.environ | {"PYTHONPATH": str(site)}}
+
+
 def episode(env, actions, seed=0):
     """Plays a single-agent env until it ends, repeating the last action, and returns the outcome."""
     env.reset(seed=seed)

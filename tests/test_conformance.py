@@ -15,6 +15,7 @@ from support import ROOT, python, write_corpus
 import rllib_envs
 from rllib_envs.registry import spec_of, specs
 from rllib_envs.tasks.compression.submissions import SUBMISSIONS
+from rllib_envs.testing import check_task
 
 GOLDEN = ROOT / "tests" / "golden"
 every_id = pytest.mark.parametrize("env_id", rllib_envs.ENV_IDS)
@@ -102,6 +103,12 @@ def test_passes_its_librarys_checker_with_no_arguments(env_id):
         assert all(env.observation_spaces[agent].contains(seen) for agent, seen in env.reset()[0].items())
     else:
         check_env(env)
+
+
+@every_id
+def test_passes_the_checks_that_users_run(env_id, corpus):
+    arguments = arguments_for(env_id, corpus)
+    assert check_task(env_id, arguments, episodes=2 if env_id.startswith("CompressionCode") else 10) is None
 
 
 @every_id

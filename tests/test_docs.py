@@ -3,10 +3,12 @@
 import itertools
 import re
 import shlex
+import subprocess
 
 import pytest
 import typer
-from support import ROOT, python
+import yaml
+from support import PROGRAM, ROOT, install, python
 
 import rllib_envs
 from rllib_envs.experiments import cli
@@ -31,7 +33,7 @@ def fields_table(model, heading):
 
 def generated(name):
     if name not in specs():
-        return fields_table(import_named(name), "Field")
+        return fields_table(import_named(f"rllib_envs.{name}"), "Field")
     spec, about = spec_of(name), ""
     if spec.task not in ("replay", "outcome"):
         env = rllib_envs.make(name)
@@ -54,10 +56,12 @@ def test_tables_are_fresh_and_links_lead_somewhere(page):
     assert all((page.parent / target).exists() for target in re.findall(r"\]\((?!http)([^)#]+)", text))
 
 
-def blocks(language):
-    return [
-        code for page in PAGES for code in re.findall(f"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-    ]
+WORKED = [ROOT / "docs/write-a-task.md", ROOT / "docs/ci.md"]  # whose commands are really run
+
+
+def blocks(language, pages=None):
+    texts = [page.read_text() for page in pages or PAGES if pages or page not in WORKED]
+    return [code for text in texts for code in re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)]
 
 
 def test_every_env_has_its_generated_part():
@@ -66,11 +70,47 @@ def test_every_env_has_its_generated_part():
     }
 
 
-def write_named_files(folder):
+def write_named_files(folder, pages=None):
     """A block that starts with `# NAME` is a file that other examples use."""
-    for code in blocks("python") + blocks("toml"):
-        if named := re.match(r"# (\w+\.(py|toml))\n", code):
+    for code in blocks("python", pages) + blocks("toml", pages):
+        if named := re.match(r"# ([\w/]+\.(py|toml))\n", code):
+            (folder / named[1]).parent.mkdir(exist_ok=True)
             (folder / named[1]).write_text(code)
+
+
+def run_lines(lines, **options):
+    outputs = []
+    for line in lines:
+        name, *arguments = shlex.split(line)
+        done = subprocess.run(
+            [PROGRAM.with_name(name), *arguments], capture_output=True, text=True, **options
+        )
+        assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+        outputs.append(done.stdout)
+    return "".join(outputs)
+
+
+@pytest.mark.slow
+def test_the_task_that_the_manual_writes_installs_and_learns(tmp_path):
+    (source := tmp_path / "source").mkdir()
+    write_named_files(source, WORKED[:1])
+    options = install(source, tmp_path / "site")
+    output = run_lines("".join(blocks("sh", WORKED[:1])).splitlines(), cwd=source, **options)
+    assert (
+        "1 passed" in output and "NewsvendorText-v0" in output and "Paired against mean_demand: +" in output
+    )
+    assert "Days sold out" in (source / "runs/newsvendor/report.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_manuals_ci_job_passes(tmp_path):
+    write_named_files(tmp_path, [ROOT / "docs/extending.md", WORKED[1]])
+    (shell,), (job,) = blocks("sh", WORKED[1:]), blocks("yaml", WORKED[1:])
+    (steps,) = (each["steps"] for each in yaml.safe_load(job)["jobs"].values())
+    _, *lines = (step["run"] for step in steps if "run" in step)  # the first installs
+    output = run_lines([*shell.splitlines(), *lines], cwd=tmp_path)
+    assert "3 passed" in output and "Paired against runs/released" in output
+    assert (tmp_path / steps[-1]["with"]["path"]).is_file()
 
 
 def test_every_documented_command_parses_and_its_experiment_is_sound(tmp_path, monkeypatch):

@@ -8,17 +8,28 @@ import tomllib
 import pytest
 from support import ROOT
 
-from rllib_envs import InputError
+from rllib_envs import InputError, registry
 from rllib_envs.utils import extras
 
-TASKS = ("negotiation", "compression", "webshop", "replay", "openenv")
-LAYERS = {"experiments": 4, "callbacks": 3, "rllib": 2, **dict.fromkeys(TASKS, 1)}  # what tasks share is 0
+LAYERS = ["utils", "core", "text", "adapters", "rllib", "callbacks", "experiments", "testing"]
+BELOW_TASKS = {"utils", "core", "text", "adapters"}
 RULES = re.compile(
-    r"negotiation\.(\w*rules|contracts|bound|scenario)|compression\.(\w*rules|scoring)|webshop\.(session|reward)"
-    r"|validation|outcomes|streams"  # which rules import
+    r"tasks\.(negotiation\.(\w*rules|contracts|bound|scenario)|compression\.(\w*rules|scoring)|webshop\.(session|reward))"
+    r"|core\.(game|outcomes|settings|streams)"
 )
-FACES_OF_RLLIB = {"multi_agent", "replay.multi_agent_env", "registry", "text.groups"}
+NEED_RAY = {"adapters.multi_agent", "tasks.replay.multi_agent_env", "registry", "text.groups"}
 STARTS_RAY_ON_REQUEST = ("text.groups", "rllib_envs.rllib.compat.cluster")
+
+# Besides the tasks themselves: their callbacks, the demo, the benchmarks, and released names.
+TASK_CODE = re.compile(
+    r"rllib_envs/(tasks/.*|webshop/__init__.py|_moved.py)"
+    r"|callbacks/(negotiation|compression|webshop|replay|league|curriculum|__init__).py"
+    r"|experiments/(bench/.*|cli/demo.py|released.py|__init__.py)"
+)
+TASK_WORDS = re.compile(
+    r"(?i:negotiat|web_?shop|buyer|supplier|duel|league|curriculum|deal_|time_based|\bshop|\bcorpus|compressor|\breplay)"
+    r"|Compression|compression(?!=)"  # a library's argument is not the task
+)
 
 
 def modules():
@@ -44,31 +55,60 @@ def offenders(is_wrong):
     return [(name, each) for name, imported in MODULES.items() for each in imported if is_wrong(name, each)]
 
 
-def test_no_layer_imports_a_higher_one_or_another_task():
+def test_no_layer_imports_a_higher_one():
     def is_wrong(name, imported):
+        own, other = name.split(".")[0], [*imported.split("."), ""][1]
         if (
             not imported.startswith("rllib_envs.")
             or (name, imported.rpartition(".")[0]) == STARTS_RAY_ON_REQUEST
         ):
             return False
-        own, other = name.split(".")[0], imported.split(".")[1]
-        return own != other and LAYERS.get(other, -1) >= LAYERS.get(own, 0)
+        if own == "tasks":
+            return other not in BELOW_TASKS and imported.split(".")[1:3] != name.split(".")[:2]
+        if own == "openenv":
+            return other not in {*BELOW_TASKS, "registry", "openenv"}
+        if own in ("utils", "core") and other not in LAYERS:
+            return True
+        return own in LAYERS and other in LAYERS and LAYERS.index(other) > LAYERS.index(own)
 
     assert offenders(is_wrong) == []
 
 
+def test_no_generic_code_imports_or_names_a_task():
+    files = [
+        path.relative_to(ROOT).as_posix()
+        for folder in ("rllib_envs", "callbacks", "experiments")
+        for path in (ROOT / folder).rglob("*")
+        if path.suffix in (".py", ".js", ".html", ".css", ".toml")
+    ]
+    generic = [name for name in files if not TASK_CODE.fullmatch(name)]
+    assert len(generic) > 100 and sum(name.endswith(".js") for name in generic) > 3
+    named = [
+        (name, line.strip())
+        for name in generic
+        for line in (ROOT / name).read_text().splitlines()
+        if TASK_WORDS.search(line) or "rllib_envs.tasks." in line
+    ]
+    assert named == [
+        ("rllib_envs/registry.py", f'"{ref}",') for ref in registry._BUILT_IN if ".tasks." in ref
+    ]
+
+
 def test_rules_know_no_framework_and_tasks_neither_ray_nor_torch():
     def is_wrong(name, imported):
-        library, is_low = imported.split(".")[0], LAYERS.get(name.split(".")[0], 0) < 2
-        heavy = is_low and library in ("ray", "torch") and name not in FACES_OF_RLLIB
+        library, is_low = imported.split(".")[0], name.split(".")[0] not in LAYERS[LAYERS.index("rllib") :]
+        heavy = is_low and library in ("ray", "torch") and name not in NEED_RAY
         return heavy or (library == "gymnasium" and RULES.fullmatch(name))
 
+    assert sum(bool(RULES.fullmatch(name)) for name in MODULES) > 10
     assert offenders(is_wrong) == []
 
 
 def test_only_one_package_reaches_into_ray():
     assert (
-        offenders(lambda name, imported: re.match(r"ray\b.*\._", imported) and not name.startswith("rllib."))
+        offenders(
+            lambda name, imported: re.match(r"ray\b.*\._", imported) and not name.startswith("rllib.compat.")
+        )
         == []
     )
 

@@ -7,7 +7,7 @@ import sys
 import zipfile
 
 import pytest
-from support import ROOT, python
+from support import ROOT, install, python
 
 TRAIN = """
 import callbacks, rllib_envs
@@ -27,21 +27,8 @@ def run(*arguments, cwd):
     subprocess.run(list(map(str, arguments)), cwd=cwd, check=True, capture_output=True)
 
 
-def install(requirement, site):
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-index",
-        "--no-build-isolation",
-        "--no-compile",
-        "--target",
-        site,
-        requirement,
-        cwd=site.parent,
-    )
+def installed_files(requirement, site):
+    install(requirement, site)
     return {
         path.relative_to(site): path.read_bytes()
         for path in (site / "rllib_envs").rglob("*")
@@ -65,7 +52,9 @@ def test_a_wheel_and_a_git_url_install_the_same_files_and_train_beside_a_users_c
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert {name.split("/")[0].split("-")[0] for name in archive.namelist()} == {"rllib_envs"}
-    assert install(wheel, tmp_path / "site") == install(f"git+{source.as_uri()}", tmp_path / "site-from-git")
+    assert installed_files(wheel, tmp_path / "site") == installed_files(
+        f"git+{source.as_uri()}", tmp_path / "site-from-git"
+    )
 
     (tmp_path / "project").mkdir()
     (tmp_path / "project/callbacks.py").write_text("MINE = True\n")

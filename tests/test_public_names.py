@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -112,6 +113,20 @@ def test_nothing_pinned_is_gone_and_nothing_new_is_unpinned(corpus):
         "a released name cannot be removed or changed"
     )
     assert sorted(now - pinned) == [], "run: python tests/test_public_names.py"
+
+
+def test_public_docstrings_explain_every_parameter():
+    unexplained = []
+    for package in (importlib.import_module(f"rllib_envs{suffix}") for suffix in PACKAGES):
+        for name in package.__all__:
+            if callable(value := getattr(package, name)):
+                function = vars(value).get("__init__") if inspect.isclass(value) else value
+                is_own = callable(function) and not getattr(value, "_is_protocol", False)
+                parameters = {*inspect.signature(function).parameters} - {"self", "task"} if is_own else set()
+                explained = re.findall(r"^ +\**(\w+): \S", value.__doc__ or "", re.MULTILINE)
+                unexplained += [f"{name}: {each}" for each in sorted(parameters - {*explained})]
+                unexplained += [name] * (not value.__doc__)
+    assert unexplained == []
 
 
 def test_what_checkpoints_name_has_not_moved():

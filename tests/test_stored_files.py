@@ -1,14 +1,16 @@
 """Files that the first release wrote. They are never written again, and every later release opens them."""
 
+import importlib
 import json
 import shutil
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
 from ray.rllib.algorithms.algorithm import Algorithm
 from support import STORED, results_of
 
-from rllib_envs import make
+from rllib_envs import InputError, _moved, make
 from rllib_envs.experiments import baseline, best_checkpoint, evaluate, load_policy, report, resume
 from rllib_envs.experiments.spec.loading import load_experiment
 
@@ -69,3 +71,17 @@ def test_the_transcripts_are_gone_on_from_and_reported(tmp_path):
         == baseline("NegotiationText-v0", "accept", episodes=3)["trials"][0]["metrics"]
     )
     assert "You are the buyer" in report(log, tmp_path / "out.html").read_text()
+
+
+def test_every_released_module_imports_and_leads_to_what_it_held():
+    released = (STORED / "modules.txt").read_text().split()
+    assert len([importlib.import_module(name) for name in released]) > 150
+    for old, homes in _moved.MODULES.items():
+        assert f"rllib_envs.{old}" in released
+        for home in homes.split():
+            importlib.import_module(f"rllib_envs.{home}")
+    assert all(resolve_name(f"rllib_envs.{name}") is resolve_name(now) for name, now in _moved.NAMES.items())
+    assert resolve_name("rllib_envs.validation:InputError") is InputError
+    assert resolve_name("rllib_envs.webshop.verl:build_webshop_envs") is resolve_name(
+        "rllib_envs.webshop:build_webshop_envs"
+    )

@@ -31,7 +31,17 @@ def serve(
     max_sessions: int = 128,
     on_ready: Callable[[str], object] = lambda _: None,
 ) -> None:
-    """Serve a single-agent text env until interrupted. `on_ready` is given its URL."""
+    """Serve a text env to OpenEnv clients, until interrupted.
+
+    Args:
+        env_id: A single-agent text env of any installed task.
+        env_config: Its arguments.
+        host: The address to listen on. Any but loopback needs a token.
+        port: The port to listen on, or 0 for a free one.
+        token: What clients must send as a bearer token.
+        max_sessions: The most clients at once. Each has its own copy of the env.
+        on_ready: Is given the server's URL once it is listening.
+    """
     spec = registry.single_agent_text_spec(env_id)
     arguments = spec.frozen(env_config or {})
     if max_sessions < 1:

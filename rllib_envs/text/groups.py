@@ -149,7 +149,17 @@ def build_text_envs(
     *,
     num_workers: int = 0,
 ) -> GroupedEnvs:
-    """`env_num` groups of `group_n` copies of a single-agent text env, whose arguments are `env_kwargs`."""
+    """Groups of copies of a text env, for GRPO-style trainers. A group's envs start from the same state.
+
+    Args:
+        env_id: A single-agent text env of any installed task.
+        seed: Decides the episodes.
+        env_num: The number of groups.
+        group_n: The envs in each group.
+        is_train: False takes the test split, where the env has one.
+        env_kwargs: The env's arguments.
+        num_workers: Ray actors to spread the envs over. With 0, they run in this process and no Ray starts.
+    """
     check_sizes(env_num, group_n, num_workers, is_train)
     spec = registry.single_agent_text_spec(env_id)
     defaults = dict(spec.final_arguments)

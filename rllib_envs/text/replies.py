@@ -37,9 +37,15 @@ def unique_fields(pairs: Iterable[tuple[str, Any]]) -> Fields:
 
 
 def json_action(reply: object, key: str, form: Mapping[str, Any] | None = None) -> Fields:
-    """The final answer, a JSON object with this key, with its keys in lower case. A mapping needs no reading.
+    """Read the JSON object that a reply gives as its final answer. Its keys are put in lower case.
 
-    `form` is the prompt's example, which is never a move. A tool call's name may stand for the key's value.
+    Args:
+        reply: A model's text, with any reasoning. A mapping is taken as the action itself.
+        key: The key that every move has. A tool call's name may stand for its value.
+        form: The example that the prompt shows, so that a copy of it is not taken for a move.
+
+    Raises:
+        InvalidReply: The reply gives no such answer. Its message is meant for the agent.
     """
     if isinstance(reply, Mapping):
         if key not in (action := lower_fields(reply)):

@@ -12,7 +12,14 @@ from rllib_envs.core.compiled import Array
 
 
 class UnicodeText(gym.spaces.Text):
-    """Gymnasium's `Text` rejects spaces and `$`, and batches as a tuple, which RLlib cuts to one character."""
+    """The space of all strings up to a length.
+
+    Gymnasium's `Text` rejects spaces and `$`, and batches as a tuple, which RLlib cuts to one character.
+
+    Args:
+        max_length: The most characters in a string.
+        seed: Seeds `sample`, which gives short random strings.
+    """
 
     def __init__(self, max_length: int, seed: int | None = None) -> None:
         super().__init__(max_length, min_length=0, charset=string.printable + "é€語", seed=seed)

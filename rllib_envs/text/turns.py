@@ -9,16 +9,30 @@ from rllib_envs.utils.errors import InputError
 
 @dataclasses.dataclass(frozen=True)
 class Turn:
+    """One move that a text policy is asked for.
+
+    Args:
+        episode_id: The same for every turn of an episode.
+        agent: The agent that is to move, or None in a single-agent env.
+        observation: The text that it is shown.
+        history: This agent's earlier observations in the episode, each with its reply.
+        info: The env's public info. On the built-in envs, `info["observation"]` has the text's facts as fields.
+    """
+
     episode_id: str
-    agent: str | None  # None in a single-agent env
+    agent: str | None
     observation: str
-    history: tuple[tuple[str, Any], ...]  # this agent's earlier observations and replies
-    info: Mapping[str, Any]  # the env's public info; `info["observation"]` has the structured fields
+    history: tuple[tuple[str, Any], ...]
+    info: Mapping[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
 class FailedCall:
-    """In place of a reply that could not be had. `eval` sets the episode aside, and does not score it."""
+    """In place of a reply that could not be had. `eval` sets the episode aside, and does not score it.
+
+    Args:
+        reason: The cause, under which failures are counted.
+    """
 
     reason: str
 

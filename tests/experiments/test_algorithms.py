@@ -9,6 +9,7 @@ from rllib_envs import InputError
 from rllib_envs.experiments import cross_play, evaluate, exploitability, load_policy, train
 from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training.tuning import trial_config
+from rllib_envs.testing import assert_score
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -51,7 +52,18 @@ def test_asynchronous_algorithms_report_the_same_metrics(algorithm, preset, tmp_
     assert result["env_runners"][spec.task]["episodes"] > 0
     assert result["score"] == result["evaluation"]["env_runners"][spec.task][f"{spec.headline}_mean"]
     policy = load_policy(tmp_path, agent="buyer" if spec.multi_agent else None)
-    assert policy.action_space.contains(policy.for_env(policy.observation_space.sample()))
+    assert policy.action_space.contains(policy(policy.observation_space.sample()))
+
+
+@pytest.mark.parametrize("algorithm", ["APPO", "IMPALA"])
+def test_asynchronous_algorithms_learn(algorithm, tmp_path):
+    (tmp_path / "guessing.py").write_text(OWN_ENV)
+    (path := tmp_path / "mine.toml").write_text(
+        'env = "guessing:Guess"\nheadline = "right"\nenv_config.Sides = 16'
+    )
+    overrides = {"algorithm": algorithm, "stop.score": 1, "evaluation.interval": 1, "checkpoint_interval": 1}
+    run = train(path, tmp_path / "run", steps=60_000, overrides=overrides, quiet=True)
+    assert_score(run, at_least=0.9, beats="random")  # an untrained network gets about half
 
 
 def test_a_users_env_trains_on_the_fast_path_and_is_scored_by_its_outcome(tmp_path):

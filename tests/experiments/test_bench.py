@@ -1,4 +1,5 @@
 import math
+import types
 
 import gymnasium as gym
 import numpy as np
@@ -8,6 +9,7 @@ from rllib_support import small_config
 
 from rllib_envs.experiments.bench import envs_alone, speed
 from rllib_envs.experiments.bench.plain_ppo import PlainPPO
+from rllib_envs.tasks.negotiation.games import Negotiation
 
 
 def test_the_plain_loop_really_learns():
@@ -21,9 +23,26 @@ def test_the_plain_loop_really_learns():
     assert grades[-1] > grades[0] + 0.05
 
 
-def test_env_sides_count_steps_and_not_resets():
-    assert 0.6 < envs_alone.batched(speed.TASK, 64)() / (200 * 64) < 0.9
-    assert envs_alone.open_spiel()() >= envs_alone.single(speed.TASK)() > 0
+def test_the_batched_side_counts_moves_and_not_resets(monkeypatch):
+    moves, step = [], Negotiation.step
+    monkeypatch.setattr(
+        Negotiation, "step", lambda game, a: moves.append((~game.slots["done"]).sum()) or step(game, a)
+    )
+    assert envs_alone.batched(speed.TASK, 64)() == sum(moves) < 0.9 * 64 * len(moves)
+    moves.clear()
+    assert envs_alone.single(speed.TASK)() == sum(moves) == len(moves)
+
+
+def test_open_spiels_side_counts_moves_and_not_chance(monkeypatch):
+    pyspiel = pytest.importorskip("pyspiel")
+    game, states = pyspiel.load_game("bargaining"), []
+    watched = types.SimpleNamespace(
+        new_initial_state=lambda: states.append(game.new_initial_state()) or states[-1]
+    )
+    monkeypatch.setattr(pyspiel, "load_game", lambda _: watched)
+    counted = envs_alone.open_spiel()()
+    players = [move.player for state in states for move in state.full_history()]
+    assert counted == sum(player >= 0 for player in players) < len(players)
 
 
 @pytest.mark.parametrize("env_id", ["Negotiation-v0", "NegotiationDuel-v0"])

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 from ray import tune
-from rllib_support import TrialIdReporter, Witness, small_config
+from rllib_support import NamedPPO, TrialIdReporter, Witness, small_config
 from support import command, python, results_of
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -113,10 +113,11 @@ def test_a_users_tuner_sees_trial_ids_and_our_metrics_first(ray_cluster, tmp_pat
     settings = tune.RunConfig(storage_path=str(tmp_path), stop={"training_iteration": 1}, verbose=0)
     tuning = tune.TuneConfig(metric="score", mode="max")
     best = (
-        tune.Tuner("PPO", param_space=config, run_config=settings, tune_config=tuning).fit().get_best_result()
+        tune.Tuner(NamedPPO, param_space=config, run_config=settings, tune_config=tuning)
+        .fit()
+        .get_best_result()
     )
-    # Ray 2.61 gives every algorithm the id "default", whatever its env.
-    assert best.metrics["runner_trial_ids"] == [best.metrics["algorithm_trial_id"]] * 2 != [None] * 2
+    assert best.metrics["runner_trial_ids"] == [f"named-{best.metrics['pid']}"] * 2
     assert best.metrics["grade_seen"] == best.metrics["score"]
 
 

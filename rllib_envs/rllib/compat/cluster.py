@@ -26,7 +26,10 @@ _running = False
 def local_ray(**init_arguments: Any) -> Iterator[None]:
     """Start a Ray that listens on loopback only, needs a random token and contacts no other host.
 
-    Keywords go to `ray.init`. Inside another `local_ray`, this reuses it.
+    Use it in a `with` statement, which stops Ray at its end. Inside another `local_ray`, this reuses that one.
+
+    Args:
+        **init_arguments: Keywords for `ray.init`, such as `num_cpus`.
     """
     global _running
     if _running and ray.is_initialized():

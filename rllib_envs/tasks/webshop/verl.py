@@ -70,9 +70,17 @@ def build_webshop_envs(
     split_by: str | None = None,
     resources_per_worker: object = None,
 ) -> WebShopEnvs:
-    """`env_num` groups of `group_n` envs; a group shares its goal. A perfect purchase pays 10.
+    """WebShop's text env in groups, in place of verl-agent's function of this name. A perfect purchase pays 10.
 
-    `env_kwargs` takes verl-agent's keys and `WebShopText-v0`'s. `resources_per_worker` is accepted and unused.
+    Args:
+        seed: Decides the episodes.
+        env_num: The number of groups.
+        group_n: The envs in each group, which share a goal.
+        is_train: False takes the test split.
+        env_kwargs: verl-agent's keys, and the arguments of `WebShopText-v0`.
+        num_workers: Ray actors to spread the envs over. With 0, they run in this process and no Ray starts.
+        split_by: `goal` for the original's splits, or `product` for ones that share no product.
+        resources_per_worker: Accepted because verl-agent passes it, and not used.
     """
     check_sizes(env_num, group_n, num_workers, is_train)
     given = dict(env_kwargs or {})

@@ -31,7 +31,7 @@ def started(task="single_issue", seed=0, **arguments):
     seed=st.integers(0, 2**32),
 )
 def test_the_same_moves_get_the_same_outcome_in_numbers_and_words(task, duel, seed):
-    numbers, words = (make(f"Negotiation{'Duel' * duel}{face}-v0", task=task) for face in ("", "Text"))
+    numbers, words = (make(f"Negotiation{'Duel' * duel}{form}-v0", task=task) for form in ("", "Text"))
     numbers.reset(seed=seed), words.reset(seed=seed)
     rng, done = np.random.default_rng(seed), False
     while not done:

@@ -1,0 +1,1 @@
+"""A second-price auction with a reserve. Values are uniform between $0 and $100."""
