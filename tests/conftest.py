@@ -1,5 +1,6 @@
 import hashlib
 import os
+import runpy
 import shutil
 import tempfile
 from pathlib import Path
@@ -17,6 +18,8 @@ os.environ["PYTHONPATH"] = str(ROOT / "tests")  # Ray's workers unpickle the cla
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
 os.environ["OMP_NUM_THREADS"] = "1"
 
+runpy.run_path(ROOT / "tests/sitecustomize.py")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -28,11 +31,17 @@ LONGEST = (
     "test_static",
     "test_install",
     "test_bridge",
+    "test_plugins",
+    "test_docs",
 )
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that neither worker is left alone with one at the end."""
+    for item in items:
+        if "ray_cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
     items.sort(key=lambda item: item.path.stem not in LONGEST)
 
 

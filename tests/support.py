@@ -17,6 +17,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from rllib_envs import registry
+
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests/stored/v1"
 PROGRAM = Path(sys.executable).with_name("rllib-envs")
@@ -83,7 +85,7 @@ def install(requirement, site):
     subprocess.run(
         [sys.executable, "-m", "pip", "install", *flags, requirement], check=True, capture_output=True
     )
-    return {"env": os.environ | {"PYTHONPATH": str(site)}}
+    return {"env": os.environ | {"PYTHONPATH": f"{site}{os.pathsep}{ROOT / 'tests'}"}}
 
 
 def episode(env, actions, seed=0):
@@ -213,3 +215,9 @@ def results_of(trial, name="result.json"):
     path = trial / name
     lines = path.read_text().splitlines(keepends=True) if path.exists() else []
     return [json.loads(line) for line in lines if line.endswith("\n")]
+
+
+def experiment_keys():
+    from rllib_envs.experiments.spec.experiment import Experiment
+
+    return [*Experiment.model_fields, *(name for task in registry.tasks().values() for name in task.sections)]

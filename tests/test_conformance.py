@@ -125,6 +125,7 @@ def test_seeds_and_unseeded_resets_differ(env_id, corpus):
     assert len({pickle.dumps(env.reset()[0]) for _ in range(8)}) > 2
 
 
+@pytest.mark.slow
 def test_equal_seeds_are_equal_in_another_process(corpus):
     code = f"import json, test_conformance as t; print(json.dumps([t.rollout(i, {str(corpus)!r}) for i in t.specs()]))"
     assert json.loads(python(code)) == [rollout(env_id, corpus) for env_id in specs()]

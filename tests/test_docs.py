@@ -113,6 +113,7 @@ def test_the_manuals_ci_job_passes(tmp_path):
     assert (tmp_path / steps[-1]["with"]["path"]).is_file()
 
 
+@pytest.mark.slow
 def test_every_documented_command_parses_and_its_experiment_is_sound(tmp_path, monkeypatch):
     write_named_files(tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -137,6 +138,7 @@ def test_every_documented_command_parses_and_its_experiment_is_sound(tmp_path, m
                 assert trial_config(experiment.overridden(settings))
 
 
+@pytest.mark.slow
 def test_every_example_runs(tmp_path):
     write_named_files(tmp_path)
     examples = blocks("python")

@@ -9,6 +9,8 @@ import zipfile
 import pytest
 from support import ROOT, install, python
 
+pytestmark = pytest.mark.slow
+
 TRAIN = """
 import callbacks, rllib_envs
 from rllib_envs.experiments import local_ray, ppo_config
@@ -38,7 +40,7 @@ def installed_files(requirement, site):
 
 @pytest.fixture
 def source(tmp_path):
-    ignored = shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build", "runs", "tests")
+    ignored = shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build", "tests")
     return shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=ignored)
 
 

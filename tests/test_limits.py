@@ -10,11 +10,14 @@ import pytest
 from support import SCENARIO, python
 
 from rllib_envs import InputError, make
-from rllib_envs.adapters.episodes import Episode
+from rllib_envs.adapters.episodes import transcribed
+from rllib_envs.core.policy import Script
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.openenv.bridge import BridgeArguments, codecs_for
 from rllib_envs.text import build_text_envs
+
+pytestmark = pytest.mark.slow
 
 
 def sparse(path, size):
@@ -74,7 +77,7 @@ def others_envs(_):
     yield "at most 10,000", lambda: spaces(10**12, 1)
     yield "too many", lambda: spaces(2, 10**12)
     endless = gym.make("MountainCar-v0").unwrapped
-    yield "100,000 steps", lambda: Episode(endless, 0, 0).finished_by(lambda *_: 1)
+    yield "100,000 steps", lambda: transcribed(lambda: endless, Script(lambda _: 1), {0: 0}, None)
 
 
 def replies():

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import typer
 from ray import cloudpickle
-from support import ROOT, STORED, names_pickled_in, write_corpus
+from ray.rllib.algorithms.ppo import PPOConfig
+from support import ROOT, STORED, experiment_keys, names_pickled_in, write_corpus
 from test_conformance import arguments_for
 
 import rllib_envs
@@ -17,8 +18,8 @@ from rllib_envs.core.outcomes import Tally
 from rllib_envs.experiments import cli, scripted_opponent, text_config
 from rllib_envs.experiments.algorithms.configs import metrics_callback
 from rllib_envs.experiments.evaluation.language_models import ModelSettings
+from rllib_envs.experiments.released import add_duel_policies
 from rllib_envs.experiments.spec import sections
-from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training.tuning import trial_config
 from rllib_envs.openenv.guard import ROUTES
@@ -29,7 +30,7 @@ from rllib_envs.tasks.negotiation.sections import CurriculumSettings, LeagueSett
 
 PINNED = ROOT / "tests/stored/public-names.txt"
 PACKAGES = ("", ".callbacks", ".experiments", ".openenv", ".testing", ".text", ".webshop")
-SETTINGS = (Experiment, Scenario, ModelSettings, sections.Evaluating, sections.Stopping, sections.Search)
+SETTINGS = (Scenario, ModelSettings, sections.Evaluating, sections.Stopping, sections.Search)
 
 
 def python_names():
@@ -89,6 +90,7 @@ def pickled_names():
                 [*experiments, load_experiment("negotiation-multi", {"start_from": f"{folder}/run"})],
             )
         ]
+    configs.append(add_duel_policies(PPOConfig()))
     configs += [text_config(env_id, list) for env_id in ("NegotiationText-v0", "NegotiationDuelText-v0")]
     kept = [*configs, *map(scripted_opponent, ("buyer", "supplier")), PlannedTrials(iter(()))]
     return names_pickled_in(cloudpickle.dumps(kept))
@@ -102,6 +104,7 @@ def public_names(corpus):
         *env_names(corpus),
         *pickled_names(),
         *(f"setting {model.__name__}: {name}" for model in models for name in model.model_fields),
+        *(f"setting Experiment: {name}" for name in experiment_keys()),
         *(f"preset {name}" for name in presets()),
         *(f"route {route}" for route in ROUTES),
     }

@@ -54,7 +54,7 @@ class Reseeded(Countdown):
             "'parts'. must be a boolean, a number or a string",
         ),
         (with_outcome(lambda outcome: {outcome["parity"]: 1}), "only some outcomes have even, odd"),
-        (Reseeded(None), "the seed is ignored: reset.seed=19."),
+        (Reseeded(None), "the seed is ignored: reset.seed=99."),
         (Reseeded(0), "the seed is ignored: every seed gives the same episode"),
         (Changed(lambda seen, _, *rest: (seen, np.random.random(), *rest)), "the seed is ignored"),
         (Changed(lambda seen, *rest: (seen.astype(float), *rest)), "outside its space.* of type float64"),

@@ -88,7 +88,7 @@ def _in_brief(argument: Any) -> Any:
 
 
 def with_training_defaults(experiment: Experiment) -> Experiment:
-    if not experiment.spec.is_declared:
+    if not experiment.spec.is_declared or experiment.spec.is_text:
         return experiment
     defaults = experiment.spec.parse(experiment.env_config).training_defaults()
     return experiment.model_copy(update={"env_config": defaults | lower_keys(experiment.env_config)})

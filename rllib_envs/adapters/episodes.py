@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import gymnasium as gym
 import numpy as np
 
 from rllib_envs.core.compiled import Array
@@ -46,6 +47,7 @@ class Episode:
         self._observations, self._infos = map(self._per_agent, env.reset(seed=seed, options=options))
         if not self._multi_agent:
             env.action_space.seed(derive_seed("actions", seed))
+        self._takes_text = isinstance(env.action_space, gym.spaces.Text)
         self._waiting, self._actions = list(self._observations), dict[Any, Any]()
         self.failure: str | None = None  # why it was cut short, if that was not the game's doing
         self.steps: list[dict[str, Any]] = []
@@ -60,7 +62,7 @@ class Episode:
     def due(self) -> tuple[str | None, Any]:
         """The agent due to move, and what a policy is given of it: a `Turn` for text, or else the observation."""
         agent = self._waiting[0]
-        if not isinstance(seen := self._observations[agent], str):
+        if not (isinstance(seen := self._observations[agent], str) or self._takes_text):
             return agent, seen
         history = tuple((step["observation"], step["reply"]) for step in self.steps if step["agent"] == agent)
         return agent, Turn(f"episode-{self.number}", agent, seen, history, self._infos.get(agent, {}))

@@ -132,7 +132,7 @@ def checked_traces(env: Any, episodes: int, max_steps: int) -> list[_Trace]:
     return traces
 
 
-def check_env(env: Any, *, episodes: int = 20, max_steps: int = MAX_EPISODE_STEPS) -> None:
+def check_env(env: Any, *, episodes: int = 100, max_steps: int = MAX_EPISODE_STEPS) -> None:
     """Play random actions, and check that the env can be trained on and measured.
 
     Observations must lie in their space, rewards be finite, episodes end, and a seed decide the episode.

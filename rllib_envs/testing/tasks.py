@@ -26,7 +26,7 @@ _BATCH = 8
 _ROUNDING = 1e-6
 
 
-def check_task(name: str, arguments: Mapping[str, Any] | None = None, *, episodes: int = 20) -> None:
+def check_task(name: str, arguments: Mapping[str, Any] | None = None, *, episodes: int = 100) -> None:
     """Check an installed task: all that its `Task` names loads, and each of its envs works with it.
 
     Each env passes `check_env`, has the outcomes that its metrics and roles name, and gives the same episodes

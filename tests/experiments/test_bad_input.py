@@ -51,7 +51,7 @@ NO_DEAL = (
         (["train", "MiniGrid-Empty-5x5-v0"], "write module:MiniGrid-Empty-5x5-v0"),
         (
             ["eval", "NegotiationText-v0", "--policy", "gpt-4o"],
-            "hf:MODEL, openai:MODEL@URL or module:function",
+            "module:function, hf:MODEL or openai:MODEL@URL",
         ),
         (["play", "WebShopText-v0", "--as", "supplier"], "--as have no effect"),
         (["report", "empty", "--port", "80"], "without --watch"),
@@ -73,7 +73,7 @@ def test_a_mistake_names_its_cause_before_ray_starts(arguments, cause, tmp_path,
 
 
 def test_list_prints_an_envs_default_preset(capsys):
-    cli.list_("Negotiation-v0")
+    cli.envs.list_("Negotiation-v0")
     assert capsys.readouterr().out == presets()["negotiation-single"].read_text()
 
 

@@ -12,6 +12,7 @@ from rllib_envs.experiments.bench.plain_ppo import PlainPPO
 from rllib_envs.tasks.negotiation.games import Negotiation
 
 
+@pytest.mark.slow
 def test_the_plain_loop_really_learns():
     torch.manual_seed(0)
     env = gym.make_vec("Negotiation-v0", 256, task="multi_issue")

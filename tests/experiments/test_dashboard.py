@@ -15,6 +15,8 @@ from support import PROGRAM, missing, results_of, serving
 from rllib_envs import InputError
 from rllib_envs.experiments import baseline, report, train
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '<img src=x onerror="window.hacked=1"><\\script><a href="x">&amp;'
 NAME = "=1+1 " + MARKUP
 TRACES = "[...document.querySelectorAll('.js-plotly-plot')].map(plot => plot.data)"
@@ -105,8 +107,9 @@ def test_the_pictures_agree_with_the_metrics(run):
         for t in json.loads((run / "evaluation.json").read_text())["trials"]
         if t["trial"] == details["trial"]
     )
-    assert np.mean(details["deal_prices"]) == pytest.approx(trial["metrics"]["deal_price_mean"])
-    assert np.sum(details["shares"]) / 500 == pytest.approx(trial["metrics"]["welfare_mean"])
+    prices, shares, _ = (chart["series"][-1] for chart in details["charts"])
+    assert np.average(prices["x"], weights=prices["y"]) == pytest.approx(trial["metrics"]["deal_price_mean"])
+    assert np.sum([shares["x"], shares["y"]]) / 500 == pytest.approx(trial["metrics"]["welfare_mean"])
     best, median, worst = (
         details["episodes"][rank]["outcome"]["welfare"] for rank in ("best", "median", "worst")
     )

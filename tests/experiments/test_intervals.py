@@ -81,6 +81,7 @@ def test_a_bounded_mean_and_its_paired_difference(episodes, deal_rate):
     assert coverage(paired, 0.4 * (deal_rate - 0.01)) >= 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("files", [1, 3, 5, 30])
 @pytest.mark.parametrize("skew", [0, 1.5])
 @pytest.mark.parametrize(("rate", "likeness"), [(0.8, 0.01), (0.8, 5), (0.03, 0.3)])

@@ -67,6 +67,7 @@ def endpoint(monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_troubles_that_pass_change_no_score(endpoint):
     endpoint.troubles = [429, "empty", 503, "odd"]
     summary = baseline(ENV, endpoint.model("accept"), episodes=6)
@@ -94,6 +95,7 @@ def test_calls_overlap(endpoint):
     )
 
 
+@pytest.mark.slow
 def test_failed_calls_stand_apart_and_a_second_run_plays_only_those(endpoint, tmp_path):
     endpoint.troubles, log = [429, 502, "empty", 500], tmp_path / "talks.jsonl"
     arguments = "eval", ENV, "--policy", endpoint.model("reject"), "--episodes", 10, "--transcripts", log
@@ -145,6 +147,7 @@ def test_two_models_face_each_other(endpoint):
     assert seen == {("reject", "You are the buyer"), ("accept", "You are the suppl")}
 
 
+@pytest.mark.slow
 def test_a_local_model_gives_the_same_replies_alone_or_in_a_batch(tmp_path, monkeypatch):
     import huggingface_hub
 

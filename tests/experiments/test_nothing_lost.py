@@ -138,6 +138,7 @@ def test_a_log_without_its_last_newline_keeps_its_last_line(stored_run, tmp_path
     assert written[:-1] == lines and json.loads(written[-1])["episode"] == len(lines)
 
 
+@pytest.mark.slow
 def test_a_second_writer_is_refused(tmp_path):
     out, log = tmp_path / "data", tmp_path / "talks.jsonl"
     arguments = PROGRAM, "record", "negotiation-multi", "--policy=random", "--episodes=3000", "--out", out
@@ -164,6 +165,7 @@ def test_transcripts_of_two_evaluations_are_not_averaged(tmp_path):
         report(tmp_path / "both", tmp_path / "out.html")
 
 
+@pytest.mark.slow
 def test_a_minari_recording_is_whole_or_absent(tmp_path):
     arguments = (
         PROGRAM,
@@ -277,6 +279,7 @@ class Trackers(http.server.BaseHTTPRequestHandler):
         pass
 
 
+@pytest.mark.slow
 def test_a_failing_tracker_costs_one_warning_and_not_the_run(tmp_path):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Trackers) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

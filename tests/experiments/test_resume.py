@@ -17,6 +17,8 @@ from rllib_envs.experiments import best_checkpoint, load_policy, resume
 from rllib_envs.experiments.runs.store import open_run
 from rllib_envs.experiments.runs.trials import Trial
 
+pytestmark = pytest.mark.slow
+
 INTERVAL = 5
 
 

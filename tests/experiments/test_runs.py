@@ -50,6 +50,7 @@ def test_keys_reach_every_log_from_iteration_one(run):
     assert float(row["score"]) == first["score"] > 0
 
 
+@pytest.mark.slow
 def test_eval_repeats_the_runs_own_metrics_as_strict_json(run):
     summary = json.loads(command("eval", run[0], "--json").stdout, parse_constant=pytest.fail)
     assert summary == json.loads((run[0] / "evaluation.json").read_text())
@@ -61,6 +62,7 @@ def test_eval_repeats_the_runs_own_metrics_as_strict_json(run):
     assert alone["trials"][0]["metrics"] == summary["baselines"]["accept"]["metrics"]
 
 
+@pytest.mark.slow
 def test_a_policy_loads_in_a_fresh_process_without_starting_ray(run):
     code = f"""
 import ray, rllib_envs
@@ -143,6 +145,7 @@ def test_compression_learns_on_a_users_folder_and_notices_changed_data(ray_clust
     assert "data has changed" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_person_can_supply_a_trained_buyer(run):
     done = command(
         "play", "NegotiationDuelText-v0", "--as", "supplier", "--against", run[0], input="reject\n" * 9

@@ -10,13 +10,12 @@ import torch
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from rich.console import Console
-from support import STORED
+from support import STORED, experiment_keys
 
 from rllib_envs import InputError
 from rllib_envs.experiments import baseline, evaluate, record
 from rllib_envs.experiments.algorithms.honoured import honoured
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
-from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training.running import _checked_variants
 from rllib_envs.experiments.training.tuning import trial_config
@@ -64,6 +63,7 @@ def network(experiment):
     return repr(module), [parameter.sum().item() for parameter in module.parameters()], outputs.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "env"),
     [*((name, "negotiation-multi") for name in ALGORITHMS), ("PPO", "webshop"), ("PPO", "Pendulum-v1")],
@@ -97,6 +97,7 @@ def test_every_field_of_the_model_changes_the_network_or_is_refused(algorithm, e
     assert accepted >= (1 if env == "webshop" else 12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_other_key_of_rllibs_is_refused_by_name(algorithm):
     experiment = experiment_for(algorithm)
@@ -200,6 +201,8 @@ OURS = {
     "league": ({}, ()),
     "transcripts": (True, ("PPO", "APPO", "IMPALA")),
     "curriculum": ({}, ("PPO", "APPO", "IMPALA")),
+    "callbacks": ("rllib_support:Witness", ALGORITHMS),
+    "wrappers": ("gymnasium.wrappers:FlattenObservation", ("PPO", "APPO", "IMPALA")),
     "search.scheduler": ("asha", ()),
     "search.seed": (1, ()),
     "evaluation.final_episodes": (5, ("PPO", "APPO", "IMPALA")),
@@ -215,12 +218,22 @@ EVERYWHERE = {
     "stop",
     "checkpoint_interval",
 }
-EVERYWHERE |= {"training", "env_runners", "learners", "model", "start_from", "mlflow", "wandb"}
+EVERYWHERE |= {
+    "training",
+    "env_runners",
+    "learners",
+    "model",
+    "start_from",
+    "mlflow",
+    "wandb",
+    "module",
+    "learner",
+}
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_our_own_keys_are_refused_where_they_have_no_effect(algorithm):
-    assert {key.partition(".")[0] for key in OURS} | EVERYWHERE == Experiment.model_fields.keys()
+    assert {key.partition(".")[0] for key in OURS} | EVERYWHERE == set(experiment_keys())
     for key, (value, algorithms) in OURS.items():
         if algorithm in algorithms:
             assert checked(algorithm, {key: value}) != experiment_for(algorithm)

@@ -15,6 +15,8 @@ import psutil
 import pytest
 from support import PROGRAM, command, private_mounts, results_of, wait_for
 
+pytestmark = pytest.mark.slow
+
 # What `ray start` does, which refuses to join a second node unless it may leave loopback.
 NODE = """
 import signal, sys

@@ -10,6 +10,8 @@ from rllib_envs import InputError, make
 from rllib_envs.experiments import baseline, report, train
 from rllib_envs.openenv import ServerUnavailable
 
+pytestmark = pytest.mark.slow
+
 SESSIONS, LEFT, RIGHT = 12, 0, 1
 
 

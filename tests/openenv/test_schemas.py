@@ -112,6 +112,7 @@ SCHEMAS = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(SCHEMAS, st.booleans())
 def test_every_action_satisfies_its_schema_and_every_such_value_is_an_observation(field, flatten):
     schema = objects({"field": field, "kind": {"const": "move"}})

@@ -20,6 +20,8 @@ from rllib_envs.registry import spec_of
 from rllib_envs.tasks.compression.submissions import SUBMISSIONS
 from rllib_envs.utils.files import to_json
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "a-secret-for-the-tests"
 AUTHORISED = {"Authorization": f"Bearer {TOKEN}"}
 NEGOTIATION, CODE, SHOP = "NegotiationText-v0", "CompressionCode-v0", "WebShopText-v0"

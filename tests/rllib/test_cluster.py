@@ -2,6 +2,7 @@ import ipaddress
 import json
 import os
 
+import pytest
 from support import python
 
 PROBE = """
@@ -27,6 +28,7 @@ print(json.dumps(report))
 """
 
 
+@pytest.mark.slow
 def test_local_ray_protects_itself(tmp_path):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     report = json.loads(python(PROBE, env=environment | {"HOME": str(tmp_path)}).splitlines()[-1])

@@ -118,6 +118,7 @@ def in_order(columns):
     return table[np.lexsort(table[:, :-2].T)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_advantages_losses_and_gradients_equal_stock(case):
     (stock_runner, stock), (runner, learner) = build(CASES[case](False)), build(CASES[case](True))

@@ -18,6 +18,7 @@ def episodes_of(env_id, fast, seed, worker_index=1, in_evaluation=False, resumed
     return [*map(int, runner.streams), torch.rand(1, dtype=torch.float64).item()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fast", [False, True])
 @pytest.mark.parametrize("env_id", ["Negotiation-v0", "NegotiationDuel-v0"])
 def test_no_stream_is_replayed(env_id, fast):

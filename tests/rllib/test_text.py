@@ -64,6 +64,7 @@ def test_text_reaches_the_policy_and_the_env_character_for_character(ray_cluster
     assert sum(json.loads(tally)[1][0][2] for tally in tallies) == len(last) > 0
 
 
+@pytest.mark.slow
 def test_eval_runs_a_users_function_and_saves_transcripts(tmp_path):
     (tmp_path / "mine.py").write_text(
         'def act(turns):\n    print("noise")\n    return [\'{"move_type": "accept"}\'] * len(turns)\n'

@@ -173,6 +173,7 @@ def test_no_prefix_plays_a_move_that_the_whole_reply_would_not(marks, thoughts, 
     assert all(played(read, reply[:end]) in (None, read(answer)) for end in range(len(reply)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "piece",
     [

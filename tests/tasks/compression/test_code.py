@@ -192,6 +192,7 @@ def test_python_fences_are_a_submission_and_errors_have_a_line(essays):
     assert "larger than the limit" in env.step(code("#" * 17_000))[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
@@ -316,6 +317,7 @@ def test_hidden_essays_can_come_from_a_private_folder(essays, tmp_path):
     assert started(essays, holdout_dir=tmp_path)._contest.essays[1].name == "private"
 
 
+@pytest.mark.slow
 def test_the_context_model_earns_twenty_on_real_essays(shared_data):
     env = make("CompressionCode-v0", corpus=shared_data / "essays", split="test", max_attempts=1)
     assert [episode(env, [BEST], seed)["score"] for seed in range(3)] == [20] * 3

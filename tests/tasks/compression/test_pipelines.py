@@ -35,6 +35,7 @@ def built_in():
     return load_pool(None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["prose", "code", "json", "log", "table", "awkward"])
 def test_every_pipeline_round_trips(built_in, kind):
     texts = [text for text, file in zip(built_in.texts, built_in.documents, strict=True) if file.kind == kind]

@@ -93,6 +93,7 @@ def test_agrees_with_an_independent_implementation(task):
     assert 50 < deals < 500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "expected"),
     [

@@ -4,7 +4,7 @@ from support import ROOT, SCENARIO
 from rllib_envs import InputError, make
 from rllib_envs.tasks.negotiation.scenario import load_scenario
 
-TEXT = (ROOT / "rllib_envs/negotiation/tasks/multi_issue.toml").read_text()
+TEXT = (ROOT / "rllib_envs/tasks/negotiation/scenarios/multi_issue.toml").read_text()
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,7 @@ def test_the_same_moves_get_the_same_outcome_in_numbers_and_words(task, duel, se
     np.testing.assert_equal(*[(step[4]["buyer"] if duel else step[4])["outcome"] for step in steps])
 
 
+@pytest.mark.slow
 @given(
     messages=st.lists(
         st.lists(st.sampled_from(language.WARM_CUES + language.FIRM_CUES) | st.text(max_size=5)),
@@ -232,6 +233,7 @@ def test_in_a_duel_messages_are_quoted_and_errors_private():
     assert "below your cost" in env.step({"buyer": {"move_type": "reject"}})[0]["supplier"]
 
 
+@pytest.mark.slow
 def test_a_person_can_play_and_a_typo_is_free():
     output = command(
         "play", "NegotiationText-v0", "--seed", 0, input="ofer\nreject \x1b[2J\x9b\n$53,000 thanks\n"

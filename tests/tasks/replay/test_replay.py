@@ -328,6 +328,7 @@ def test_images_and_bounded_actions_are_stored_exactly(tmp_path, write):
     np.testing.assert_equal(vars(read), vars(track))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "agent", "mean"),
     [("negotiation-multi", None, 0.325), ("negotiation-duel", "supplier", None), ("webshop", None, None)],
@@ -344,6 +345,7 @@ def test_record_writes_each_episode_once(tmp_path, source, agent, mean):
     )
 
 
+@pytest.mark.slow
 def test_a_killed_recording_leaves_its_finished_episodes_readable(tmp_path):
     code = "from rllib_envs.experiments import record\n"
     code += f"record('negotiation-multi', {str(tmp_path)!r}, policy='random', episodes=10**8)"

@@ -155,7 +155,7 @@ def test_the_drop_in_draws_verl_agents_goals(data, seed):
 )
 def test_only_the_fixed_rules_let_every_goal_be_won(data, goals, rules, unwinnable):
     env = make("WebShopText-v0", data=data, goals=goals, rules=rules)
-    sessions = (Session(env.goals, index, env._arguments) for index in range(env.goals.size))
+    sessions = (Session(env.goals, index, env.arguments) for index in range(env.goals.size))
     assert sum(best_purchase(session, session.goal.number)[0] < 1 for session in sessions) == unwinnable
 
 

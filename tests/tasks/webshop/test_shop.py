@@ -270,6 +270,7 @@ def test_a_source_changed_in_place_is_indexed_again(data):
     assert make("WebShopText-v0", data=data).goals.catalogue.search("q" * len(name)) == [0]
 
 
+@pytest.mark.slow
 def test_a_killed_build_and_two_builders_at_once_give_the_right_index(data, tmp_path, monkeypatch):
     search = f"print(rllib_envs.make('WebShopText-v0', data={str(data)!r}).goals.catalogue.search('slim fit shoes'))"
     expected = make("WebShopText-v0", data=data).goals.catalogue.search("slim fit shoes")
@@ -306,6 +307,7 @@ def test_groups_share_a_goal_and_a_purchase_resets_silently():
         build_webshop_envs(0, 2, 2, is_train=False)
 
 
+@pytest.mark.slow
 def test_ray_actors_give_the_same_and_close_leaves_nothing_running():
     code = f"""
 import json, psutil, ray, runpy
