@@ -105,6 +105,7 @@ def test_passes_its_librarys_checker_with_no_arguments(env_id):
         check_env(env)
 
 
+@pytest.mark.slow
 @every_id
 def test_passes_the_checks_that_users_run(env_id, corpus):
     arguments = arguments_for(env_id, corpus)

@@ -30,6 +30,7 @@ def run(auction, tmp_path_factory):
     return folder, done.stdout
 
 
+@pytest.mark.slow
 def test_it_is_listed_and_has_its_own_command(auction):
     listed = command("list", **auction).stdout
     assert all(word in listed for word in ("Auction-v0", "AuctionText-v0", "myerson", "by self-play"))

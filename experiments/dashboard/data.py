@@ -211,7 +211,7 @@ def _transcripts_file(path: Path) -> Record:
         if any(each.get("evaluation", {}) != about for each in transcripts):
             raise InputError(f"{path} mixes several evaluations, whose episodes cannot share one mean")
         installed = registry.find_spec(about.get("env"))
-        kept = [Metric(**label) for label in transcripts[0].get("metrics", ())]
+        kept = [Metric(**label) for label in transcripts[0].get("labels", ())]
         spec = installed or EnvSpec(id="", metrics=kept or [Metric(next(iter(transcripts[0]["outcome"])))])
         account = Account(spec.invalid)
         for transcript in transcripts:

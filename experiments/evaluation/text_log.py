@@ -85,7 +85,7 @@ def play_logged(
             if RETURN in spec.shown:
                 episode.outcome = {RETURN: episode.total, **(episode.outcome or {})}
             more = {"cluster": episode.cluster, "tokens": tokens, "evaluation": about}
-            account.add(transcript := episode.transcript() | more | {"metrics": labels_of(spec.metrics)})
+            account.add(transcript := episode.transcript() | more | {"labels": labels_of(spec.metrics)})
             if log:
                 with writing(log), log.open("a", encoding="utf-8") as file:
                     print(json.dumps(transcript), file=file)

@@ -69,12 +69,13 @@ def _check_spec(spec: EnvSpec, arguments: dict[str, Any], episodes: int) -> None
         spec.load(field)
     with contextlib.closing(registry.make(spec.id, **arguments)) as env:
         traces = checked_traces(env, episodes, MAX_EPISODE_STEPS)
+    if spec.offline:  # its outcomes depend on the dataset, and it has no baselines
+        return
     known = {RETURN, *(name for trace in traces for name in trace.outcome or ())}
     refuse_unknown("outcome", filter(None, [*spec.shown, *spec.roles.values(), spec.won]), known)
     if spec.game:
         _check_batch(spec, arguments)
-    if not spec.offline:
-        _check_baselines(spec, arguments)
+    _check_baselines(spec, arguments)
 
 
 def _check_batch(spec: EnvSpec, arguments: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -117,7 +118,7 @@ def test_a_stored_evaluation_goes_on_with_the_goals_that_it_drew(tmp_path):
     first, second = (STORED / "shop-transcripts.jsonl").read_text().splitlines(keepends=True)
     (log := tmp_path / "log").write_text(first)
     baseline("WebShopText-v0", "first_result", episodes=2, transcripts=log)
-    assert results_of(tmp_path, "log") == [json.loads(first), json.loads(second)]
+    assert results_of(tmp_path, "log") == [json.loads(first), json.loads(second) | {"labels": mock.ANY}]
 
 
 @pytest.mark.parametrize("env_config", [{}, {"sampling": "uniform"}, {"split_by": "goal"}])
@@ -181,6 +182,7 @@ def test_asha_stops_a_variants_seeds_together_on_scores_of_their_own(
             )
 
 
+@pytest.mark.slow
 def test_the_random_policy_follows_the_seed_and_the_episode(tmp_path):
     def first_actions(seed):
         record("negotiation-multi", tmp_path / str(seed), policy="random", episodes=200, seed=seed)

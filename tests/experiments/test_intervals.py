@@ -65,6 +65,7 @@ def test_many_episodes_cost_nothing_in_width():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("episodes", [2, 5, 20, 200])
 @pytest.mark.parametrize("deal_rate", [0.01, 0.05, 0.5, 0.97])
 def test_a_bounded_mean_and_its_paired_difference(episodes, deal_rate):

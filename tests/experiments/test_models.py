@@ -77,6 +77,7 @@ def test_troubles_that_pass_change_no_score(endpoint):
     assert trial["usage"]["completion_tokens"] == 7 * (trial["usage"]["replies"] + 1)  # and the empty one
 
 
+@pytest.mark.slow
 def test_a_time_out_is_tried_again_and_then_fails_the_call(endpoint):
     """Apart from other troubles, so that no answer has to beat a clock."""
     endpoint.troubles = ["silent"] * 2
@@ -139,6 +140,7 @@ def test_a_refusal_or_an_outage_ends_quickly_and_keeps_the_key(endpoint):
             baseline(ENV, name)
 
 
+@pytest.mark.slow
 def test_two_models_face_each_other(endpoint):
     baseline(
         "NegotiationDuelText-v0", endpoint.model("reject"), supplier=endpoint.model("accept"), episodes=2

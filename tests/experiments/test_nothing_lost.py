@@ -71,6 +71,7 @@ def with_manifests(run):
         write_manifest(checkpoint, iteration_of(checkpoint))
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     strays=st.lists(
@@ -255,6 +256,7 @@ def test_a_searched_scenario_and_starting_weights_are_known_by_their_content(sto
             require_same_inputs(run)
 
 
+@pytest.mark.slow
 def test_a_mistake_in_an_offline_run_writes_nothing(tmp_path):
     with pytest.raises(InputError, match="did you mean 'gamma'"):
         train("replay-bc", tmp_path / "d", overrides={"training.gama": 1}, quiet=True)

@@ -76,6 +76,7 @@ def test_optuna_and_asha_go_on_after_a_resume_and_trackers_get_the_metrics(
     assert variants._optuna._ot_study.best_value == 9.0
 
 
+@pytest.mark.slow
 def test_a_space_is_drawn_within_its_bounds_and_repeatably(tmp_path):
     space = """[search]
     samples = 30

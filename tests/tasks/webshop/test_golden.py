@@ -149,6 +149,7 @@ def test_the_drop_in_draws_verl_agents_goals(data, seed):
     assert len(known) > 3 and all(known)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("goals", "rules", "unwinnable"),
     [("synthetic", "original", 458), ("synthetic", "fixed", 0), ("human", "fixed", 0)],
