@@ -70,7 +70,7 @@ def refuse_ignored(experiment: Experiment, config: Any) -> None:
     """Refuses what can have no effect on this algorithm and module, unless it only restates a default."""
     module = config.rl_module_spec.module_class
     served, defaults = honoured(experiment, module), type(config)()
-    if not isinstance(actions := _action_space(experiment), experiment.algorithm_row.action_spaces):
+    if not isinstance(actions := spaces_to_learn(experiment)[1], experiment.algorithm_row.action_spaces):
         raise InputError(f"{experiment.algorithm} cannot take {experiment.env}'s actions, {actions}")
     for section, key, value in _own_settings(experiment):
         default = default_of(DefaultModelConfig() if section == "model" else defaults, key)
@@ -128,12 +128,12 @@ def idle_settings(experiment: Experiment, config: Any) -> dict[str, str]:
         ),
         (
             ("free_log_std", "log_std_clip_param"),
-            lambda: isinstance(_action_space(experiment), gym.spaces.Box),
+            lambda: isinstance(spaces_to_learn(experiment)[1], gym.spaces.Box),
             "Box actions",
         ),
         (
             ("ordinal_scales",),
-            lambda: isinstance(_action_space(experiment), gym.spaces.MultiDiscrete),
+            lambda: isinstance(spaces_to_learn(experiment)[1], gym.spaces.MultiDiscrete),
             "MultiDiscrete actions",
         ),
     ]
@@ -184,10 +184,11 @@ def _idle_in_ours(experiment: Experiment) -> Iterator[tuple[str, str]]:
     return ((key, need) for key, (is_set, is_met, need) in conditions.items() if is_set and not is_met)
 
 
-def _action_space(experiment: Experiment) -> Any:
-    if experiment.is_offline:
-        return experiment.dataset().action_space
-    return EnvSetup(experiment).spaces(experiment.wrappers)[1]
+def spaces_to_learn(experiment: Experiment) -> tuple[Any, Any]:
+    if not experiment.is_offline:
+        return EnvSetup(experiment).spaces(experiment.wrappers)
+    dataset = experiment.dataset()
+    return dataset.observation_space, dataset.action_space
 
 
 def _own_settings(experiment: Experiment) -> Iterator[tuple[str, str, Any]]:

@@ -14,9 +14,11 @@ from rich.console import Console
 
 from rllib_envs import registry
 from rllib_envs.callbacks.milestones import EvaluateAtMilestones
+from rllib_envs.callbacks.restarts import StopEndlessRestarts
 from rllib_envs.experiments.algorithms.configs import experiment_config
 from rllib_envs.experiments.algorithms.honoured import refuse_ignored
 from rllib_envs.experiments.algorithms.offline import offline_config
+from rllib_envs.experiments.algorithms.own_module import rehearse_own_module
 from rllib_envs.experiments.algorithms.table import ALGORITHMS
 from rllib_envs.experiments.runs.store import Run
 from rllib_envs.experiments.runs.trials import STEPS, Trial
@@ -47,10 +49,14 @@ def trial_config(experiment: Experiment, is_new: bool = False) -> AlgorithmConfi
         config.reporting(min_sample_timesteps_per_iteration=per_iteration, min_time_s_per_iteration=0)
     if is_new:
         refuse_ignored(experiment, config)
+        rehearse_own_module(experiment, config)
     ends = functools.partial(
         EvaluateAtMilestones, [*experiment.rungs, experiment.steps], experiment.stop.seconds
     )
-    config.callbacks([ends, *force_list(config.callbacks_class)])
+    config.callbacks([ends, *force_list(config.callbacks_class), StopEndlessRestarts])
+    config.fault_tolerance(
+        delay_between_env_runner_restarts_s=1
+    )  # RLlib's minute guards against endless ones
     try:
         with ray_output_to(None):  # validation announces which API stack it is on
             needed = config.algo_class.default_resource_request(config.to_dict()).required_resources

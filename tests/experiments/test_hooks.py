@@ -8,7 +8,8 @@ import pytest
 from support import command, results_of
 
 from rllib_envs import InputError
-from rllib_envs.experiments import train
+from rllib_envs.experiments import evaluate, train
+from rllib_envs.experiments.runs.store import TrainingFailed
 from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training.tuning import trial_config
 
@@ -16,6 +17,7 @@ PARTS = """
 import gymnasium as gym
 import torch
 from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.distribution.torch.torch_distribution import TorchMultiCategorical
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
@@ -38,8 +40,10 @@ def stacked(env):
 
 class Linear(TorchRLModule, ValueFunctionAPI):
     def setup(self):
-        size, space = self.observation_space.shape[0], self.action_space
-        self.policy = torch.nn.Linear(size, int(getattr(space, "nvec", None).sum() if space.shape else space.n))
+        size, parts = self.observation_space.shape[0], getattr(self.action_space, "nvec", None)
+        self.policy = torch.nn.Linear(size, int(self.action_space.n if parts is None else parts.sum()))
+        if parts is not None:
+            self.action_dist_cls = TorchMultiCategorical.get_partial_dist_cls(input_lens=parts.tolist())
         self.value = torch.nn.Linear(size, 1)
 
     def _forward(self, batch, **_):
@@ -47,6 +51,20 @@ class Linear(TorchRLModule, ValueFunctionAPI):
 
     def compute_values(self, batch, embeddings=None):
         return self.value(batch["obs"])[:, 0]
+
+
+class Narrow(Linear):
+    def setup(self):
+        self.policy = torch.nn.Linear(1, 2)
+
+
+class NoCritic(TorchRLModule):
+    pass
+
+
+class Crashing(RLlibCallback):
+    def on_episode_step(self, **_):
+        raise KeyError("mine")
 
 
 class Counting(ArrayLearner):
@@ -106,7 +124,7 @@ def test_wrappers_shape_what_is_learnt_and_not_the_score(env, headline, most, wr
     evaluated = results_of(run / "seed-0")[-1]["evaluation"]["env_runners"]
     (group,) = (own for own in evaluated.values() if isinstance(own, dict) and "episodes" in own)
     assert evaluated["episode_return_mean"] == pytest.approx(10 * group[f"{headline}_mean"], rel=1e-4)
-    summary = json.loads(command("eval", run, "--json", cwd="/").stdout)
+    summary = json.loads((run / "evaluation.json").read_text())
     assert 0 < summary["trials"][0]["metrics"][f"{headline}_max"] <= most and "random" in summary["baselines"]
 
 
@@ -118,6 +136,8 @@ def test_wrappers_shape_what_is_learnt_and_not_the_score(env, headline, most, wr
         ('callbacks = "Stamp"', "write a hook as module:Name"),
         ('callbacks = "parts:Linear"', "not a subclass of RLlibCallback"),
         ('module = "parts:Stamp"', "not a subclass of RLModule"),
+        ('module = "parts:Narrow"', "the module parts:Narrow cannot act in CartPole-v1: RuntimeError: mat1"),
+        ('module = "parts:NoCritic"', "lacks ValueFunctionAPI, which PPO needs"),
         ('learner = "parts:Stamp"', "not a subclass of PPOTorchLearner"),
         ('wrappers = "parts:absent"', "cannot load the wrapper"),
         ('wrappers = "parts:Stamp"', "the wrapper parts:Stamp failed"),
@@ -130,6 +150,16 @@ def test_a_bad_hook_is_named_before_anything_is_written(text, cause, write, tmp_
     assert not (tmp_path / "run").exists()
 
 
+def test_a_hook_that_always_fails_on_a_remote_runner_ends_the_trial(write, ray_cluster, tmp_path):
+    path = write(
+        """env = "CartPole-v1"
+        callbacks = "parts:Crashing"
+        env_runners = { num_env_runners = 1, sample_timeout_s = 5 }"""
+    )
+    with pytest.raises(TrainingFailed, match="a remote runner failed 3 times in a row"):
+        train(path, tmp_path / "run", quiet=True)
+
+
 def test_wrappers_are_refused_for_several_agents(write):
     with pytest.raises(InputError, match="wrappers are for a single agent"):
         load_experiment(write('env = "NegotiationDuel-v0"\nwrappers = "parts:Generous"'))
@@ -137,11 +167,12 @@ def test_wrappers_are_refused_for_several_agents(write):
 
 @pytest.mark.slow
 def test_appo_gives_anyones_module_a_target(write, ray_cluster, tmp_path):
-    experiment = load_experiment(write('env = "CartPole-v1"\nalgorithm = "APPO"\nmodule = "parts:Linear"'))
+    path = write('env = "CartPole-v1"\nalgorithm = "APPO"\nmodule = "parts:Linear"')
+    experiment = load_experiment(path, {"steps": 20_000, "evaluation.interval": 0})
     algorithm = trial_config(experiment).build_algo()
     assert any(
         "total_loss" in algorithm.train().get("learners", {}).get("default_policy", ()) for _ in range(10)
     )
     algorithm.save_to_path(tmp_path / "saved")
     algorithm.stop()
-    assert command("eval", tmp_path / "saved", "--episodes", 2).returncode == 0
+    assert evaluate(tmp_path / "saved", episodes=2)["trials"][0]["metrics"]["episodes"] == 2
