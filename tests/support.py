@@ -85,6 +85,10 @@ def install(requirement, site):
     subprocess.run(
         [sys.executable, "-m", "pip", "install", *flags, requirement], check=True, capture_output=True
     )
+    return finding(site)
+
+
+def finding(site):
     return {"env": os.environ | {"PYTHONPATH": f"{site}{os.pathsep}{ROOT / 'tests'}"}}
 
 

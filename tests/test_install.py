@@ -1,13 +1,12 @@
 """The package as users get it: from a wheel or a git URL, outside the checkout."""
 
-import os
 import shutil
 import subprocess
 import sys
 import zipfile
 
 import pytest
-from support import ROOT, install, python
+from support import ROOT, finding, install, python
 
 pytestmark = pytest.mark.slow
 
@@ -60,5 +59,5 @@ def test_a_wheel_and_a_git_url_install_the_same_files_and_train_beside_a_users_c
 
     (tmp_path / "project").mkdir()
     (tmp_path / "project/callbacks.py").write_text("MINE = True\n")
-    output = python(TRAIN, cwd=tmp_path / "project", env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+    output = python(TRAIN, cwd=tmp_path / "project", **finding(tmp_path / "site"))
     assert int(output.splitlines()[-1]) > 100

@@ -102,14 +102,14 @@ with local_ray(num_cpus=2):
     config = text_config("AuctionText-v0", lambda turns: ['{"bid": 100}'] * len(turns))
     runners = EnvRunnerGroup(config=config.env_runners(num_env_runners=1))
     (episodes,) = runners.foreach_env_runner(lambda r: r.sample(num_episodes=3), local_env_runner=False)
-    print([episode.get_infos(-1)["outcome"]["won"] for episode in episodes])
+    print([bool(episode.get_infos(-1)["outcome"]["won"]) for episode in episodes])
 """
 
 
 @pytest.mark.slow
 def test_its_text_env_is_served_and_runs_on_a_remote_runner(auction):
     with serving(PROGRAM, "serve", "AuctionText-v0", "--port", 0, **auction) as url:
-        env = rllib_envs.make("OpenEnv-v0", url=url, mode="text")
+        env = rllib_envs.make("OpenEnv-v0", url=url, action_space="json", observation_space="json")
         assert "The item is worth" in env.reset(seed=3)[0]
         observation, _, terminated, _, _ = env.step('{"text": "{\\"bid\\": 100}"}')
         env.close()
@@ -123,8 +123,8 @@ def test_a_new_package_installs_is_clean_and_passes_its_own_tests(tmp_path):
     options = install(tmp_path / "mine", tmp_path / "site")
     options["env"]["MYPYPATH"] = str(ROOT)
     for check in (
-        "ruff check",
-        "ruff format --check",
+        "ruff check house_sale tests",
+        "ruff format --check house_sale tests",
         "mypy --strict --follow-imports=silent house_sale",
         "pytest tests",
     ):
