@@ -58,6 +58,8 @@ def test_three_agents_train_on_a_remote_runner_and_meet_their_own_baselines(run)
         low, high = summary["baselines"][name]["intervals"]["revenue_mean"]
         assert low < theory < high
     assert summary["trials"][0]["differences"]["random"]["interval"][0] > 0
+    cell = json.loads((folder / "cross_play.json").read_text())["cells"]["myerson"]["myerson"]
+    assert cell["revenue"]["interval"][0] < 500 / 12 < cell["revenue"]["interval"][1]
 
 
 @pytest.mark.slow

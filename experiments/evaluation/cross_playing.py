@@ -29,6 +29,7 @@ from rllib_envs.utils.errors import InputError
 
 BEST_RESPONSE_STEPS = 600_000
 MAX_TEAMS = 100
+_OWN_RETURN = "own_return"
 
 
 @dataclasses.dataclass
@@ -72,14 +73,15 @@ def _rules_of(evaluator: Evaluator) -> tuple[str, Settings]:
 
 
 def _payoff(evaluator: Evaluator, agent: str) -> str:
-    return evaluator.spec.roles[role_of(agent, evaluator.spec.roles)]
+    """The outcome that pays its role. Where agents share the role, no outcome is this one's alone."""
+    roles = [role_of(each, evaluator.spec.roles) for each in (agent, *evaluator.agents)]
+    return evaluator.spec.roles[roles[0]] if roles[1:].count(roles[0]) == 1 else _OWN_RETURN
 
 
 def _play(evaluator: Evaluator, seats: Mapping[str, Policy], agent: str) -> Played:
-    """With this agent's own return as its role's payoff, since several agents may share a role."""
     played = evaluator.play(BySeat(seats))
     own = np.asarray(played.returns)[:, evaluator.agents.index(agent)]
-    return dataclasses.replace(played, columns={**played.columns, _payoff(evaluator, agent): own})
+    return dataclasses.replace(played, columns={**played.columns, _OWN_RETURN: own})
 
 
 def _scripts(evaluator: Evaluator, agents: Sequence[str]) -> dict[str, dict[str, Policy]]:
@@ -107,16 +109,16 @@ def cross_play(runs: Source | Iterable[Source], *, episodes: int = 5000) -> dict
     rows = {team.name: {first: team.seats[first]} for team in teams} | _scripts(evaluator, [first])
     columns = {team.name: {agent: team.seats[agent] for agent in others} for team in teams}
     columns |= _scripts(evaluator, others)
+    payoff = _payoff(evaluator, first)
 
     def meeting(seats: dict[str, Policy]) -> dict[str, Estimate]:
         played = _play(evaluator, seats, first)
         return {
             name: estimate(played.numbers(name), played.clusters, _limits(evaluator, played, name))
-            for name in dict.fromkeys([*spec.roles.values(), *spec.shown])
+            for name in dict.fromkeys([payoff, *spec.roles.values(), *spec.shown])
         }
 
     cells = {row: {column: meeting(rows[row] | columns[column]) for column in columns} for row in rows}
-    payoff = _payoff(evaluator, first)
     record = {"episodes": evaluator.episodes, "seats": [first, " and ".join(others)], "payoff": payoff}
     record |= {"cells": cells, "strangers": _against_strangers(teams, cells, payoff)}
     store(opened[0].path, "cross_play", record)

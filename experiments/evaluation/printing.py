@@ -46,9 +46,7 @@ def metric_text(metrics: Mapping[str, Any], metric: Metric) -> str:
     if not _is_money(metric):
         return number(value)
     size = abs(value)
-    return (
-        f"{'-' * (value < 0)}{printable(metric.unit)}{size:,.{0 if size >= 100 else 2 if size >= 10 else 4}f}"
-    )
+    return f"{'-' * (value < 0)}{printable(metric.unit)}{size:,.{0 if size >= 100 else 4 if 0 < size < 1 else 2}f}"
 
 
 def margin(mean: float, interval: Sequence[float | None], is_rate: bool = False) -> str:
