@@ -89,7 +89,7 @@ class Checkpoint:
             own_role = next(iter(trained.roles if trained else ()), setup.role_of(setup.agents[0]))
             if agent and role != own_role:
                 raise InputError(
-                    f"{self.path} plays only the {own_role}, so the {agent} needs another policy"
+                    f"{self.path} has one policy, for the {own_role}, so the {agent} needs another policy"
                 )
             return str(DEFAULT_MODULE_ID)
         for name in (agent, role):
