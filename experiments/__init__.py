@@ -8,12 +8,13 @@ if TYPE_CHECKING:
     from rllib_envs.experiments.algorithms.configs import add_metrics, fast_path, ppo_config
     from rllib_envs.experiments.algorithms.text_configs import text_config
     from rllib_envs.experiments.dashboard import report
+    from rllib_envs.experiments.errors import EvaluationFailed, TrainingFailed
     from rllib_envs.experiments.evaluation.cross_playing import cross_play, exploitability
     from rllib_envs.experiments.evaluation.of_runs import evaluate
     from rllib_envs.experiments.evaluation.recording import record
     from rllib_envs.experiments.evaluation.trained import load_policy
     from rllib_envs.experiments.released import baseline, scripted_opponent
-    from rllib_envs.experiments.runs.store import EvaluationFailed, TrainingFailed, best_checkpoint
+    from rllib_envs.experiments.runs.store import best_checkpoint
     from rllib_envs.experiments.training.running import resume, train
     from rllib_envs.rllib.compat.cluster import local_ray
     from rllib_envs.rllib.fast.learner import ArrayLearner
@@ -31,7 +32,8 @@ _HOMES = {
     "experiments.evaluation.recording": ("record",),
     "experiments.evaluation.trained": ("load_policy",),
     "experiments.released": ("add_duel_policies", "baseline", "scripted_opponent"),
-    "experiments.runs.store": ("EvaluationFailed", "TrainingFailed", "best_checkpoint"),
+    "experiments.errors": ("EvaluationFailed", "TrainingFailed"),
+    "experiments.runs.store": ("best_checkpoint",),
     "experiments.training.running": ("resume", "train"),
     "rllib.compat.cluster": ("local_ray",),
     "rllib.fast.learner": ("ArrayLearner",),

@@ -12,7 +12,8 @@ from support import PROGRAM, ROOT, install, python
 
 import rllib_envs
 from rllib_envs.experiments import cli
-from rllib_envs.experiments.spec.loading import load_experiment, parse_assignments
+from rllib_envs.experiments.cli.options import parse_assignments
+from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training.search import drawn_variants
 from rllib_envs.experiments.training.tuning import trial_config
 from rllib_envs.registry import spec_of, specs

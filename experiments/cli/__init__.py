@@ -12,7 +12,7 @@ from rllib_envs import registry
 from rllib_envs.core.task import Ref
 from rllib_envs.experiments.bench.commands import bench
 from rllib_envs.experiments.cli import envs, evaluating, training
-from rllib_envs.experiments.runs.store import EvaluationFailed, TrainingFailed
+from rllib_envs.experiments.errors import EvaluationFailed, TrainingFailed
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.imports import import_named
 from rllib_envs.utils.terminal import printable

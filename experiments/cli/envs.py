@@ -11,13 +11,9 @@ import typer
 from rich.table import Table
 
 from rllib_envs import registry
-from rllib_envs.core.settings import lower_keys
-from rllib_envs.experiments.cli.options import Assignments
-from rllib_envs.experiments.cli.scaffold import Names, write_package
+from rllib_envs.experiments.cli.options import Assignments, parse_assignments
 from rllib_envs.experiments.evaluation.printing import plain_console
-from rllib_envs.experiments.spec.loading import parse_assignments
 from rllib_envs.utils.errors import InputError
-from rllib_envs.utils.files import read_toml
 from rllib_envs.utils.terminal import printable
 
 
@@ -27,6 +23,9 @@ def list_(
     ] = None,
 ) -> None:
     """List the envs, their baselines and the presets."""
+    from rllib_envs.core.settings import lower_keys
+    from rllib_envs.utils.files import read_toml
+
     presets = registry.presets()
     if preset is not None:
         if (spec := registry.find_spec(preset)) and not (preset := spec.default_preset or ""):
@@ -61,6 +60,8 @@ def new(
     out: Annotated[Path | None, typer.Option(help="A new folder for the package; by default ./NAME.")] = None,
 ) -> None:
     """Write an installable package with a small task, to change into your own."""
+    from rllib_envs.experiments.cli.scaffold import Names, write_package
+
     names = Names.of(name)
     folder = shlex.quote(str(write_package(names, out or names.preset)))
     print(printable(f"Wrote the task {names.env_id} to {folder}. Next:\n"))

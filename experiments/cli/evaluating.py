@@ -10,7 +10,8 @@ import typer
 
 from rllib_envs import registry
 from rllib_envs._moved import OLDER_OPPONENT_FLAG
-from rllib_envs.experiments.cli.options import Assignments, Json
+from rllib_envs.experiments.cli.options import Assignments, Json, parse_assignments
+from rllib_envs.experiments.errors import EvaluationFailed
 from rllib_envs.experiments.evaluation.printing import (
     plain_console,
     print_cross_play,
@@ -18,8 +19,6 @@ from rllib_envs.experiments.evaluation.printing import (
     print_exploitability,
     with_margin,
 )
-from rllib_envs.experiments.runs.store import EvaluationFailed
-from rllib_envs.experiments.spec.loading import is_experiment, parse_assignments
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import to_json
 from rllib_envs.utils.terminal import printable
@@ -74,6 +73,7 @@ def eval_(
     from rllib_envs.experiments.evaluation.comparison import shortfall, verdict
     from rllib_envs.experiments.evaluation.of_policies import evaluate_policy
     from rllib_envs.experiments.evaluation.of_runs import evaluate
+    from rllib_envs.experiments.spec.loading import is_experiment
 
     shared: dict[str, Any] = {"episodes": episodes, "against": against}
     shared["overrides"] = parse_assignments(assignments or [])

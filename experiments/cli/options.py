@@ -1,9 +1,13 @@
 """Options that several commands take."""
 
+import tomllib
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from rllib_envs.utils.errors import InputError
 
 Out = Annotated[Path | None, typer.Option(help="A new folder for the run; by default, one under runs/.")]
 Assignments = Annotated[
@@ -12,3 +16,18 @@ Assignments = Annotated[
 ]
 Address = Annotated[str | None, typer.Option(help="An existing Ray cluster: HOST:PORT of its head, or auto.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """From `key=value` pairs. A value is TOML, or else a string."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = map(str.strip, assignment.partition("="))
+        if not equals or not key:
+            raise InputError(f"--set takes KEY=VALUE, such as training.lr=0.001, not {assignment!r}")
+        try:
+            value = tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")
+            overrides[key] = value["value"]
+        except tomllib.TOMLDecodeError:
+            overrides[key] = text
+    return overrides

@@ -6,9 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rllib_envs.experiments.cli.options import Address, Assignments, Out
-from rllib_envs.experiments.runs.store import as_paths
-from rllib_envs.experiments.spec.loading import parse_assignments
+from rllib_envs.experiments.cli.options import Address, Assignments, Out, parse_assignments
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.terminal import printable
 
@@ -56,6 +54,7 @@ def report(
     """Write a dashboard: one HTML file that works offline."""
     from rllib_envs.experiments.dashboard import report
     from rllib_envs.experiments.dashboard.watch import Watcher
+    from rllib_envs.experiments.runs.store import as_paths
 
     if port and not watch:
         raise InputError("--port has no effect without --watch")

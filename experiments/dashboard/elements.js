@@ -34,7 +34,7 @@ function marginText(mean, [low, high], name) {
   if (!isNumber(low)) return "";
   const [narrow, wide] = [mean - low, high - mean].sort((a, b) => a - b);
   if (wide - narrow > Math.max(wide / 4, 0.001)) return ` [${format(low, name)}, ${format(high, name)}]`;
-  return ` ± ${format(Math.ceil(1000 * wide - 1e-9) / 1000, name)}`;
+  return ` ± ${format(Math.abs(Math.ceil(1000 * wide - 1e-9)) / 1000, name)}`;
 }
 
 function estimateCell(mean, interval, name = "_mean", signed = false) {

@@ -3,7 +3,7 @@
 function seriesTraces({ name, x, y, kind, low, high }, at) {
   const colour = COLOURS[at % COLOURS.length];
   if (kind === "bars") return [{ type: "bar", name, x: x.map((each) => (isNumber(each) ? each : label(each))), y, meta: { x }, marker: { color: colour } }];
-  if (kind === "points") return [{ name, x, y, mode: "markers", marker: { color: `${colour}55`, size: 5 } }];
+  if (kind === "points") return [{ name, x, y, mode: "markers", marker: x.length > 40 ? { color: `${colour}55`, size: 5 } : { color: colour, size: 9 } }];
   if (kind === "reference") return [line(name, x, y, "#1b2330", { line: { color: "#1b2330", width: 1.3, dash: "dash" } })];
   return [...(low && high ? band(name, x, low, high, colour) : []), line(name, x, y, colour, { mode: x.length > 40 ? "lines" : "lines+markers" })];
 }

@@ -36,7 +36,7 @@ function draw() {
     data.stamp && element("p", { className: "note", id: "live" }, `Following live; last changed at ${new Date().toLocaleTimeString()}.`),
     trained.length && element("h2", {}, "Learning"),
     groupedBy(trained, (run) => run.env).flatMap((same) => learningCurves(same, data, draw)),
-    element("h2", {}, "Metrics"),
+    element("h2", {}, "Results"),
     groupedBy(runs.filter((run) => run.evaluation), sameEpisodes).flatMap(resultsTable),
     trialsTable(runs),
     runs.flatMap(runSection),

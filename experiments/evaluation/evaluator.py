@@ -16,8 +16,8 @@ from rllib_envs.core.episodes import GameEpisodes, Played, joined, play_episodes
 from rllib_envs.core.policy import Policy, Script
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.core.task import RETURN, USER_TASK, EnvSpec
+from rllib_envs.experiments.errors import EvaluationFailed
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup, Wrapped
-from rllib_envs.experiments.runs.store import EvaluationFailed
 from rllib_envs.experiments.spec.experiment import Experiment, Overrides
 from rllib_envs.text.env import TextEnv
 from rllib_envs.utils.errors import InputError, unknown

@@ -7,6 +7,7 @@ from typing import Any
 
 from rich import progress
 
+from rllib_envs.experiments.errors import EvaluationFailed
 from rllib_envs.experiments.evaluation.comparison import compared, contenders, summary_of
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.evaluation.language_models import ModelSettings
@@ -14,7 +15,7 @@ from rllib_envs.experiments.evaluation.policies import Named, find_baseline, lab
 from rllib_envs.experiments.evaluation.printing import plain_console
 from rllib_envs.experiments.evaluation.summaries import Row
 from rllib_envs.experiments.evaluation.text_log import Account, play_logged
-from rllib_envs.experiments.runs.store import EvaluationFailed, is_run, open_run
+from rllib_envs.experiments.runs.store import is_run, open_run
 from rllib_envs.experiments.spec.experiment import (
     EVALUATED,
     Experiment,

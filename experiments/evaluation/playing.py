@@ -8,9 +8,10 @@ from rllib_envs import registry
 from rllib_envs.adapters.episodes import EnvEpisodes, Episode
 from rllib_envs.core.episodes import play_episodes
 from rllib_envs.core.policy import BySeat, Policy
+from rllib_envs.experiments.errors import EvaluationFailed
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.evaluation.policies import resolve
-from rllib_envs.experiments.runs.store import EvaluationFailed, is_run, open_run
+from rllib_envs.experiments.runs.store import is_run, open_run
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.text.person import Person, Quit
 from rllib_envs.utils.errors import InputError, unknown

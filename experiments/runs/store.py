@@ -32,14 +32,6 @@ FORMAT = 1  # of every JSON file that we put in a run
 _LIBRARIES = ("rllib-envs", "ray", "torch", "gymnasium", "numpy", "numba", "pyppmd", "zstandard", "brotli")
 
 
-class TrainingFailed(RuntimeError):
-    """A trial ended with an error. The run's other trials are kept, and `resume` tries this one again."""
-
-
-class EvaluationFailed(RuntimeError):
-    """Calls to a model or an env failed, so some episodes have no score."""
-
-
 def stored(folder: Path, name: str) -> dict[str, Any] | None:
     path = folder / f"{name}.json"
     return read_record(path, FORMAT) if path.is_file() else None

@@ -3,8 +3,7 @@
 import contextlib
 import functools
 import os
-import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -188,18 +187,3 @@ def _with_absolute_paths(experiment: Experiment) -> Experiment:
     if experiment.names_code or experiment.is_offline:
         fields.setdefault("module_folder", Path.cwd())
     return Experiment.parse(fields, "experiment")
-
-
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """From `key=value` pairs. A value is TOML, or else a string."""
-    overrides = {}
-    for assignment in assignments:
-        key, equals, text = map(str.strip, assignment.partition("="))
-        if not equals or not key:
-            raise InputError(f"--set takes KEY=VALUE, such as training.lr=0.001, not {assignment!r}")
-        try:
-            value = tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")
-            overrides[key] = value["value"]
-        except tomllib.TOMLDecodeError:
-            overrides[key] = text
-    return overrides

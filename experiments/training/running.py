@@ -17,6 +17,7 @@ from rllib_envs.core.task import Recording
 from rllib_envs.experiments.algorithms import offline
 from rllib_envs.experiments.algorithms.honoured import idle_settings
 from rllib_envs.experiments.dashboard import report
+from rllib_envs.experiments.errors import TrainingFailed
 from rllib_envs.experiments.evaluation.cross_playing import cross_play
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
@@ -25,15 +26,7 @@ from rllib_envs.experiments.evaluation.printing import plain_console, print_eval
 from rllib_envs.experiments.evaluation.recording import record
 from rllib_envs.experiments.evaluation.trained import trained_policy
 from rllib_envs.experiments.runs.fingerprints import fingerprint_of, other_inputs, require_same_inputs
-from rllib_envs.experiments.runs.store import (
-    OWN_DATASET,
-    Run,
-    TrainingFailed,
-    open_run,
-    store,
-    stored,
-    unused_folder,
-)
+from rllib_envs.experiments.runs.store import OWN_DATASET, Run, open_run, store, stored, unused_folder
 from rllib_envs.experiments.spec.experiment import Experiment, Overrides, Source
 from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training import tuning

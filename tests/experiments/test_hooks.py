@@ -9,7 +9,7 @@ from support import command, results_of
 
 from rllib_envs import InputError
 from rllib_envs.experiments import evaluate, train
-from rllib_envs.experiments.runs.store import TrainingFailed
+from rllib_envs.experiments.errors import TrainingFailed
 from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training.tuning import trial_config
 
