@@ -1,16 +1,31 @@
 """Loading code that a user or a plug-in names."""
 
+import os
 import sys
 import traceback
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from rllib_envs.utils.errors import InputError
 
+_added: set[str] = set()  # the folders that are on the path because of us
+
 
 def add_to_path(folder: object) -> None:
-    if folder is not None and str(folder) not in sys.path:
+    """After what is installed. A module here takes the place of one of its name from another such folder."""
+    if folder is None:
+        return
+    others = [each for each in sys.path if each in _added and each != str(folder)]
+    for path in Path(str(folder)).glob("*.py") if others else ():
+        loaded = getattr(sys.modules.get(path.stem), "__file__", None)
+        if loaded and os.path.dirname(loaded) in others:
+            del sys.modules[path.stem]
+    if str(folder) not in sys.path:
+        _added.add(str(folder))
         sys.path.append(str(folder))
+    if others:
+        sys.path[:] = [each for each in sys.path if each not in others] + others
 
 
 def import_named(name: str, folder: object = None, owner: str = "") -> Any:

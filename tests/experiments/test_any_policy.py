@@ -91,6 +91,20 @@ def test_a_checkpoint_plays_as_its_run_does_in_numbers_and_in_words(stored_run):
         baseline("CartPole-v1", stored_run)
 
 
+def test_two_projects_with_one_module_name_each_get_their_own(tmp_path):
+    source = """
+import gymnasium as gym
+
+def make():
+    return gym.wrappers.TransformReward(gym.make("CartPole-v1", max_episode_steps=1), lambda _: {})"""
+    for pay in (1, 2):
+        (folder := tmp_path / str(pay)).mkdir()
+        (folder / "namesake.py").write_text(source.format(pay))
+        (folder / "mine.toml").write_text('env = "namesake:make"')
+    scores = [metrics(baseline(tmp_path / f"{pay}/mine.toml", "random", episodes=1)) for pay in (1, 2, 1)]
+    assert [score["episode_return_mean"] for score in scores] == [1, 2, 1]
+
+
 def test_any_policy_is_recorded(tmp_path):
     assert record("Negotiation-v0", tmp_path / "mine", policy=f"{__name__}:accept", episodes=5) == 5
     env = make("Replay-v0", dataset_path=tmp_path / "mine")
