@@ -94,10 +94,13 @@ class Transcripts(RLlibCallback):
         )
         roles = spec.roles if spec else getattr(env, "possible_agents", ())
         modules = {agent: role_of(agent, roles) for agent in getattr(env, "possible_agents", ())}
-        seats = {
-            agent: ModulePolicy(algorithm.get_module(name), False, vars(config))
-            for agent, name in (modules or {None: DEFAULT_MODULE_ID}).items()
-        }
+        if greedy_seats := getattr(algorithm.env_runner, "greedy_seats", None):  # a language model's runner
+            seats = greedy_seats()
+        else:
+            seats = {
+                agent: ModulePolicy(algorithm.get_module(name), False, vars(config))
+                for agent, name in (modules or {None: DEFAULT_MODULE_ID}).items()
+            }
         seeds = {
             number: derive_seed("transcripts", number and (iteration, number)) % 2**31
             for number in range(self._episodes)

@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from rllib_envs.experiments.dashboard import report
     from rllib_envs.experiments.errors import EvaluationFailed, TrainingFailed
     from rllib_envs.experiments.evaluation.cross_playing import cross_play, exploitability
+    from rllib_envs.experiments.evaluation.exporting import export
     from rllib_envs.experiments.evaluation.of_runs import evaluate
     from rllib_envs.experiments.evaluation.recording import record
+    from rllib_envs.experiments.evaluation.tournaments import tournament
     from rllib_envs.experiments.evaluation.trained import load_policy
     from rllib_envs.experiments.released import baseline, scripted_opponent
     from rllib_envs.experiments.runs.store import best_checkpoint
@@ -28,6 +30,8 @@ _HOMES = {
     "experiments.algorithms.text_configs": ("text_config",),
     "experiments.dashboard": ("report",),
     "experiments.evaluation.cross_playing": ("cross_play", "exploitability"),
+    "experiments.evaluation.exporting": ("export",),
+    "experiments.evaluation.tournaments": ("tournament",),
     "experiments.evaluation.of_runs": ("evaluate",),
     "experiments.evaluation.recording": ("record",),
     "experiments.evaluation.trained": ("load_policy",),
@@ -56,6 +60,7 @@ __all__ = [
     "cross_play",
     "evaluate",
     "exploitability",
+    "export",
     "fast_path",
     "load_policy",
     "local_ray",
@@ -65,6 +70,7 @@ __all__ = [
     "resume",
     "scripted_opponent",
     "text_config",
+    "tournament",
     "train",
 ]
 

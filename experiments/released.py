@@ -43,7 +43,8 @@ def baseline(
         against: Another policy. The result's `against` then has the paired difference from it.
         supplier: Another name for `opponent`.
         quiet: Show no progress.
-        **model_settings: For a language model, `batch`, `max_tokens`, `temperature`, `timeout` and `retries`.
+        **model_settings: For a language model, `batch`, `max_tokens`, `temperature`, `constrain`,
+            `system`, `examples`, `history`, `timeout` and `retries`.
     """
     if supplier and opponent:
         raise InputError("give opponent or supplier, not both")

@@ -79,7 +79,7 @@ def _add_metrics(config: AlgorithmConfig, spec: EnvSpec) -> AlgorithmConfig:
     config.callbacks((present or [wanted]) + [cls for cls in classes if cls not in present])
 
     defaults: dict[str, Any] = {"explore": False}
-    if config.env_runner_cls not in _ARRAY_RUNNERS:
+    if config.env_runner_cls not in _ARRAY_RUNNERS and not hasattr(config.env_runner_cls, "evaluates_fairly"):
         # The stock runner keeps the first episodes to end, which is fair only with one env.
         defaults["num_envs_per_env_runner"] = 1
     if not isinstance(config.evaluation_config, AlgorithmConfig):
@@ -149,6 +149,10 @@ def ppo_config(
 def experiment_config(experiment: Experiment) -> Any:
     config = _task_config(experiment)
     apply_settings(config, experiment)
+    return add_extras(config, experiment)
+
+
+def add_extras(config: AlgorithmConfig, experiment: Experiment) -> AlgorithmConfig:
     if experiment.transcripts:
         _add_callback(config, Transcripts)
     for section in experiment.sections().values():
@@ -157,6 +161,7 @@ def experiment_config(experiment: Experiment) -> Any:
 
 
 def apply_settings(config: AlgorithmConfig, experiment: Experiment) -> None:
+    row = experiment.algorithm_row
     config.env_runners(num_env_runners=0)
     sections = {
         "training": {key: experiment.schedule(value) for key, value in experiment.training.items()},
@@ -165,10 +170,14 @@ def apply_settings(config: AlgorithmConfig, experiment: Experiment) -> None:
     }
     for name, settings in sections.items():
         methods = (getattr(owner, name) for owner in type(config).__mro__ if hasattr(owner, name))
-        _check_settings(
-            name, settings, {key for m in methods for key in inspect.signature(m).parameters}, config
-        )
-    _set_module(config, experiment)
+        known = {key for m in methods for key in inspect.signature(m).parameters}
+        _check_settings(name, settings, known | {*row.training * (name == "training")}, config)
+    if not row.is_text:
+        _set_module(config, experiment)
+    if experiment.start_from:
+        files = weight_files(best_checkpoint(experiment.start_from))
+        weights = {name: pickle.loads(path.read_bytes()) for name, path in files.items()}
+        _add_hook(config, "on_algorithm_init", functools.partial(start_from_weights, weights=weights))
     folder = experiment.module_folder
     for name in experiment.callbacks:
         _add_callback(config, import_hook(name, folder, "the callback", RLlibCallback))
@@ -225,10 +234,6 @@ def _set_module(config: AlgorithmConfig, experiment: Experiment) -> None:
     scales = {"ordinal_scales": model.pop("ordinal_scales", [])}
     spec = RLModuleSpec(module_class=module, model_config=scales)
     config.rl_module(rl_module_spec=spec, model_config=model)
-    if experiment.start_from:
-        files = weight_files(best_checkpoint(experiment.start_from))
-        weights = {name: pickle.loads(path.read_bytes()) for name, path in files.items()}
-        _add_hook(config, "on_algorithm_init", functools.partial(start_from_weights, weights=weights))
 
 
 def default_of(defaults: object, key: str) -> Any:
@@ -281,7 +286,8 @@ def _require_trainable(experiment: Experiment) -> None:
         )
     if spec.is_text:
         raise InputError(
-            f"{spec.id} is not a numeric env, so {algorithm} cannot train on it; use eval --policy"
+            f"{spec.id} is not a numeric env, so {algorithm} cannot train on it; "
+            'set algorithm = "GRPO", or use eval --policy'
         )
     if spec.multi_agent and not spec.game:
         raise InputError(f"{spec.id} has several agents and no batched game; train it from your own config")

@@ -9,11 +9,13 @@ from typing import Any
 import gymnasium as gym
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
+from rllib_envs.experiments.algorithms import language
 from rllib_envs.experiments.algorithms.configs import default_of, is_ours
 from rllib_envs.experiments.algorithms.table import CIRCULAR
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.experiments.spec.loading import tuned_settings
+from rllib_envs.grpo.settings import Model
 from rllib_envs.utils.errors import InputError
 
 _REMOTE_RUNNER = (
@@ -52,11 +54,22 @@ _MLP = (
 _SCHEDULED = ("lr", "entropy_coeff")
 _SET_BY_OFFLINE_RUNS = ("split", "flatten", "env_id", "env_num", "seed", "drop_remainder")
 
+_Needs = list[
+    tuple[tuple[str, ...], Callable[[], object], str]
+]  # some keys, whether they act, and what makes them
+
 
 def honoured(experiment: Experiment, module: type) -> dict[str, tuple[str, ...]]:
     """For each of RLlib's sections, the settings that can have an effect."""
     row = experiment.algorithm_row
     learners = ("num_learners", *_REMOTE_LEARNER, *_GPU, *_AGGREGATORS * row.is_asynchronous)
+    if row.is_text:
+        sections = {"env_runners": language.RUNNER_SETTINGS, "model": tuple(Model.model_fields)}
+        return {
+            "training": row.training,
+            "learners": ("num_learners", *_REMOTE_LEARNER[:2], *_GPU),
+            **sections,
+        }
     return {
         "training": row.training,
         "env_runners": ("num_envs_per_env_runner",) if experiment.is_offline else _RUNNERS,
@@ -70,7 +83,8 @@ def refuse_ignored(experiment: Experiment, config: Any) -> None:
     """Refuses what can have no effect on this algorithm and module, unless it only restates a default."""
     module = config.rl_module_spec.module_class
     served, defaults = honoured(experiment, module), type(config)()
-    if not isinstance(actions := spaces_to_learn(experiment)[1], experiment.algorithm_row.action_spaces):
+    row = experiment.algorithm_row
+    if not row.is_text and not isinstance(actions := spaces_to_learn(experiment)[1], row.action_spaces):
         raise InputError(f"{experiment.algorithm} cannot take {experiment.env}'s actions, {actions}")
     for section, key, value in _own_settings(experiment):
         default = default_of(DefaultModelConfig() if section == "model" else defaults, key)
@@ -90,8 +104,12 @@ def refuse_ignored(experiment: Experiment, config: Any) -> None:
 
 def idle_settings(experiment: Experiment, config: Any) -> dict[str, str]:
     """Those that another setting, or the env, leaves without effect; each with what it needs."""
+    if experiment.algorithm_row.is_text:
+        own = language.idle_settings(experiment, config)
+        return own | _unmet(experiment, _resource_needs(config)) | dict(_idle_in_ours(experiment))
     model, is_fast = experiment.model, experiment.algorithm_row.has_fast_path and experiment.fast
-    needs: list[tuple[tuple[str, ...], Callable[[], object], str]] = [
+    needs: _Needs = [
+        *_resource_needs(config),
         (("kl_coeff", "kl_target"), lambda: config.use_kl_loss, "training.use_kl_loss = true"),
         (
             ("vf_loss_coeff", "vf_clip_param"),
@@ -105,15 +123,12 @@ def idle_settings(experiment: Experiment, config: Any) -> dict[str, str]:
             lambda: not config.use_circular_buffer,
             "training.use_circular_buffer = false",
         ),
-        (_REMOTE_RUNNER, lambda: config.num_env_runners, "env_runners.num_env_runners above 0"),
         (
             ("sample_timeout_s",),
             lambda: config.num_env_runners and not experiment.algorithm_row.is_asynchronous,
             "PPO with remote runners",
         ),
         (("episodes_to_numpy", "episode_lookback_horizon"), lambda: not is_fast, "fast = false"),
-        (_REMOTE_LEARNER, lambda: config.num_learners, "learners.num_learners above 0"),
-        (("local_gpu_idx",), lambda: config.num_gpus_per_learner, "learners.num_gpus_per_learner"),
         (_AGGREGATORS[1:], lambda: config.num_aggregator_actors_per_learner, f"learners.{_AGGREGATORS[0]}"),
         (_HEAD, lambda: model.get("head_fcnet_hiddens"), "model.head_fcnet_hiddens"),
         (
@@ -137,13 +152,24 @@ def idle_settings(experiment: Experiment, config: Any) -> dict[str, str]:
             "MultiDiscrete actions",
         ),
     ]
-    idle = {
+    return _unmet(experiment, needs) | dict(_idle_in_ours(experiment))
+
+
+def _resource_needs(config: Any) -> _Needs:
+    return [
+        (_REMOTE_RUNNER, lambda: config.num_env_runners, "env_runners.num_env_runners above 0"),
+        (_REMOTE_LEARNER, lambda: config.num_learners, "learners.num_learners above 0"),
+        (("local_gpu_idx",), lambda: config.num_gpus_per_learner, "learners.num_gpus_per_learner"),
+    ]
+
+
+def _unmet(experiment: Experiment, needs: _Needs) -> dict[str, str]:
+    return {
         f"{section}.{key}": need
         for section, key, value in _own_settings(experiment)
         for keys, is_met, need in needs
         if key in keys and (value or section != "model") and not is_met()
     }
-    return idle | dict(_idle_in_ours(experiment))
 
 
 def _idle_in_ours(experiment: Experiment) -> Iterator[tuple[str, str]]:
@@ -155,6 +181,7 @@ def _idle_in_ours(experiment: Experiment) -> Iterator[tuple[str, str]]:
             experiment.algorithm_row.has_fast_path,
             "PPO",
         ),
+        "prompt": (experiment.prompt != type(experiment.prompt)(), experiment.algorithm_row.is_text, "GRPO"),
         "live_env": (experiment.live_env, is_offline, "BC or MARWIL"),
         "live_env_config": (experiment.live_env_config, experiment.live_env, "live_env"),
         "module_folder": (

@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from rllib_envs.core.task import Ref
 from rllib_envs.experiments.algorithms.hooks import import_hook
+from rllib_envs.grpo.settings import Training
 from rllib_envs.utils.errors import InputError, refuse_unknown
 from rllib_envs.utils.imports import import_named
 
@@ -31,7 +32,7 @@ class Algorithm:
     name: str
     config: Ref  # its `AlgorithmConfig` class
     training: tuple[str, ...]  # the arguments of its `training` that have an effect
-    kind: Literal["online", "offline"] = "online"
+    kind: Literal["online", "offline", "text"] = "online"
     action_spaces: tuple[type, ...] = (*_FLAT_ACTIONS, spaces.Dict, spaces.Tuple)
     # Whose presets give it its `model`. If that is another algorithm, the rest comes from defaults.toml.
     tuned_as: str
@@ -45,6 +46,10 @@ class Algorithm:
     @property
     def is_offline(self) -> bool:
         return self.kind == "offline"
+
+    @property
+    def is_text(self) -> bool:
+        return self.kind == "text"
 
     def new_config(self) -> Any:
         return import_named(self.config)()
@@ -96,6 +101,15 @@ ALGORITHMS = {
             kind="offline",
             action_spaces=_FLAT_ACTIONS,
             tuned_as="MARWIL",
+        ),
+        Algorithm(
+            name="GRPO",
+            config="rllib_envs.grpo.config:GRPOConfig",
+            training=tuple(Training.model_fields),
+            kind="text",
+            action_spaces=(spaces.Text,),
+            tuned_as="GRPO",
+            policy="rllib_envs.experiments.evaluation.trained:language_policy",
         ),
     )
 }

@@ -26,6 +26,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "eval": evaluating.eval_,
     "report": training.report,
     "cross-play": evaluating.cross_play,
+    "tournament": evaluating.tournament,
+    "export": evaluating.export,
     "record": evaluating.record,
     "play": envs.play,
     "serve": envs.serve,

@@ -17,6 +17,7 @@ from rllib_envs.experiments.evaluation.printing import (
     print_cross_play,
     print_evaluation,
     print_exploitability,
+    print_tournament,
     with_margin,
 )
 from rllib_envs.utils.errors import InputError
@@ -28,6 +29,23 @@ _POLICY = "A baseline, a run, a checkpoint, a Tune folder, module:function, hf:M
 
 def _model_option(text: str) -> Any:
     return typer.Option(help=text, rich_help_panel="Language models")
+
+
+Batch = Annotated[int | None, _model_option("Calls in progress at once; by default 16.")]
+MaxTokens = Annotated[int | None, _model_option("The longest reply; by default 512.")]
+Temperature = Annotated[float | None, _model_option("By default 0, which is greedy.")]
+Constrain = Annotated[bool | None, _model_option("Hold a local model to the env's valid replies.")]
+System = Annotated[str | None, _model_option("A system prompt.")]
+Examples = Annotated[Path | None, _model_option("Few-shot examples, in a file that record wrote.")]
+History = Annotated[bool | None, _model_option("Also send the episode's earlier turns.")]
+Timeout = Annotated[float | None, _model_option("Seconds for each try; by default 120.")]
+Retries = Annotated[int | None, _model_option("Further tries of a failed call; by default 4.")]
+
+
+def _model_settings(arguments: dict[str, Any]) -> dict[str, Any]:
+    from rllib_envs.experiments.evaluation.language_models import ModelSettings
+
+    return {name: arguments[name] for name in ModelSettings.model_fields if arguments[name] is not None}
 
 
 def _gate_option(text: str, metavar: str) -> Any:
@@ -63,11 +81,15 @@ def eval_(
         str | None,
         _gate_option("Exit with 1 if worse than this run or policy, by a paired interval.", "OTHER"),
     ] = None,
-    batch: Annotated[int | None, _model_option("Calls in progress at once; by default 16.")] = None,
-    max_tokens: Annotated[int | None, _model_option("The longest reply; by default 512.")] = None,
-    temperature: Annotated[float | None, _model_option("By default 0, which is greedy.")] = None,
-    timeout: Annotated[float | None, _model_option("Seconds for each try; by default 120.")] = None,
-    retries: Annotated[int | None, _model_option("Further tries of a failed call; by default 4.")] = None,
+    batch: Batch = None,
+    max_tokens: MaxTokens = None,
+    temperature: Temperature = None,
+    constrain: Constrain = None,
+    system: System = None,
+    examples: Examples = None,
+    history: History = None,
+    timeout: Timeout = None,
+    retries: Retries = None,
 ) -> None:
     """Evaluate a run, or any other policy, beside the baselines. This starts no Ray."""
     from rllib_envs.experiments.evaluation.comparison import shortfall, verdict
@@ -77,9 +99,8 @@ def eval_(
 
     shared: dict[str, Any] = {"episodes": episodes, "against": against}
     shared["overrides"] = parse_assignments(assignments or [])
-    options: dict[str, Any] = {"opponent": opponent, "transcripts": transcripts, "batch": batch}
-    options |= {"max_tokens": max_tokens, "temperature": temperature, "timeout": timeout, "retries": retries}
-    given = {name: value for name, value in options.items() if value is not None}
+    options: dict[str, Any] = {"opponent": opponent, "transcripts": transcripts}
+    given = {name: value for name, value in options.items() if value is not None} | _model_settings(locals())
     if (
         policy is None
         and not Path(source).is_dir()
@@ -115,6 +136,50 @@ def _require_all_scored(summary: dict[str, Any], is_logged: bool) -> None:
     causes = "; ".join(f"{count} x {cause}" for cause, count in failures.items())
     fix = "Run this again to play them." if is_logged else "With --transcripts, a rerun plays only those."
     raise EvaluationFailed(f"{unscored} episodes are left out, because calls failed: {causes}. {fix}")
+
+
+def tournament(
+    env: Annotated[str, typer.Argument(help="A multi-agent env's id, a preset, a TOML file or a run.")],
+    policies: Annotated[list[str], typer.Argument(help=f"Two or more. {_POLICY}")],
+    episodes: Annotated[
+        int | None, typer.Option(help="For each pair; by default, the env's own number.")
+    ] = None,
+    assignments: Assignments = None,
+    as_json: Json = False,
+    batch: Batch = None,
+    max_tokens: MaxTokens = None,
+    temperature: Temperature = None,
+    constrain: Constrain = None,
+    system: System = None,
+    examples: Examples = None,
+    history: History = None,
+    timeout: Timeout = None,
+    retries: Retries = None,
+) -> None:
+    """Seat any policies against each other in every role, and rank them by their own pay."""
+    from rllib_envs.experiments.evaluation.tournaments import tournament
+
+    settings, overrides = _model_settings(locals()), parse_assignments(assignments or [])
+    with contextlib.redirect_stdout(sys.stderr), plain_console(stderr=True).status("Playing every pair"):
+        record = tournament(env, policies, episodes=episodes, overrides=overrides, **settings)
+    print(to_json(record)) if as_json else print_tournament(plain_console(), record)
+    if unscored := record["unscored_episodes"]:
+        raise EvaluationFailed(
+            f"{unscored} episodes are left out, because calls or the env failed during them"
+        )
+
+
+def export(
+    run: Annotated[Path, typer.Argument(help="A language model's run, Tune folder or checkpoint.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the adapter.")],
+    seed: Annotated[
+        int | None, typer.Option(help="Take this seed's best checkpoint; by default, the best of all.")
+    ] = None,
+) -> None:
+    """Write a trained language model's adapter, which plain transformers loads."""
+    from rllib_envs.experiments.evaluation.exporting import export
+
+    print(f"Wrote the adapter to {printable(export(run, out, seed=seed))}")
 
 
 def cross_play(
@@ -160,10 +225,12 @@ def record(
     agent: Annotated[
         str | None, typer.Option(help="With several agents, the one to record; by default the first.")
     ] = None,
-    format_: Annotated[str, typer.Option("--format", help="rllib or minari.")] = "rllib",
+    format_: Annotated[
+        str | None, typer.Option("--format", help="rllib, the default, or minari; for a text env, messages.")
+    ] = None,
     assignments: Assignments = None,
 ) -> None:
-    """Record episodes as a dataset for offline learning, or convert a dataset."""
+    """Record episodes as a dataset for offline learning or fine-tuning, or convert a dataset."""
     from rllib_envs.experiments.evaluation.recording import record
 
     overrides = parse_assignments(assignments or [])
@@ -174,7 +241,7 @@ def record(
         episodes=episodes,
         seed=seed,
         agent=agent,
-        format=format_.lower(),
+        format=format_ and format_.lower(),
         overrides=overrides,
     )
     print(f"Wrote {count:,} episodes to {printable(out)}")

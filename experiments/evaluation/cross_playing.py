@@ -12,7 +12,6 @@ from rllib_envs import registry
 from rllib_envs.core.episodes import Played
 from rllib_envs.core.policy import BySeat, Policy
 from rllib_envs.core.settings import Settings
-from rllib_envs.core.task import role_of
 from rllib_envs.experiments.algorithms.configs import add_policies, ppo_config
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.evaluation.intervals import Interval
@@ -72,12 +71,6 @@ def _rules_of(evaluator: Evaluator) -> tuple[str, Settings]:
     return evaluator.spec.id, evaluator.spec.parse(evaluator.experiment.env_config)
 
 
-def _payoff(evaluator: Evaluator, agent: str) -> str:
-    """The outcome that pays its role. Where agents share the role, no outcome is this one's alone."""
-    roles = [role_of(each, evaluator.spec.roles) for each in (agent, *evaluator.agents)]
-    return evaluator.spec.roles[roles[0]] if roles[1:].count(roles[0]) == 1 else _OWN_RETURN
-
-
 def _play(evaluator: Evaluator, seats: Mapping[str, Policy], agent: str) -> Played:
     played = evaluator.play(BySeat(seats))
     own = np.asarray(played.returns)[:, evaluator.agents.index(agent)]
@@ -109,7 +102,7 @@ def cross_play(runs: Source | Iterable[Source], *, episodes: int = 5000) -> dict
     rows = {team.name: {first: team.seats[first]} for team in teams} | _scripts(evaluator, [first])
     columns = {team.name: {agent: team.seats[agent] for agent in others} for team in teams}
     columns |= _scripts(evaluator, others)
-    payoff = _payoff(evaluator, first)
+    payoff = evaluator.pay_of(first) or _OWN_RETURN
 
     def meeting(seats: dict[str, Policy]) -> dict[str, Estimate]:
         played = _play(evaluator, seats, first)
@@ -177,7 +170,7 @@ def exploitability(
                 on_progress(f"Training a {agent} against {team.name}")
                 response = team.seats | {agent: _best_response(evaluator, agent, team.seats, steps)}
                 after, before = (_play(evaluator, seats, agent) for seats in (response, team.seats))
-                payoff = _payoff(evaluator, agent)
+                payoff = evaluator.pay_of(agent) or _OWN_RETURN
                 gains[agent] = difference(after, before, payoff, _limits(evaluator, after, payoff))
             # An agent can always keep the policy that it has.
             trials[team.name] = {

@@ -56,8 +56,18 @@ class EnvSetup:
         with contextlib.closing(self.make_env()) as env:
             return tuple(env.possible_agents)
 
+    @functools.cached_property
+    def seats(self) -> Sequence[Any]:
+        """Those of the agents that the experiment's opponent, if it has one, does not play."""
+        return self.experiment.seats(self.agents)
+
     def role_of(self, agent: str | None) -> str | None:
         return role_of(agent, self.spec.roles) if agent else next(iter(self.spec.roles), None)
+
+    def pay_of(self, agent: str) -> str | None:
+        """The outcome that pays its role. Where agents share the role, no outcome is this one's alone."""
+        role = role_of(agent, self.spec.roles)
+        return self.spec.roles[role] if [*map(self.role_of, self.agents)].count(role) == 1 else None
 
     def spaces(self, wrappers: Sequence[str] = ()) -> Spaces:
         """The observation and action spaces of a module that is trained behind these wrappers."""

@@ -18,6 +18,7 @@ from rllib_envs.core.streams import derive_seed
 from rllib_envs.core.task import RETURN, USER_TASK, EnvSpec
 from rllib_envs.experiments.errors import EvaluationFailed
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup, Wrapped
+from rllib_envs.experiments.evaluation.policies import with_opponent
 from rllib_envs.experiments.spec.experiment import Experiment, Overrides
 from rllib_envs.text.env import TextEnv
 from rllib_envs.utils.errors import InputError, unknown
@@ -26,7 +27,7 @@ from rllib_envs.utils.terminal import printable
 
 MAX_EPISODES = 1_000_000
 FIRST_SEED = derive_seed("final evaluation")
-ENVS_AT_ONCE = 16
+ENVS_AT_ONCE, _REPLIES_AT_ONCE = 16, 256
 _SLOTS = 4000
 _CHARTED_EPISODES, _CHARTED_ONE_BY_ONE = 2000, 30
 
@@ -65,11 +66,11 @@ class Evaluator(EnvSetup):
         self,
         policy: Policy,
         numbers: Sequence[int] | None = None,
-        at_once: int = ENVS_AT_ONCE,
+        at_once: int | None = None,
         on_end: Callable[[Episode], object] | None = None,
     ) -> Played:
         """By default, all the episodes. `on_end` is given each, unless a batched game plays them."""
-        numbers = range(self.episodes) if numbers is None else numbers
+        numbers, policy = range(self.episodes) if numbers is None else numbers, with_opponent(policy, self)
         if self.spec.game and not isinstance(policy, Wrapped):
             return self._scored(
                 joined(
@@ -87,6 +88,7 @@ class Evaluator(EnvSetup):
             if on_end:
                 on_end(episode)
 
+        at_once = at_once or (_REPLIES_AT_ONCE if self.experiment.algorithm_row.is_text else ENVS_AT_ONCE)
         at_once = at_once if self.spec.game or self.is_text else 1  # someone else's env may not bear copies
         with EnvEpisodes(self._maker(policy), self._begin, numbers, at_once, end) as episodes:
             played = play_episodes(episodes, policy)
@@ -102,13 +104,14 @@ class Evaluator(EnvSetup):
     def rehearse(self) -> None:
         """Meets any mistake in the env, its wrappers or its metrics. Baselines that fit themselves are too slow."""
         if self.experiment.wrappers or not self.spec.game:
-            random = Script(lambda env: env.action_space.sample())
-            self.play(Wrapped(random, self.experiment.wrappers))
+            random = Script(lambda env: "" if self.spec.multi_agent else env.action_space.sample())
+            self.play(random if self.is_text else Wrapped(random, self.experiment.wrappers))
         for field in ("baselines", "opponents", "narrate", "charts"):
             self.spec.load(field)
 
     def bound(self, played: Played) -> float | None:
-        if self.spec.bound is not None or self.spec.task == USER_TASK or "regret" not in played.columns:
+        is_unknown = self.spec.task == USER_TASK or self.experiment.opponent or "regret" not in played.columns
+        if self.spec.bound is not None or is_unknown:
             return self.spec.bound
         return float(np.nanmean(played.numbers(self.spec.headline) + played.numbers("regret")))
 
@@ -130,6 +133,7 @@ class Evaluator(EnvSetup):
             data, narrator = ChartData(played.typed_columns(), policies), None
         ranked = extremes(played.numbers(self.spec.headline))
         seeds = {number: self.seed_of(number) for number in ranked.values()}
+        policy = with_opponent(policy, self)
         told = {each["episode"]: each for each in transcribed(self._maker(policy), policy, seeds, narrator)}
         episodes_shown = {rank: told[number] for rank, number in ranked.items()}
         return {"count": count, "episodes": episodes_shown, "charts": charts_of(self.spec, data, is_strict)}

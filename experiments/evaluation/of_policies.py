@@ -24,7 +24,16 @@ from rllib_envs.experiments.spec.experiment import (
     refuse_other_overrides,
 )
 from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.text.chat import Prompting
 from rllib_envs.utils.errors import InputError
+
+
+def experiment_of(source: Source | Experiment, overrides: Overrides | None) -> Experiment:
+    """The one whose env is to be played."""
+    refuse_other_overrides(overrides, EVALUATED, "an evaluation")
+    if isinstance(source, Experiment):
+        return source
+    return open_run(source).experiment.live() if is_run(source) else load_experiment(source, overrides)
 
 
 def evaluate_policy(
@@ -40,20 +49,13 @@ def evaluate_policy(
     **model_settings: Any,
 ) -> dict[str, Any]:
     """The summary that `evaluate` gives, for any one policy. `rllib_envs.experiments.baseline` is its public form."""
-    refuse_other_overrides(overrides, EVALUATED, "an evaluation")
-    if isinstance(experiment, Experiment):
-        loaded = experiment
-    else:
-        loaded = (
-            open_run(experiment).experiment.live()
-            if is_run(experiment)
-            else load_experiment(experiment, overrides)
-        )
+    loaded = experiment_of(experiment, overrides)
     evaluator, settings = Evaluator(loaded, episodes, overrides), ModelSettings.parse(model_settings, "eval")
     names = [label_of(name) for name in (policy, opponent) if name is not None]
     settings.refuse_idle([*names, label_of(against or policy)] if evaluator.is_text else [])
     if transcripts and not evaluator.is_text:
         raise InputError(f"transcripts are for text envs, and {loaded.env} is numeric")
+    settings = settings.over(loaded.prompt.model_dump(exclude_defaults=True))
     player = seated(policy, opponent, evaluator, settings)
     rivals = None if against is None else contenders(against, opponent, evaluator, settings)
     row: Row = {"seed": None, "policy": " against ".join(names)}
@@ -63,7 +65,7 @@ def evaluate_policy(
             "policy": row["policy"],
             "max_tokens": settings.max_tokens,
             "temperature": settings.temperature,
-        }
+        } | settings.model_dump(include={"constrain", *Prompting.model_fields}, exclude_defaults=True)
         with _showing(evaluator.episodes, quiet) as show:
             log = None if transcripts is None else Path(transcripts).expanduser()
             account = play_logged(evaluator, player, about, log, settings.batch, show)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rllib_envs.core.episodes import Played
+from rllib_envs.experiments.errors import EvaluationFailed
 from rllib_envs.experiments.evaluation.comparison import compared, contenders, summary_of
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.evaluation.labels import labels_of, metrics_by_policy
@@ -19,6 +20,7 @@ from rllib_envs.experiments.evaluation.summaries import (
     over_seeds,
     seed_difference,
 )
+from rllib_envs.experiments.evaluation.text_log import Account
 from rllib_envs.experiments.runs.fingerprints import warn_if_test_split_is_known
 from rllib_envs.experiments.runs.store import (
     FORMAT,
@@ -155,11 +157,15 @@ class _Judge:
 
     def _beside_baselines(self, evaluator: Evaluator, rows: list[Row]) -> dict[str, Any]:
         rivals = [] if self._against is None else contenders(self._against, None, evaluator)
-        played = [evaluator.play(resolve(Path(row["checkpoint"]), evaluator)) for row in rows]
-        key = json.dumps(evaluator.experiment.env_config, default=str)
+        played = [_play(evaluator, row) for row in rows]
+        experiment = evaluator.experiment
+        key = json.dumps(
+            [experiment.env_config, experiment.opponent, experiment.training.get("role")], default=str
+        )
         if key not in self._baselines:
             self._baselines[key] = evaluator.play_baselines()
-        summary = summary_of(evaluator, list(zip(rows, played, strict=True)), self._baselines[key])
+        baselines = self._baselines[key] | _untrained(evaluator, rows[0])
+        summary = summary_of(evaluator, list(zip(rows, played, strict=True)), baselines)
         if self._against is not None:
             summary["against"] = compared(evaluator, played, list(map(evaluator.play, rivals)), self._against)
         return summary
@@ -189,3 +195,31 @@ class _Judge:
             "headline": headline,
             "over_seeds": over_seeds(summary["trials"], summary["ranges"]),
         }
+
+
+def _play(evaluator: Evaluator, row: Row) -> Played:
+    """A language model's row also gets its count of invalid replies and tokens."""
+    policy = resolve(Path(row["checkpoint"]), evaluator)
+    if not evaluator.is_text:
+        return evaluator.play(policy)
+    account = Account(evaluator.spec.invalid)
+    played = evaluator.play(policy, on_end=lambda episode: account.note(episode, evaluator.spec))
+    if not account.outcomes:
+        raise EvaluationFailed(f"no episode could be scored: {', '.join(account.failures)}")
+    row["usage"] = account.usage()
+    return played
+
+
+def _untrained(evaluator: Evaluator, row: Row) -> dict[str, Played]:
+    """Where a language model started from. If it had a grammar, that alone earns this much."""
+    experiment = evaluator.experiment
+    if not experiment.algorithm_row.is_text:
+        return {}
+    from rllib_envs.experiments.evaluation.trained import (
+        Checkpoint,
+        language_policy,
+    )  # which need Ray and torch
+
+    checkpoint = Checkpoint(row["checkpoint"])
+    name = "untrained_constrained" if experiment.training.get("constrain") else "untrained"
+    return {name: evaluator.play(language_policy(checkpoint, checkpoint.names[0], is_untrained=True))}

@@ -27,14 +27,14 @@ def play(
     kind = asked.load("play") or Person
     table, defaults = kind.table(asked.id, role, against is not None)
     spec = registry.spec_of(table)
-    if (
-        against
-        and is_run(against)
-        and (trained := open_run(against).experiment.live()).spec.task == spec.task
-    ):
+    trained = open_run(against).experiment.live() if against and is_run(against) else None
+    if trained and trained.spec.task == spec.task:
         known = spec.load("arguments").model_fields
         defaults |= {key: value for key, value in trained.env_config.items() if key in known}
     setup = EnvSetup(Experiment(env=table, env_config=defaults | dict(env_config)))
+    if trained and spec.multi_agent and not role:  # the person takes a seat that the run did not train for
+        learnt = trained.seats(setup.agents) if trained.spec.multi_agent else setup.agents[:1]
+        role = next((each.lower() for each in setup.agents if each not in learnt), None)
     agent = _agent(setup, role, against)
     seats: dict[Any, Policy] = {agent: (person := kind(agent))}
     for other in (each for each in setup.agents if each != agent):

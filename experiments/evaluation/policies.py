@@ -12,8 +12,9 @@ import numpy as np
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.policy import Batch, BySeat, Memoryless, Policy
 from rllib_envs.core.task import USER_TASK
+from rllib_envs.experiments.evaluation.endpoint import Endpoint
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup, OnOwnObservations
-from rllib_envs.experiments.evaluation.language_models import ModelSettings, is_language_model, language_model
+from rllib_envs.experiments.evaluation.language_models import ModelSettings, is_language_model, local_model
 from rllib_envs.experiments.spec.experiment import Source
 from rllib_envs.text.errors import brief
 from rllib_envs.text.turns import TextPolicy, replies_of
@@ -42,8 +43,8 @@ def find_baseline(name: Named, baselines: Mapping[str, Any]) -> Any:
 def resolve(
     name: Named, setup: EnvSetup, agents: Sequence[str | None] = (), settings: ModelSettings | None = None
 ) -> Policy:
-    """The policy for these agents, by default all of them."""
-    agents, given = agents or setup.agents, name
+    """The policy for these agents, by default all that are not the experiment's opponent's."""
+    agents, given = agents or setup.seats, name
     baselines = dict(setup.baselines)
     if len({setup.role_of(agent) for agent in agents}) == 1:
         baselines |= setup.opponents(agents[0])
@@ -59,13 +60,18 @@ def resolve(
                 trained_policy,  # only these need Ray and torch
             )
 
-            return trained_policy(name, setup, agents)
+            return trained_policy(name, setup, agents, settings=settings)
         if ":" not in name:
             raise InputError(f"{unknown('policy', name, baselines)} ({_FORMS})")
         if is_language_model(name) and not setup.is_text:
             raise InputError(f"language models are for text envs, and {setup.spec.id} is numeric")
-        given = language_model(name, settings or ModelSettings()) or import_named(
-            name, os.getcwd(), "the policy"
+        (kind, _, model), settings = name.partition(":"), settings or ModelSettings()
+        if kind.lower() == "hf":
+            return local_model(model, settings, setup.spec.id, setup.experiment.env_config)
+        given = (
+            Endpoint(model, settings)
+            if kind.lower() == "openai"
+            else import_named(name, os.getcwd(), "the policy")
         )
     policy = _as_policy(given, label_of(name), setup.is_text)
     if setup.is_text:
@@ -80,13 +86,23 @@ def seated(
     """`name` in every seat or, with an opponent, in the first."""
     if opponent is None:
         return resolve(name, setup, settings=settings)
-    first, *others = setup.agents
-    if not others:
+    own = setup.seats if setup.experiment.opponent else setup.agents[:1]
+    if not (others := [agent for agent in setup.agents if agent not in own]):
         raise InputError(f"{setup.spec.id} has one agent, so there is no opponent to choose")
     rest = resolve(opponent, setup, others, settings)
     is_shared = opponent == name and isinstance(name, str) and is_language_model(name)
+    first = rest if is_shared else resolve(name, setup, own, settings)
+    return BySeat(dict.fromkeys(own, first) | dict.fromkeys(others, rest))
+
+
+def with_opponent(policy: Policy, setup: EnvSetup) -> Policy:
+    """A run that trained against an opponent is judged against it, and so are the baselines."""
+    opponent = setup.experiment.opponent
+    if not opponent or (isinstance(policy, BySeat) and len(policy.seats) == len(setup.agents)):
+        return policy
+    others = [agent for agent in setup.agents if agent not in setup.seats]
     return BySeat(
-        {first: rest if is_shared else resolve(name, setup, [first], settings)} | dict.fromkeys(others, rest)
+        dict.fromkeys(setup.seats, policy) | dict.fromkeys(others, resolve(opponent, setup, others))
     )
 
 

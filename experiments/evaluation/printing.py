@@ -127,12 +127,8 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
         )
     if other := summary.get("against"):
         console.print(printable(f"Paired against {other['policy']}: {with_margin(other, signed=True)}"))
-    if usage := trials[0].get("usage"):
-        tokens = usage["prompt_tokens"], usage["completion_tokens"]
-        spent = f"; {tokens[0]:,} tokens in and {tokens[1]:,} out" if any(tokens) else ""
-        console.print(
-            f"{usage['invalid_reply_rate']:.1%} of {usage['replies']:,} replies were invalid{spent}."
-        )
+    if usages := [trial["usage"] for trial in trials if "usage" in trial]:
+        _print_usage(console, usages)
     split, held_out = summary["env_config"].get("split"), trials[0].get("held_out_episodes")
     samples = [
         f"{summary['episodes']:,} fresh episodes" + (f" of the {split} split" if split else "")
@@ -149,6 +145,51 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
         console.print(f"Over only the episodes that have one: {', '.join(map(heading, partial))}.")
     if left_out := summary.get("trials_left_out"):
         console.print(f"Left out, for want of a checkpoint: {', '.join(left_out)}.")
+
+
+def _print_usage(console: Console, usages: Sequence[Mapping[str, Any]]) -> None:
+    replies, read, written, cut_off = (
+        sum(usage.get(name, 0) for usage in usages)
+        for name in ("replies", "prompt_tokens", "completion_tokens", "cut_off_replies")
+    )
+    invalid = sum(usage["invalid_reply_rate"] * usage["replies"] for usage in usages) / max(replies, 1)
+    spent = f"; {read:,} tokens in and {written:,} out" if read or written else ""
+    console.print(f"{invalid:.1%} of {replies:,} replies were invalid{spent}.")
+    if cut_off:
+        console.print(
+            f"{cut_off:,} replies were cut off; --max-tokens, or a run's training.max_tokens, allows more."
+        )
+
+
+def print_tournament(console: Console, record: Mapping[str, Any]) -> None:
+    numbers = {name: str(place) for place, name in enumerate(record["policies"], 1)}
+    for seat, about in record["seats"].items():
+        rows = about["policies"]
+        opponents = list(next(iter(rows.values()))["against"])
+        columns = [
+            printable(about["pay"].replace("_", " ")),
+            "minus the best",
+            *(f"vs {numbers[each]}" for each in opponents),
+        ]
+        table = _table(printable(f"as {seat}"), *columns, *["invalid replies"] * record["is_text"])
+        for name, row in rows.items():
+            cells = [number(row["against"][each]["mean"]) for each in opponents]
+            invalid = [f"{row['invalid_replies']:,} of {row['replies']:,}"] if record["is_text"] else []
+            table.add_row(printable(f"{numbers[name]} {name}"), *_standing(row), *cells, *invalid)
+        console.print(table, soft_wrap=False)
+    if len(record["overall"]) > 1:
+        table = _table("in every seat", "own pay", "minus the best")
+        for name, row in record["overall"].items():
+            table.add_row(printable(f"{numbers[name]} {name}"), *_standing(row))
+        console.print(table, soft_wrap=False)
+    console.print(
+        f"Each pair played the same {record['episodes']:,} episodes. Pay is the mean over opponents; "
+        "± and [low, high] are 95% intervals, and differences are paired."
+    )
+
+
+def _standing(row: Mapping[str, Any]) -> tuple[str, str]:
+    return with_margin(row["pay"]), with_margin(row["minus_best"], signed=True) if row["minus_best"] else ""
 
 
 def print_cross_play(console: Console, record: Mapping[str, Any]) -> None:

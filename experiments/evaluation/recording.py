@@ -23,13 +23,14 @@ from rllib_envs.core.game import Game
 from rllib_envs.core.policy import Batch, Policy
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup, Wrapped
-from rllib_envs.experiments.evaluation.policies import Named, resolve
+from rllib_envs.experiments.evaluation.language_models import ModelSettings
+from rllib_envs.experiments.evaluation.policies import Named, resolve, with_opponent
 from rllib_envs.experiments.evaluation.printing import plain_console
-from rllib_envs.experiments.runs.store import is_run, open_run, unused_folder
+from rllib_envs.experiments.evaluation.recording_text import write_messages
+from rllib_envs.experiments.runs.store import claimed, is_run, open_run, unused_folder
 from rllib_envs.experiments.spec.experiment import Experiment, Overrides, Source, refuse_other_overrides
-from rllib_envs.experiments.spec.loading import is_experiment, load_experiment
+from rllib_envs.experiments.spec.loading import is_experiment, load_experiment, with_prompted_defaults
 from rllib_envs.utils.errors import InputError, refuse_unknown
-from rllib_envs.utils.files import locked, writing
 
 EPISODES = 1000
 _BATCH = 1000
@@ -43,7 +44,7 @@ def record(
     episodes: int | None = None,
     seed: int = 0,
     agent: str | None = None,
-    format: str = "rllib",
+    format: str | None = None,
     overrides: Overrides | None = None,
 ) -> int:
     """Write a new dataset and return its number of episodes.
@@ -56,17 +57,31 @@ def record(
         episodes: How many to write. By default 1,000, or all of a dataset.
         seed: Decides the episodes.
         agent: In a multi-agent game, whose side to record. By default, the first agent's.
-        format: `rllib` or `minari`.
-        overrides: Changes to the env, by dotted key.
+        format: `rllib`, which is the default, or `minari`. A text env is recorded as `messages`, in JSON lines.
+        overrides: Changes to the env, or for a text env to the `prompt`, by dotted key.
     """
-    refuse_unknown("format", [format], ["rllib", "minari"])
+    refuse_unknown("format", [format] if format else [], ["rllib", "minari", "messages"])
     if episodes is not None and episodes < 1:
         raise InputError(f"episodes must be at least 1, not {episodes}")
-    refuse_other_overrides(overrides, ("env", "env_config"), "a recording")
+    refuse_other_overrides(overrides, ("env", "env_config", "prompt"), "a recording")
     folder, from_run = unused_folder(out, ""), is_run(source)
+    experiment = None
     if from_run or is_experiment(source) or policy:
         experiment = open_run(source).experiment.live() if from_run else load_experiment(source, overrides)
         experiment = experiment.overridden(overrides)
+    if experiment and EnvSetup(experiment).is_text:
+        if format not in (None, "messages"):
+            raise InputError(f"a text env is recorded as messages, and not in the format {format}")
+        setup = EnvSetup(with_prompted_defaults(experiment))
+        refuse_unknown("agent", [agent] if agent else [], [each for each in setup.agents if each])
+        seated = [
+            with_opponent(p, setup) for p in _policies(setup, policy, Path(source) if from_run else None)
+        ]
+        with claimed(folder):
+            return write_messages(folder, setup, seated, agent or setup.seats[0], episodes or EPISODES, seed)
+    if format == "messages" or any(key.lower().startswith("prompt") for key in overrides or ()):
+        raise InputError("messages and prompts are for text envs, and this is not one")
+    if experiment:
         game, count = experiment.spec.make_game(experiment.env_config, 1), episodes or EPISODES
         refuse_unknown("agent", [agent] if agent else [], game.agents)
         players = _policies(EnvSetup(experiment), policy, Path(source) if from_run else None)
@@ -102,13 +117,10 @@ def record(
         transient=True,
         disable=not sys.stderr.isatty(),
     )
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        with locked(folder):
-            unused_folder(folder, "")  # another process may have got here first
-            if format == "minari":
-                return write_minari(folder, spaces, shown)
-            return write_episodes(folder, spaces, shown, recorded_in)
+    with claimed(folder):
+        if format == "minari":
+            return write_minari(folder, spaces, shown)
+        return write_episodes(folder, spaces, shown, recorded_in)
 
 
 def _policies(setup: EnvSetup, policy: Named | None, run: Path | None) -> list[Policy]:
@@ -116,7 +128,8 @@ def _policies(setup: EnvSetup, policy: Named | None, run: Path | None) -> list[P
         raise InputError(f"name who plays, with --policy: one of {', '.join(setup.baselines)}")
     is_list = isinstance(named, str) and not os.path.exists(named)
     names = [name.strip() for name in str(named).split(",")] if is_list else [named]
-    policies = [resolve(name, setup) for name in names]
+    settings = ModelSettings().over(setup.experiment.prompt.model_dump(exclude_defaults=True))
+    policies = [resolve(name, setup, settings=settings) for name in names]
     if any(isinstance(each, Wrapped) for each in policies):
         raise InputError("this run was trained behind wrappers, so its episodes would not be the env's own")
     return policies

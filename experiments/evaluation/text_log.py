@@ -11,7 +11,7 @@ from typing import Any
 from rllib_envs.adapters.episodes import Episode, Transcript, read_transcripts
 from rllib_envs.core.episodes import Played, as_played
 from rllib_envs.core.policy import Policy
-from rllib_envs.core.task import RETURN
+from rllib_envs.core.task import RETURN, EnvSpec
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.evaluation.labels import labels_of
 from rllib_envs.text.env import TextEnv
@@ -29,7 +29,24 @@ class Account:
     failures: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     replies: int = 0
     invalid_replies: float = 0
+    cut_off_replies: int = 0
     tokens: tuple[int, int] = (0, 0)
+
+    def note(self, episode: Episode, spec: EnvSpec) -> Transcript | None:
+        """Counts an episode that has just ended, and returns its transcript unless it failed."""
+        replies = [step["reply"] for step in episode.steps]
+        counts = [getattr(reply, "tokens", (0, 0)) for reply in replies]
+        tokens = [sum(side) for side in zip((0, 0), *counts, strict=True)]
+        if episode.failure is not None:
+            self.spend(tokens)
+            self.failures[str(episode.failure)] += 1
+            return None
+        if RETURN in spec.shown:
+            episode.outcome = {RETURN: episode.total, **(episode.outcome or {})}
+        cut_off = sum(getattr(reply, "is_cut_off", False) for reply in replies)
+        transcript = episode.transcript() | {"cluster": episode.cluster, "tokens": tokens, "cut_off": cut_off}
+        self.add(transcript)
+        return transcript
 
     def add(self, transcript: Transcript) -> None:
         number, outcome = transcript["episode"], transcript["outcome"]
@@ -40,6 +57,7 @@ class Account:
         self.clusters[number] = transcript.get("cluster", number)
         self.replies += len(transcript["steps"])
         self.invalid_replies += outcome.get(self.invalid) or 0
+        self.cut_off_replies += transcript.get("cut_off", 0)
 
     def spend(self, tokens: Iterable[int]) -> None:
         read, written = tokens
@@ -53,6 +71,7 @@ class Account:
         return {
             "replies": self.replies,
             "invalid_reply_rate": self.invalid_replies / max(self.replies, 1),
+            "cut_off_replies": self.cut_off_replies,
             "prompt_tokens": self.tokens[0],
             "completion_tokens": self.tokens[1],
             "failed_calls": dict(self.failures),
@@ -76,19 +95,12 @@ def play_logged(
     )
 
     def keep(episode: Episode) -> None:
-        counts = [getattr(step["reply"], "tokens", (0, 0)) for step in episode.steps]
-        tokens = [sum(side) for side in zip((0, 0), *counts, strict=True)]
-        if episode.failure is not None:
-            account.spend(tokens)
-            account.failures[str(episode.failure)] += 1
-        else:
-            if RETURN in spec.shown:
-                episode.outcome = {RETURN: episode.total, **(episode.outcome or {})}
-            more = {"cluster": episode.cluster, "tokens": tokens, "evaluation": about}
-            account.add(transcript := episode.transcript() | more | {"labels": labels_of(spec.metrics)})
-            if log:
-                with writing(log), log.open("a", encoding="utf-8") as file:
-                    print(json.dumps(transcript), file=file)
+        if (transcript := account.note(episode, spec)) and log:
+            with writing(log), log.open("a", encoding="utf-8") as file:
+                print(
+                    json.dumps(transcript | {"evaluation": about, "labels": labels_of(spec.metrics)}),
+                    file=file,
+                )
         show(account)
 
     with contextlib.ExitStack() as stack:

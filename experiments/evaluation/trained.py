@@ -13,8 +13,9 @@ from rllib_envs import registry
 from rllib_envs.adapters.gym_envs import spaces_of
 from rllib_envs.adapters.user_env import UserEnv
 from rllib_envs.core.policy import BySeat, Policy
-from rllib_envs.experiments.algorithms.table import ALGORITHMS
+from rllib_envs.experiments.algorithms.table import ALGORITHMS, Algorithm
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup, OnOwnObservations, Spaces, Wrapped
+from rllib_envs.experiments.evaluation.language_models import ModelSettings, warn_of_other_prompts
 from rllib_envs.experiments.runs.checkpoints import (
     MODULES_IN_CHECKPOINT,
     module_names,
@@ -78,9 +79,15 @@ class Checkpoint:
         with ray_output_to(None), naming_absent_code(self.path):  # RLlib warns about its own deprecated class
             return RLModule.from_checkpoint(self.path / MODULES_IN_CHECKPOINT / name)
 
+    @property
+    def algorithm(self) -> Algorithm:
+        """One that the table lacks is played as PPO is."""
+        if "language_model_config" in self.config:
+            return ALGORITHMS["GRPO"]
+        return ALGORITHMS.get(self.experiment.algorithm if self.experiment else "", ALGORITHMS["PPO"])
+
     def policy(self, name: str) -> Any:
-        row = ALGORITHMS.get(self.experiment.algorithm if self.experiment else "", ALGORITHMS["PPO"])
-        return import_named(row.policy)(self, name)
+        return import_named(self.algorithm.policy)(self, name)
 
     def module_name(self, setup: EnvSetup, agent: str | None) -> str:
         role = setup.role_of(agent)
@@ -124,11 +131,49 @@ def module_policy(checkpoint: Checkpoint, name: str) -> Policy:
         return ConnectedPolicy(module, checkpoint.path)
 
 
+def language_policy(
+    checkpoint: Checkpoint, name: str, settings: ModelSettings | None = None, is_untrained: bool = False
+) -> Policy:
+    """It plays as it did in validation, but for the `settings` that were given.
+
+    Untrained, it is the model without its adapter, under the grammar if training was.
+    """
+    from rllib_envs.grpo.loading import best_device
+
+    module = checkpoint.module(name)
+    own = settings_of(module)
+    if is_untrained:
+        module, own["constrain"] = (
+            type(module)(model_config=module.model_config),
+            module.training_settings.constrain,
+        )
+    chosen = (settings or ModelSettings()).over(own)
+    policy: Policy = module.to(best_device()).policy(chosen.decoding(), prompting=chosen)
+    return policy
+
+
+def settings_of(module: Any) -> dict[str, Any]:
+    """A language module's, as `eval` takes them."""
+    return dict(module.prompting) | dict(module.training_settings.decoding(explore=False))
+
+
 def trained_policy(
-    source: Source, setup: EnvSetup, agents: Sequence[str | None], wrappers: Sequence[str] | None = None
+    source: Source,
+    setup: EnvSetup,
+    agents: Sequence[str | None],
+    wrappers: Sequence[str] | None = None,
+    settings: ModelSettings | None = None,
 ) -> Policy:
     """The best checkpoint in `source`, seated for these agents. By default it brings its own wrappers."""
     checkpoint, spec = Checkpoint(source), setup.spec
+    if checkpoint.algorithm.is_text:
+        if not setup.is_text:
+            raise InputError(
+                f"{source} is a language model, which is for text envs, and {spec.id} is numeric"
+            )
+        trained = str(checkpoint.config["env"]), checkpoint.config["env_config"]
+        warn_of_other_prompts(source, trained, (spec.id, setup.experiment.env_config))
+        return language_policy(checkpoint, DEFAULT_MODULE_ID, settings)
     wrappers = checkpoint.wrappers if wrappers is None else wrappers
     names = {agent: checkpoint.module_name(setup, agent) for agent in agents}
     loaded = {name: checkpoint.policy(name) for name in set(names.values())}
@@ -188,6 +233,8 @@ def load_policy(
         explore: Sample actions, in place of taking the most likely.
     """
     found = Checkpoint(run, checkpoint, seed)
+    if found.algorithm.is_text:
+        raise InputError(f"{run} trained a language model; export it, and load that folder with transformers")
     if agent is None and len(found.names) > 1:
         raise InputError(f"this checkpoint has several policies; pass agent= one of {', '.join(found.names)}")
     first_roles = {next(iter(spec.roles), None) for spec in registry.specs().values()}

@@ -6,7 +6,7 @@ import importlib.metadata
 import os
 import platform
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +99,16 @@ class Run:
     def trials(self) -> list[Trial]:
         """Every one that the run is to have, started or not."""
         return [t for variant in range(self.experiment.search.variants) for t in self.trials_of(variant)]
+
+
+@contextlib.contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Makes a folder that `unused_folder` chose, and holds its lock."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder):
+            unused_folder(folder, "")  # another process may have got here first
+            yield
 
 
 def unused_folder(out: Source | None, name: str) -> Path:

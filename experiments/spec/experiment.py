@@ -23,6 +23,8 @@ from rllib_envs.core.settings import Checked, Location, Section, lower_keys
 from rllib_envs.core.task import USER_TASK, EnvSpec, Metric
 from rllib_envs.experiments.algorithms.table import Algorithm, algorithm_name, algorithm_of
 from rllib_envs.experiments.spec.sections import MAX_TRIALS, SEARCHABLE, Evaluating, Search, Stopping
+from rllib_envs.grpo.settings import POLICIES, Training
+from rllib_envs.text.chat import Prompting
 from rllib_envs.utils.errors import InputError, refuse_unknown
 from rllib_envs.utils.imports import import_named
 
@@ -40,9 +42,11 @@ EVALUATED = (
     "live_env_config",
     "module_folder",
     "headline",
+    "training.opponent",
     "evaluation.final_episodes",
 )
 BATCH_SIZES = {"train_batch_size", "train_batch_size_per_learner"}  # RLlib reads the second if it has both
+MAYBE_FOLDERS = (("model", "name"), *(("training", key) for key in POLICIES))  # or else names
 
 Source: TypeAlias = str | os.PathLike[str]
 Overrides: TypeAlias = Mapping[str, Any]  # dotted keys, such as "env_config.task"
@@ -88,7 +92,8 @@ class Experiment(Checked):
     env_config: dict[str, Any] = Field({}, description="the env's arguments")
     algorithm: Annotated[str, BeforeValidator(algorithm_name)] = Field(
         "PPO",
-        description="`PPO`, `APPO` or `IMPALA`; on a dataset, `BC` or `MARWIL`; or `module:Config`, a subclass of one's",
+        description="`PPO`, `APPO` or `IMPALA`; on a dataset, `BC` or `MARWIL`; on a text env, `GRPO`; "
+        "or `module:Config`, a subclass of one's",
     )
     fast: bool = Field(True, description="`false` trains PPO with RLlib's stock runner and learner")
     seeds: Annotated[list[int], BeforeValidator(_seed_list)] = Field(
@@ -102,7 +107,13 @@ class Experiment(Checked):
     training: Table = Field({}, description="arguments of the config's `training`")
     env_runners: Table = Field({}, description="arguments of the config's `env_runners`")
     learners: Table = Field({}, description="arguments of the config's `learners`")
-    model: Table = Field({}, description="fields of RLlib's `DefaultModelConfig`, and `ordinal_scales`")
+    model: Table = Field(
+        {},
+        description="fields of RLlib's `DefaultModelConfig`, and `ordinal_scales`; for GRPO, the model and its adapter",
+    )
+    prompt: Prompting = Field(
+        Prompting(), description="what a language model is sent beside each observation"
+    )
     start_from: Location | None = Field(
         None, description="a run whose best weights, and `model`, to start from"
     )
@@ -158,9 +169,23 @@ class Experiment(Checked):
         spec = (
             registry.default_spec(self.env) if registry.is_user_env(self.env) else registry.spec_of(self.env)
         )
+        if self.opponent and spec.multi_agent:  # what the model is paid, and not what all are
+            pay = spec.roles.get(str(self.training.get("role")).lower(), next(iter(spec.roles.values())))
+            own = [metric for metric in spec.metrics if metric.name == pay] or [Metric(pay)]
+            return dataclasses.replace(spec, metrics=tuple(dict.fromkeys([*own, *spec.metrics])), bound=None)
         if self.headline is None or spec.task != USER_TASK:
             return spec
         return dataclasses.replace(spec, metrics=tuple(dict.fromkeys([Metric(self.headline), *spec.metrics])))
+
+    @property
+    def opponent(self) -> str | None:
+        """The policy that a language model trains against, and that it and the baselines are evaluated against."""
+        return self.training.get("opponent")
+
+    def seats(self, agents: Sequence[Any]) -> list[Any]:
+        """The agents that the trained policy plays."""
+        chosen = {key: self.training.get(key) for key in ("opponent", "role")}
+        return Training.parse(chosen, "training").seats(agents, self.spec.roles)
 
     @property
     def algorithm_row(self) -> Algorithm:
@@ -174,7 +199,8 @@ class Experiment(Checked):
     def names_code(self) -> bool:
         """Whether anything is looked for in `module_folder`."""
         hooks = (self.callbacks, self.wrappers, self.module, self.learner, ":" in self.algorithm)
-        return self.spec.task == USER_TASK or any(hooks)
+        policies = (":" in str(self.training.get(key)) for key in POLICIES)
+        return self.spec.task == USER_TASK or any(hooks) or any(policies)
 
     @property
     def uses_server(self) -> bool:
@@ -255,6 +281,12 @@ class Experiment(Checked):
             if name not in registry.task_of(spec).sections:
                 raise InputError(f"[{name}] is another task's table, and not for {self.env}")
             tables[name] = section.model_dump(mode="json")
+        for name, key in MAYBE_FOLDERS:
+            own = tables.get(name, getattr(self, name))
+            if isinstance(given := own.get(key), str | os.PathLike) and os.path.isdir(
+                os.path.expanduser(given)
+            ):
+                tables[name] = own | {key: os.path.abspath(os.path.expanduser(given))}
         return self.model_copy(update={"env_config": arguments, **tables})
 
 

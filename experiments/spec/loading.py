@@ -11,7 +11,7 @@ from rllib_envs import registry
 from rllib_envs.core.settings import lower_keys
 from rllib_envs.core.task import USER_TASK
 from rllib_envs.experiments.runs.store import open_run
-from rllib_envs.experiments.spec.experiment import BATCH_SIZES, Experiment, Overrides, Source
+from rllib_envs.experiments.spec.experiment import BATCH_SIZES, MAYBE_FOLDERS, Experiment, Overrides, Source
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import read_toml
 
@@ -87,9 +87,21 @@ def _in_brief(argument: Any) -> Any:
 
 
 def with_training_defaults(experiment: Experiment) -> Experiment:
-    if not experiment.spec.is_declared or experiment.spec.is_text:
+    spec = experiment.spec
+    if not spec.is_declared or (spec.is_text and not experiment.algorithm_row.is_text):
         return experiment
-    defaults = experiment.spec.parse(experiment.env_config).training_defaults()
+    trained = _with_defaults(experiment, spec.parse(experiment.env_config).training_defaults())
+    return with_prompted_defaults(trained) if spec.is_text else trained
+
+
+def with_prompted_defaults(experiment: Experiment) -> Experiment:
+    """A language model learns from the prompts that it is evaluated on, though not from the same split."""
+    return _with_defaults(
+        experiment, {k: v for k, v in experiment.spec.final_arguments.items() if k != "split"}
+    )
+
+
+def _with_defaults(experiment: Experiment, defaults: dict[str, Any]) -> Experiment:
     return experiment.model_copy(update={"env_config": defaults | lower_keys(experiment.env_config)})
 
 
@@ -108,6 +120,8 @@ def with_tuned_settings(experiment: Experiment, own: dict[str, Any]) -> Experime
 def tuned_settings(experiment: Experiment) -> dict[str, Any]:
     defaults = read_toml(Path(__file__).parents[1] / "algorithms/defaults.toml")
     spec, row = experiment.spec, experiment.algorithm_row
+    if row.is_text:  # a preset's settings are for its own model
+        return dict(defaults[row.tuned_as])
     if spec.is_text or bool(spec.offline) != row.is_offline:
         return {}  # this does not train on it
     presets = [p for p in _presets_for(spec.id, spec.task) if p.algorithm == row.tuned_as]
@@ -182,6 +196,9 @@ def _with_absolute_paths(experiment: Experiment) -> Experiment:
         for key, dimension in experiment.search.space.items()
     }
     fields |= {name: placed(table) for name, table in (experiment.model_extra or {}).items()}
+    for section, key in MAYBE_FOLDERS:
+        if isinstance(name := fields.get(section, {}).get(key), str):
+            fields[section][key] = placed(name, os.path.isdir(os.path.expanduser(name)))
     if experiment.mlflow and "://" not in experiment.mlflow and experiment.mlflow != "databricks":
         fields["mlflow"] = f"sqlite:///{placed(experiment.mlflow, True)}"
     if experiment.names_code or experiment.is_offline:

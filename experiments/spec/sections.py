@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, Posi
 from rllib_envs.core.settings import Checked, lower_keys
 
 MAX_TRIALS = 10_000
-SEARCHABLE = ("env_config", "training", "env_runners", "learners", "model", "steps", "fast")
+SEARCHABLE = ("env_config", "training", "env_runners", "learners", "model", "prompt", "steps", "fast")
 
 _LISTS, _RANGES = ("grid", "choice"), ("uniform", "loguniform", "integer")
 _any_case = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)

@@ -14,7 +14,7 @@ from rich.progress import track
 
 from rllib_envs import registry
 from rllib_envs.core.task import Recording
-from rllib_envs.experiments.algorithms import offline
+from rllib_envs.experiments.algorithms import language, offline
 from rllib_envs.experiments.algorithms.honoured import idle_settings
 from rllib_envs.experiments.dashboard import report
 from rllib_envs.experiments.errors import TrainingFailed
@@ -94,6 +94,9 @@ def train(
                 )
                 loaded = loaded.overridden({"env_config.dataset_path": own_dataset})
             loaded = offline.with_live_env(loaded)
+        if loaded.algorithm_row.is_text:
+            with console.status("Loading the model"):
+                loaded = language.with_fetched_model(loaded)
         if loaded.uses_server and loaded.evaluation.interval:
             loaded = _within_sessions(loaded, console)
         stack.enter_context(_joined(address))
@@ -164,7 +167,11 @@ def _checked_variants(experiment: Experiment, console: Console, is_new: bool) ->
         require("optuna", "optuna")
     if not experiment.is_offline:  # a mistake in the env, a baseline or a wrapper shows now, and not in Ray
         Evaluator(experiment, 1).rehearse()
-    if not experiment.is_offline and config.env_runner_cls and (obstacle := config_obstacle(config)):
+    if (
+        experiment.algorithm_row.has_fast_path
+        and config.env_runner_cls
+        and (obstacle := config_obstacle(config))
+    ):
         console.print(f"Using stock RLlib, because {obstacle}.")
     return variants
 
@@ -210,6 +217,7 @@ def _evaluate(run: Run, console: Console) -> None:
         experiment = run.experiment
         if (
             experiment.spec.multi_agent
+            and experiment.spec.game
             and len(run.trials()) <= _CROSS_PLAYED_TRIALS
             and not experiment.search.space
         ):

@@ -15,6 +15,7 @@ from rich.console import Console
 from rllib_envs import registry
 from rllib_envs.callbacks.milestones import EvaluateAtMilestones
 from rllib_envs.callbacks.restarts import StopEndlessRestarts
+from rllib_envs.experiments.algorithms import language
 from rllib_envs.experiments.algorithms.configs import experiment_config
 from rllib_envs.experiments.algorithms.honoured import refuse_ignored
 from rllib_envs.experiments.algorithms.offline import offline_config
@@ -44,12 +45,17 @@ def trial_config(experiment: Experiment, is_new: bool = False) -> AlgorithmConfi
     per_iteration = experiment.steps // _ITERATIONS
     if experiment.is_offline:
         config = offline_config(experiment).reporting(min_train_timesteps_per_iteration=per_iteration)
+    elif experiment.algorithm_row.is_text:
+        config = language.language_config(experiment)
+        if not (config.num_env_runners or config.num_learners):  # a lone trial computes on every core
+            trials = len(experiment.seeds) * experiment.search.variants
+            config.resources(num_cpus_for_main_process=max(_cpus_of_a_node() // trials, 1))
     else:
         config = experiment_config(experiment)
         config.reporting(min_sample_timesteps_per_iteration=per_iteration, min_time_s_per_iteration=0)
     if is_new:
         refuse_ignored(experiment, config)
-        rehearse_own_module(experiment, config)
+        (language.rehearse if experiment.algorithm_row.is_text else rehearse_own_module)(experiment, config)
     ends = functools.partial(
         EvaluateAtMilestones, [*experiment.rungs, experiment.steps], experiment.stop.seconds
     )
@@ -89,6 +95,12 @@ class _Capacity(DriverCallback):
 
 def _cpus() -> int:
     return int(available_resources().get("CPU", 0))
+
+
+def _cpus_of_a_node() -> int:
+    if not ray.is_initialized():
+        return _cpus()
+    return int(max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]))
 
 
 def _plans(run: Run, variants: Variants, most_runners: int | None) -> Iterator[Plan]:
@@ -155,7 +167,7 @@ def fit(run: Run, callbacks: list[Any], console: Console) -> None:
 
 def _trainable(experiment: Experiment) -> Any:
     """By its name if Tune knows it."""
-    is_named = experiment.algorithm in ALGORITHMS
+    is_named = experiment.algorithm in ALGORITHMS and experiment.algorithm_row.config.startswith("ray.")
     return experiment.algorithm if is_named else experiment.algorithm_row.new_config().algo_class
 
 

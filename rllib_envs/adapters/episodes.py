@@ -17,7 +17,7 @@ from rllib_envs.core.episodes import Played, as_played, play_episodes
 from rllib_envs.core.lifecycle import ENV_FAILURE, MAX_EPISODE_STEPS, NoRoom, endless_episode
 from rllib_envs.core.policy import Batch, Policy
 from rllib_envs.core.streams import derive_seed
-from rllib_envs.text.turns import FailedCall, Turn
+from rllib_envs.text.turns import FailedCall, Turn, complaint_in
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import checked_version, whole_lines
 from rllib_envs.utils.finite import require_finite
@@ -51,24 +51,34 @@ class Episode:
         self._waiting, self._actions = list(self._observations), dict[Any, Any]()
         self.failure: str | None = None  # why it was cut short, if that was not the game's doing
         self.steps: list[dict[str, Any]] = []
+        self.invalid_steps: set[int] = set()  # places in `steps`, of replies that the env complained of
+        self._unanswered: dict[Any, int] = {}
         self.returns, self._length = collections.defaultdict[Any, float](float), 0
         self.outcome: dict[str, Any] | None = None  # until it is over
+        self.is_truncated = False
         self.cluster: object = number
 
     @property
     def total(self) -> float:
         return sum(self.returns.values())
 
+    @property
+    def agent_due(self) -> Any:
+        return self._waiting[0]
+
     def due(self) -> tuple[str | None, Any]:
         """The agent due to move, and what a policy is given of it: a `Turn` for text, or else the observation."""
-        agent = self._waiting[0]
+        agent = self.agent_due
         if not (isinstance(seen := self._observations[agent], str) or self._takes_text):
             return agent, seen
         history = tuple((step["observation"], step["reply"]) for step in self.steps if step["agent"] == agent)
-        return agent, Turn(f"episode-{self.number}", agent, seen, history, self._infos.get(agent, {}))
+        return agent, Turn(f"episode-{self.number}", agent, seen, history, self.info_of(agent))
 
     def observation_of(self, agent: str | None) -> Any:
         return self._observations.get(agent, "")
+
+    def info_of(self, agent: str | None) -> Any:
+        return self._infos.get(agent, {})
 
     def play(self, action: Any) -> None:
         if isinstance(action, FailedCall):
@@ -78,6 +88,8 @@ class Episode:
         observation, self._actions[agent] = self._observations[agent], action
         seen, said = self._narrator(self.env, action) if self._narrator else (observation, action)
         seen = seen.copy() if isinstance(seen, np.ndarray) else seen  # an env may reuse its buffer
+        if isinstance(observation, str):
+            self._unanswered[agent] = len(self.steps)
         reward = {} if self._waiting else self._step()
         if isinstance(seen, str) or len(self.steps) < _KEPT_NUMERIC_STEPS:
             self.steps.append({"agent": agent, "observation": seen, "reply": said, "reward": reward})
@@ -90,6 +102,10 @@ class Episode:
         for agent, reward in rewards.items():
             self.returns[agent] += float(reward)
         self._length += 1
+        for agent in self._unanswered.keys() & self._infos.keys():
+            place = self._unanswered.pop(agent)
+            if complaint_in(self._infos[agent]):
+                self.invalid_steps.add(place)
         ended = {agent for flags in (terminated, truncated) for agent, flag in flags.items() if flag}
         self._waiting = [agent for agent in self._observations if agent not in ended]
         if ended & {None, "__all__"}:
@@ -97,6 +113,7 @@ class Episode:
                 (info for info in self._infos.values() if "outcome" in info), self._infos.get(None, {})
             )
             self.outcome, self.failure = dict(info.get("outcome", {})), info.get(ENV_FAILURE)
+            self.is_truncated = not (terminated.get(None) or terminated.get("__all__"))
             cluster = getattr(self.env.unwrapped, "cluster", None)
             self.cluster = (
                 cluster.hex() if isinstance(cluster, bytes) else self.number if cluster is None else cluster

@@ -1,9 +1,7 @@
 """`OpenEnv-v0`: any OpenEnv environment as a Gymnasium env."""
 
 import collections
-import functools
 import json
-import logging
 import math
 import os
 from collections.abc import Callable, Mapping
@@ -22,7 +20,7 @@ from rllib_envs.text.errors import InvalidReply
 from rllib_envs.text.replies import json_object
 from rllib_envs.utils.errors import InputError, unknown
 from rllib_envs.utils.finite import require_finite
-from rllib_envs.utils.terminal import printable
+from rllib_envs.utils.terminal import say_once
 
 _Named = str | Callable[..., Any] | None
 _Space = Literal["json"] | dict[str, Any] | InstanceOf[gym.Space[Any]]
@@ -61,11 +59,6 @@ class BridgeArguments(Settings):
             for name in names
             if getattr(self, name) != type(self).model_fields[name].default
         }
-
-
-@functools.lru_cache(maxsize=100)
-def _say_once(message: str) -> None:
-    logging.getLogger("rllib_envs").warning("rllib-envs: %s", printable(message))
 
 
 class Bridge(gym.Env[Any, Any]):
@@ -114,10 +107,10 @@ class Bridge(gym.Env[Any, Any]):
             error = str(refusal)[:1000]
             self._invalid_actions += 1
             if isinstance(refusal, Refused) and self._invalid_actions == 1 and self._action:
-                _say_once(f"the environment refused an action, which earns 0: {error.splitlines()[0][:40]}")
+                say_once(f"the environment refused an action, which earns 0: {error.splitlines()[0][:40]}")
         except ServerUnavailable as failure:
             error, lost = str(failure), True
-            _say_once(f"an episode was cut short. {error}")
+            say_once(f"an episode was cut short. {error}")
         self._steps += 1
         cut = bool(reply.get("done") and fields["metadata"].get("truncated"))
         terminated = bool(reply.get("done")) and not cut
@@ -210,7 +203,7 @@ def codecs_for(schemas: Mapping[str, Any], arguments: BridgeArguments) -> tuple[
         )
     for side, derivation in derived.items():
         if derivation.left_out:
-            _say_once(
+            say_once(
                 f"the {side} space holds numbers only, so it leaves out: {', '.join(derivation.left_out)}"
             )
     action, observation = (

@@ -1,8 +1,8 @@
 """The Gymnasium adapter for a game played in text."""
 
-import copy
 import dataclasses
 import json
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +15,7 @@ from rllib_envs.text.errors import MAX_REPLY_CHARACTERS
 from rllib_envs.text.space import UnicodeText
 
 MAX_OBSERVATION_CHARACTERS = 1 << 21
+MAX_VALID_REPLIES = 100_000
 
 
 def text_spaces() -> tuple[UnicodeText, UnicodeText]:
@@ -29,12 +30,22 @@ def prompt(paragraphs: Sequence[str], error: str | None, example: Mapping[str, A
         error: What was wrong with the last reply, if anything.
         example: The form of a reply, as a JSON object or a string. None means that the episode is over.
     """
-    closing = "The episode is over."
-    if example is not None:
-        kind, form = ("action", example) if isinstance(example, str) else ("JSON object", json.dumps(example))
-        closing = f"Reply with exactly one {kind}, after any reasoning. Its form:\n{form}"
-    complaint = f"Your last reply was invalid and used up a turn: {error}" if error else ""
-    return "\n\n".join(part for part in (*paragraphs, complaint, closing) if part)
+    return joined([*paragraphs, complaint(error), reply_request(example)])
+
+
+def joined(paragraphs: Sequence[str]) -> str:
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def complaint(error: str | None) -> str:
+    return f"Your last reply was invalid and used up a turn: {error}" if error else ""
+
+
+def reply_request(example: Mapping[str, Any] | str | None) -> str:
+    if example is None:
+        return "The episode is over."
+    kind, form = ("action", example) if isinstance(example, str) else ("JSON object", json.dumps(example))
+    return f"Reply with exactly one {kind}, after any reasoning. Its form:\n{form}"
 
 
 class OptionalInt(int):
@@ -49,7 +60,8 @@ class View:
     fields: dict[str, Any]
 
     def info(self, outcome: dict[str, Any] | None = None) -> dict[str, Any]:
-        return {"observation": copy.deepcopy(self.fields)} | ({"outcome": dict(outcome)} if outcome else {})
+        fields = pickle.loads(pickle.dumps(self.fields))  # several times as fast as `deepcopy`
+        return {"observation": fields} | ({"outcome": dict(outcome)} if outcome else {})
 
 
 class TextEnv(gym.Env[str, Any], ABC):
@@ -97,6 +109,13 @@ class TextEnv(gym.Env[str, Any], ABC):
 
     def evaluation_options(self, episode: int) -> dict[str, Any] | None:
         """`reset`'s options for this episode of an evaluation, if its seed alone should not decide it."""
+        return None
+
+    def valid_replies(self) -> Sequence[str] | None:
+        """The grammar of this turn: whole replies, at most 100,000, that a small model can be held to.
+
+        None allows any text. Return the same tuple for as long as it holds, since it is tokenised only once.
+        """
         return None
 
     @abstractmethod

@@ -11,6 +11,7 @@ import numpy as np
 
 from rllib_envs import registry
 from rllib_envs.core.streams import derive_seed
+from rllib_envs.text.turns import complaint_in
 from rllib_envs.utils.errors import InputError
 
 MAX_ENVS = 100_000
@@ -131,8 +132,7 @@ class _Seeded(Members):
 
     def _step(self, index: int, action: Any) -> Step:
         text, reward, terminated, truncated, info = self.envs[index].step(action)
-        fields = info.get("observation", {})
-        valid = not (fields.get("error") or fields.get("metadata", {}).get("error"))
+        valid = not complaint_in(info)
         info |= {"won": bool(info.get("outcome", {}).get(self._won)), "is_action_valid": valid}
         if terminated or truncated:
             self._endings[index] = text, 0.0, True, {key: info[key] for key in info.keys() - {"outcome"}}

@@ -41,11 +41,19 @@ class CountedReply(str):
     """A reply, with the tokens that went into and came out of the model for it."""
 
     tokens: tuple[int, int]
+    is_cut_off: bool  # whether it ended at the limit of tokens
 
-    def __new__(cls, text: str, tokens: tuple[int, int] = (0, 0)) -> Self:
+    def __new__(cls, text: str, tokens: tuple[int, int] = (0, 0), is_cut_off: bool = False) -> Self:
         reply = super().__new__(cls, text)
-        reply.tokens = tokens
+        reply.tokens, reply.is_cut_off = tokens, is_cut_off
         return reply
+
+
+def complaint_in(info: Mapping[str, Any]) -> Any:
+    """What an agent's info says was wrong with its last reply, if anything."""
+    fields = info.get("observation")
+    fields = fields if isinstance(fields, Mapping) else {}
+    return info.get("error") or fields.get("error") or (fields.get("metadata") or {}).get("error")
 
 
 TextPolicy: TypeAlias = Callable[[list[Turn]], Sequence[Any]]

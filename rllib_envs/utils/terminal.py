@@ -1,5 +1,7 @@
 """Showing other people's text on a terminal."""
 
+import functools
+import logging
 import unicodedata
 
 
@@ -9,3 +11,8 @@ def printable(text: object) -> str:
         ascii(char)[1:-1] if char not in "\n\t" and unicodedata.category(char) in ("Cc", "Cf", "Cs") else char
         for char in str(text)
     )
+
+
+@functools.lru_cache(maxsize=100)
+def say_once(message: str) -> None:
+    logging.getLogger("rllib_envs").warning("rllib-envs: %s", printable(message))

@@ -28,7 +28,7 @@ def play_turn(terms: Record, slot: Record, move: int, tone: int, price: int, day
     if buying:
         slot.error = contracts.buyer_error(terms, slot, move, price)
     else:
-        slot.error = _supplier_error(terms, slot, move, price, days, hours)
+        slot.error = supplier_error(terms, slot, move, price, days, hours)
 
     if slot.error:
         slot.invalid_actions += 1
@@ -58,7 +58,7 @@ def cost_price(terms: Record, slot: Record, days: int, hours: int) -> int:
 
 
 @compiled
-def _supplier_error(terms: Record, slot: Record, move: int, price: int, days: int, hours: int) -> int:
+def supplier_error(terms: Record, slot: Record, move: int, price: int, days: int, hours: int) -> int:
     if move == INVALID:
         return contracts.MALFORMED
     if move == ACCEPT:

@@ -6,6 +6,7 @@ from rllib_envs.adapters.multi_agent import PerAgent, TakingTurns
 from rllib_envs.core.lifecycle import no_episode
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS
 from rllib_envs.tasks.negotiation.games import Duel
+from rllib_envs.tasks.negotiation.grammar import valid_replies
 from rllib_envs.tasks.negotiation.table import Table, TextArguments
 from rllib_envs.tasks.negotiation.views import view
 from rllib_envs.text.env import text_spaces
@@ -23,6 +24,9 @@ class NegotiationDuelTextEnv(TakingTurns):
     @property
     def state(self) -> dict[str, Any]:
         return self.table.state()
+
+    def valid_replies(self) -> tuple[str, ...]:
+        return valid_replies(self.table)
 
     def start_episode(self, seed: int | None, options: dict[str, Any] | None) -> None:
         refuse_unknown("reset option", options or {}, [])

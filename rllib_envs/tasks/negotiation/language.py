@@ -6,7 +6,7 @@ import functools
 import math
 import numbers
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +71,17 @@ def reply_form(scenario: Scenario) -> dict[str, Any]:
     }
 
 
+def _action_in(reply: Any, scenario: Scenario) -> Mapping[str, Any]:
+    return json_action(reply, "move_type", reply_form(scenario))
+
+
+_remembered_action = functools.lru_cache(4096)(_action_in)  # a model in training repeats its replies
+
+
 def read_move(reply: object, scenario: Scenario, highest_price: float, standing: Mapping[str, float]) -> Move:
     """`standing` is the terms that `accept` would sign, if there are any."""
-    action = json_action(reply, "move_type", reply_form(scenario))
+    is_short = isinstance(reply, str) and len(reply) < 200
+    action = (_remembered_action if is_short else _action_in)(reply, scenario)
     named = action["move_type"]
     name = snake_case(named) if isinstance(named, str) else None
     if name not in (*MOVES, "offer"):
@@ -157,6 +165,12 @@ def terms_for(scenario: Scenario, price: int, days: int, hours: int) -> dict[str
         "support_hours": contracts.HOURS[hours],
     }
     return {name: terms[name] for name in issues_of(scenario)}
+
+
+def move_fields(scenario: Scenario, kind: int, tone: int, contract: Sequence[int]) -> dict[str, Any]:
+    terms = terms_for(scenario, *contract) if kind in (contracts.MAKE_OFFER, contracts.BUNDLE) else {}
+    # With the terms last, replies share the most tokens, which a model can cache.
+    return {"move_type": MOVES[kind], "message": TONE_EXAMPLES[tone], "terms": terms}
 
 
 def dollars(amount: float) -> str:

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -35,6 +35,9 @@ class TextArguments(TaskArguments):
         None,
         description="a function from a message to `warm`, `neutral` or `firm`; by default, cue words decide",
     )
+    prompt: Literal["full", "brief"] = Field(
+        "full", description="`brief` leaves out the messages and the earlier offers, for small models"
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Table:
     def __init__(self, game: Bargaining, arguments: TextArguments) -> None:
         self.game, self.scenario = game, game.scenario
         self._classify = arguments.tone_classifier or language.tone_by_cues
+        self.is_brief = arguments.prompt == "brief"
         self.episode_id = ""
         self.exchanges: list[Exchange] = []
         self.errors: dict[int, tuple[str, str]] = {}  # each agent's last move's, as a code and a reason
@@ -130,12 +134,7 @@ class Table:
         kind, tone, *contract = encoding.decode(self.game.terms[0], self.slot, np.array(action, np.int64))
         if kind == contracts.INVALID:
             return {"move_type": "invalid"}
-        terms = (
-            language.terms_for(self.scenario, *contract)
-            if kind in (contracts.MAKE_OFFER, contracts.BUNDLE)
-            else {}
-        )
-        return {"move_type": language.MOVES[kind], "terms": terms, "message": language.TONE_EXAMPLES[tone]}
+        return language.move_fields(self.scenario, kind, tone, contract)
 
     def state(self) -> dict[str, Any]:
         """Public facts only."""

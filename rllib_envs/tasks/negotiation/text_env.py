@@ -5,6 +5,7 @@ from typing import Any
 from rllib_envs.tasks.negotiation import language
 from rllib_envs.tasks.negotiation.duel_rules import BUYER
 from rllib_envs.tasks.negotiation.games import Negotiation, NegotiationArguments
+from rllib_envs.tasks.negotiation.grammar import valid_replies
 from rllib_envs.tasks.negotiation.table import ENDINGS, Table, TextArguments
 from rllib_envs.tasks.negotiation.views import view
 from rllib_envs.text.env import TextEnv
@@ -20,6 +21,9 @@ class NegotiationTextEnv(TextEnv):
     @property
     def state(self) -> dict[str, Any]:
         return self.table.state()
+
+    def valid_replies(self) -> tuple[str, ...]:
+        return valid_replies(self.table)
 
     def _table_for(self, task: object) -> Table:
         return Table(Negotiation(NegotiationArguments.parse({"task": task}, "reset"), 1), self.arguments)

@@ -1,6 +1,5 @@
 """What each side of a table is shown, in words and as fields."""
 
-import dataclasses
 import json
 from typing import Any
 
@@ -9,7 +8,7 @@ from rllib_envs.tasks.negotiation.contracts import DAYS, HOURS
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS, BUYER
 from rllib_envs.tasks.negotiation.language import describe, dollars, reply_form
 from rllib_envs.tasks.negotiation.table import ENDINGS, Exchange, Table
-from rllib_envs.text.env import View, prompt
+from rllib_envs.text.env import View, complaint, joined, prompt, reply_request
 
 _RECENT = 4
 _VERBS = {
@@ -46,7 +45,7 @@ def view(table: Table, agent: int) -> View:
         "max_rounds": scenario.rounds,
         f"{other}_message": next((e.message for e in reversed(table.exchanges) if e.speaker == other), ""),
         "current_offer": table.terms("deal") if dealt else table.standing(agent),
-        "last_4_exchanges": [dataclasses.asdict(exchange) for exchange in table.exchanges[-_RECENT:]],
+        "last_4_exchanges": [dict(vars(exchange)) for exchange in table.exchanges[-_RECENT:]],
         f"{AGENTS[agent]}_constraints": _buyer_constraints(table)
         if agent == BUYER
         else _supplier_constraints(table),
@@ -56,6 +55,10 @@ def view(table: Table, agent: int) -> View:
         "metadata": metadata,
     }
     moves = "" if done else _DUEL_MOVES if len(table.game.agents) > 1 else _SCRIPTED_MOVES
+    if table.is_brief and not done:  # what never changes comes first, so that a model can cache it
+        form = dict.fromkeys(("move_type", "message")) | reply_form(scenario)  # in the grammar's order
+        fixed = [moves, reply_request(form), briefing(table, agent)]
+        return View(joined([*fixed, complaint(reason), _brief_status(table, agent)]), fields)
     paragraphs = [
         briefing(table, agent),
         moves,
@@ -162,3 +165,13 @@ def status(table: Table, agent: int) -> str:
         f"The supplier's standing quote: {describe(table.terms('quote'))}{too_dear}.\n"
         f"The buyer's last offer: {offer}."
     )
+
+
+def _brief_status(table: Table, agent: int) -> str:
+    slot, rounds = table.slot, table.scenario.rounds
+    (_, price), *others = table.standing(agent).items() or [("price", "none")]
+    terms = ", ".join([str(price), *(f"{name} {value}" for name, value in others)])
+    clock = f"Round {slot['round'] + 1} of {rounds}"
+    if len(table.game.agents) > 1:
+        clock = f"Turn {slot['turn'] + 1} of {rounds + 1} to {2 * rounds}"
+    return f"Rapport is {table.hint}. {'Quote' if agent == BUYER else 'Offer'}: {terms}. {clock}."

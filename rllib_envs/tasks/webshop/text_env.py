@@ -6,6 +6,8 @@ from pydantic import Field
 
 from rllib_envs.core.outcomes import schema_of
 from rllib_envs.tasks.webshop.actions import FORM, read_action
+from rllib_envs.tasks.webshop.baselines import search_for_instruction
+from rllib_envs.tasks.webshop.brief import brief_clickables, brief_prompt
 from rllib_envs.tasks.webshop.pages import render
 from rllib_envs.tasks.webshop.session import OUTCOME_FIELDS, Session, ShopArguments, catalogue_label
 from rllib_envs.text.env import TextEnv, prompt
@@ -16,9 +18,10 @@ _TASK = "You are shopping in a web shop. Buy the product, with the options, that
 
 
 class TextArguments(ShopArguments):
-    observation_mode: Literal["text", "text_rich", "prompt"] = Field(
+    observation_mode: Literal["text", "text_rich", "prompt", "brief"] = Field(
         "text",
-        description="the original's two page formats, or `text_rich` within a prompt that explains the task",
+        description="the original's two page formats; `prompt`, which explains the task around `text_rich`; "
+        "or `brief`, a short prompt for small models, which lists the first three results",
     )
     show_attrs: bool = Field(False, description="give products an Attributes page")
     max_steps: int | None = Field(100, ge=1, description="steps until the episode is truncated")
@@ -54,6 +57,15 @@ class WebShopTextEnv(TextEnv):
         goals = self.goals.split(self.arguments.split, self.arguments.division)
         return {"goal": int(goals[episode % len(goals)])}
 
+    def valid_replies(self) -> tuple[str, ...]:
+        """The only search is for the instruction, as the baselines' is."""
+        session = self.session
+        if session.page == "search":
+            return (search_for_instruction(session),)
+        is_brief = self.arguments.observation_mode == "brief"
+        labels = brief_clickables(session) if is_brief else [*session.buttons(), *session.links()]
+        return tuple(f"click[{label}]" for label in dict.fromkeys(labels) if label)
+
     def start_episode(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         refuse_unknown("reset option", options, ["goal"])
         arguments, index = self.arguments, options.get("goal")
@@ -68,7 +80,7 @@ class WebShopTextEnv(TextEnv):
     def play_turn(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
         session, error = self.session, None
         try:
-            as_original = self.arguments.observation_mode != "prompt"
+            as_original = self.arguments.observation_mode in ("text", "text_rich")
             verb, argument = read_action(reply, as_original=as_original)
             if verb == "search":
                 session.search(argument, self.np_random)
@@ -89,9 +101,9 @@ class WebShopTextEnv(TextEnv):
     def _show(self, error: str | None) -> tuple[str, dict[str, Any]]:
         session, mode = self.session, self.arguments.observation_mode
         clickables = list(dict.fromkeys([*session.buttons(), *session.links()]))
-        observation = render(session, mode)
-        if mode == "prompt":
-            over = session.page == "done" or session.out_of_steps
+        over = session.page == "done" or session.out_of_steps
+        observation = brief_prompt(session, error) if mode == "brief" and not over else render(session, mode)
+        if mode == "prompt" or (mode == "brief" and over):
             observation = prompt(
                 [_TASK, observation.strip(), f"Clickables: {clickables}"], error, None if over else FORM
             )

@@ -1,0 +1,120 @@
+"""A frozen model with a LoRA adapter, which is all that is trained, synced and saved."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rllib_envs.core.compiled import Array
+from rllib_envs.grpo.cached import CachedEngine, obstacle_to_cache, trunk_of
+from rllib_envs.grpo.engine import Engine
+from rllib_envs.grpo.loading import (
+    ADAPTER_CONFIG,
+    frozen_model,
+    load_config,
+    load_tokenizer,
+    sharing_weights,
+    transformers,
+)
+from rllib_envs.grpo.settings import Model
+from rllib_envs.grpo.vocabulary import Vocabulary
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.extras import require
+from rllib_envs.utils.terminal import say_once
+
+
+def trainable_config(settings: Model) -> Any:
+    """The model's config, if it can be trained as these settings say. No weights are read."""
+    require("peft", "hf")
+    if Path(settings.name, ADAPTER_CONFIG).is_file():
+        raise InputError(
+            f"{settings.name} is an adapter; name its base model, and go on from a run with start_from"
+        )
+    config = load_config(settings.name, settings.revision)
+    if config.is_encoder_decoder or type(config) not in transformers().MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise InputError(f"GRPO trains causal language models, and {settings.name} is a {config.model_type}")
+    if (settings.lora_layers or 0) > (count := config.get_text_config().num_hidden_layers):
+        raise InputError(f"model.lora_layers is {settings.lora_layers}, and {settings.name} has {count}")
+    return config
+
+
+def _matrices(model: Any, layers: int | None) -> list[str]:
+    """The names of the linear modules in the top layers."""
+    count, kinds = model.config.get_text_config().num_hidden_layers, (torch.nn.Linear, transformers().Conv1D)
+    stacks = [each for each in model.get_decoder().modules() if isinstance(each, torch.nn.ModuleList)]
+    stack = min(stacks, key=lambda each: abs(len(each) - count))
+    inside = {module for layer in stack[-(layers or count) :] for module in layer.modules()}
+    return [name for name, module in model.named_modules() if module in inside and isinstance(module, kinds)]
+
+
+class AdaptedModel:
+    def __init__(self, settings: Model, device: torch.device) -> None:
+        peft, config = require("peft", "hf"), trainable_config(settings)
+        # A seed makes RLlib ask for determinism, under which torch would fill the whole of an empty cache.
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+        frozen = frozen_model(settings.name, settings.revision, device)
+        names, rank = _matrices(frozen, settings.lora_layers), settings.lora_rank
+        wider = {names[-1]: rank + settings.whitened_directions} if settings.whitened_directions else {}
+        lora = peft.LoraConfig(
+            task_type="CAUSAL_LM",
+            revision=settings.revision,
+            r=rank,
+            lora_alpha=settings.lora_alpha,
+            target_modules=names,
+            rank_pattern=wider,
+            alpha_pattern={name: settings.lora_alpha * own / rank for name, own in wider.items()},
+        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "fan_in_fan_out")  # which peft sets for itself
+            self._peft = peft.get_peft_model(sharing_weights(frozen), lora, revision=settings.revision).eval()
+        model = self._peft.get_base_model()
+        self.parameters: dict[str, torch.nn.Parameter] = {
+            name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad
+        }
+        self.last_matrix = model.get_submodule(names[-1])
+        self._last_inputs, self._rank = self.last_matrix.lora_A["default"].weight, rank
+        self.whitened_rows.zero_()
+        self._tokenizer = load_tokenizer(settings.name, settings.revision)
+        self.vocabulary = Vocabulary(self._tokenizer, model)
+        self.engine = Engine(model, self.vocabulary.padding)
+        if settings.cache_mib and (obstacle := obstacle_to_cache(config)):
+            say_once(f"training without a cache, because {obstacle}.")
+        elif settings.cache_mib:
+            below = config.num_hidden_layers - (settings.lora_layers or config.num_hidden_layers)
+            self.engine = CachedEngine(
+                model, self.vocabulary.padding, trunk_of(frozen, below, settings.cache_mib)
+            )
+
+    @property
+    def whitened_rows(self) -> torch.Tensor:
+        """The extra inputs of the last matrix's adapter. They are set once, and not trained."""
+        rows: torch.Tensor = self._last_inputs.data[self._rank :]
+        return rows
+
+    def hold_whitened_rows(self) -> None:
+        self._last_inputs.grad[self._rank :] = 0
+
+    def weights(self) -> dict[str, Array]:
+        return {name: parameter.detach().cpu().numpy().copy() for name, parameter in self.parameters.items()}
+
+    def set_weights(self, weights: Mapping[str, Array]) -> None:
+        if {name: each.shape for name, each in weights.items()} != {
+            n: p.shape for n, p in self.parameters.items()
+        }:
+            raise InputError("these weights are another adapter's: the model, its rank or its layers differ")
+        for name, parameter in self.parameters.items():
+            parameter.data.copy_(torch.tensor(weights[name]))
+        self.engine.forget_adapter()
+
+    @contextlib.contextmanager
+    def without_adapter(self) -> Iterator[None]:
+        with torch.no_grad(), self._peft.disable_adapter():
+            yield
+
+    def save(self, folder: Path) -> None:
+        self._peft.save_pretrained(folder, save_embedding_layers=False)
+        (folder / "README.md").unlink(missing_ok=True)  # peft's blank form
+        self._tokenizer.save_pretrained(folder)

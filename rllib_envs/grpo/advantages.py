@@ -1,0 +1,71 @@
+"""How much better each turn did than the others of its group."""
+
+import collections
+import dataclasses
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from rllib_envs.grpo.samples import Sample
+from rllib_envs.grpo.settings import Training
+
+_EPSILON = 1e-4
+
+
+@dataclasses.dataclass
+class Trajectory:
+    """One agent's turns in one episode."""
+
+    group: object  # equal for those that began alike, in the same seat
+    samples: list[Sample] = dataclasses.field(default_factory=list)
+    rewards: list[float] = dataclasses.field(default_factory=list)  # from each turn until the agent's next
+    invalid: list[bool] = dataclasses.field(default_factory=list)
+
+    def returns(self, settings: Training) -> list[float]:
+        """From each turn on."""
+        total, totals = 0.0, []
+        for reward, invalid in zip(self.rewards[::-1], self.invalid[::-1], strict=True):
+            total = reward - settings.invalid_penalty * invalid + settings.gamma * total
+            totals.append(total)
+        return totals[::-1]
+
+
+def set_advantages(trajectories: Sequence[Trajectory], settings: Training) -> float:
+    """Gives every sample its advantage, and returns the share of groups whose returns were all equal."""
+    groups = collections.defaultdict(list)
+    for trajectory in trajectories:
+        groups[trajectory.group].append(trajectory)
+    ties, samples = 0, [sample for trajectory in trajectories for sample in trajectory.samples]
+    for group in groups.values():
+        returns = [trajectory.returns(settings) for trajectory in group]
+        ties += len({own[0] for own in returns}) == 1
+        for trajectory, own in zip(
+            group, (_by_turn if settings.advantage == "turn" else _by_episode)(returns), strict=True
+        ):
+            for sample, advantage in zip(trajectory.samples, own, strict=True):
+                sample.advantage = advantage
+    if settings.advantage == "turn" and samples:
+        spread = float(np.std([sample.advantage for sample in samples])) + _EPSILON
+        for sample in samples:
+            sample.advantage /= spread
+    return ties / max(len(groups), 1)
+
+
+def _by_episode(returns: list[list[float]]) -> list[list[float]]:
+    """The return less the group's mean, over its standard deviation, for each of the episode's turns."""
+    totals = [own[0] for own in returns]
+    mean, spread = statistics.mean(totals), statistics.stdev(totals) if len(totals) > 1 else 0.0
+    return [[(own[0] - mean) / (spread + _EPSILON)] * len(own) for own in returns]
+
+
+def _by_turn(returns: list[list[float]]) -> list[list[float]]:
+    """The return from a turn on, less the mean of the others that reached it, or else of the turn before."""
+    advantages = []
+    for own in returns:
+        gaps, others = [], own[:1]
+        for turn, value in enumerate(own):
+            others = [each[turn] for each in returns if each is not own and turn < len(each)] or others
+            gaps.append(sum(value - other for other in others) / len(others))
+        advantages.append(gaps)
+    return advantages

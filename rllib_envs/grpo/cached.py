@@ -1,0 +1,277 @@
+"""An engine for an adapter on the top layers alone. What the frozen layers make of a token is computed once.
+
+The model's own layers run on all the new tokens of a prefix tree as one sequence. Only attention is ours.
+"""
+
+import dataclasses
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from rllib_envs.core.compiled import Array
+from rllib_envs.grpo.engine import Engine
+from rllib_envs.grpo.grammar import Tokens, shared_length
+from rllib_envs.grpo.loading import transformers
+from rllib_envs.grpo.prefix_tree import Block, PrefixTree, blocks_of
+from rllib_envs.grpo.samples import Draft, Sample, choose, columns_for
+
+MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
+_ATTENTION = "rllib_envs_tree"
+_TOKENS_AT_ONCE = 2048
+_FORKS_AHEAD, _TOKENS_AHEAD, _KEPT_GUESSES = 24, 8, 100_000
+
+
+def obstacle_to_cache(config: Any) -> str | None:
+    if config.model_type not in MODEL_TYPES:
+        return f"the cache serves {', '.join(MODEL_TYPES)} models, and not {config.model_type}"
+    if getattr(config, "sliding_window", None):
+        return "the model has a sliding window"
+    if config.rope_parameters["rope_type"] in ("dynamic", "longrope"):
+        return "the model's positions depend on the length of its input"
+    return "the model is quantised" if getattr(config, "quantization_config", None) else None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Pass:
+    blocks: list[Block]
+    store: torch.Tensor | None = None  # a layer's keys and values, by node
+    nodes: torch.Tensor | None = None  # those of this pass
+
+
+def _attend(
+    _: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, __: None, **given: Any
+) -> tuple[torch.Tensor, None]:
+    own: _Pass = given["tree_pass"]
+    known = torch.stack([key[0], value[0]]).permute(2, 0, 1, 3)
+    if own.store is not None:
+        own.store[own.nodes] = known.to(own.store.dtype)
+        known = own.store
+    parts = []
+    for block in own.blocks:
+        keys, values = known.index_select(0, block.keys).to(query.dtype).permute(1, 2, 0, 3)[:, None]
+        parts.append(
+            torch.nn.functional.scaled_dot_product_attention(
+                query[:, :, block.queries], keys, values, block.mask, scale=given["scaling"], enable_gqa=True
+            )
+        )
+    rows = torch.cat([block.queries for block in own.blocks])
+    return query.new_zeros(query.shape).index_copy(2, rows, torch.cat(parts, 2)).transpose(1, 2), None
+
+
+class _Layers:
+    """The keys, values and outputs of some layers, for the nodes that they have seen."""
+
+    def __init__(self, model: Any, count: int, dtype: torch.dtype) -> None:
+        config, width = model.config, model.model.layers[0].self_attn.head_dim
+        self._shape = (2, config.num_key_value_heads, width)
+        self.stores = [torch.empty((0, *self._shape), dtype=dtype, device=model.device) for _ in range(count)]
+        self.outputs = torch.empty(0, config.hidden_size, dtype=model.dtype, device=model.device)
+        self.known = np.zeros(0, np.bool_)
+        self.bytes_per_node = (
+            count * int(np.prod(self._shape)) * dtype.itemsize + config.hidden_size * model.dtype.itemsize
+        )
+
+    def make_room(self, nodes: int) -> None:
+        if nodes <= (size := len(self.known)):
+            return
+
+        def grown(tensor: torch.Tensor) -> torch.Tensor:
+            larger = tensor.new_empty(
+                (nodes * 5 // 4, *tensor.shape[1:])
+            )  # which takes no memory until it is used
+            larger[:size] = tensor
+            return larger
+
+        for place, store in enumerate(self.stores):
+            self.stores[place] = grown(store)
+        self.outputs = grown(self.outputs)
+        self.known = np.append(self.known, np.zeros(len(self.outputs) - size, np.bool_))
+
+
+class Trunk:
+    """The tree and its frozen layers, which a process's runners and learner share. It starts afresh when full."""
+
+    def __init__(self, model: Any, layers: int, mebibytes: int) -> None:
+        narrow = torch.float16 if model.dtype == torch.float32 else model.dtype
+        self.tree, self.frozen = PrefixTree(), _Layers(model, layers, narrow)
+        self.capacity = max((mebibytes << 20) // self.frozen.bytes_per_node, 1)
+
+    def clear_if_full(self) -> None:
+        if len(self.tree) > self.capacity:
+            self.tree, self.frozen.known[:] = PrefixTree(), False
+
+
+_trunks: weakref.WeakKeyDictionary[Any, dict[tuple[int, int], Trunk]] = weakref.WeakKeyDictionary()
+
+
+def trunk_of(frozen_model: Any, layers: int, mebibytes: int) -> Trunk:
+    own = _trunks.setdefault(frozen_model, {})
+    if (layers, mebibytes) not in own:
+        own.clear()
+        own[layers, mebibytes] = Trunk(frozen_model, layers, mebibytes)
+    return own[layers, mebibytes]
+
+
+class CachedEngine(Engine):
+    def __init__(self, model: Any, padding: int, trunk: Trunk) -> None:
+        super().__init__(model, padding)
+        transformers().AttentionInterface.register(_ATTENTION, _attend)
+        model.set_attn_implementation(_ATTENTION)
+        self._trunk, self._tree, count = trunk, trunk.tree, len(trunk.frozen.stores)
+        self._frozen, self._adapted = model.model.layers[:count], model.model.layers[count:]
+        self._top = _Layers(model, len(self._adapted), model.dtype)
+        self._guesses: dict[Tokens, int] = {}
+
+    def forget_adapter(self) -> None:
+        self._top.known[:] = False
+
+    @torch.no_grad()
+    def write(self, drafts: Sequence[Draft], temperature: float, max_tokens: int) -> None:
+        by_prompt: dict[Tokens, list[Draft]] = {}
+        for draft in drafts:
+            by_prompt.setdefault(draft.sample.prompt, []).append(draft)
+        batch, size, before = list[Draft](), 0, Tokens()
+        for prompt in sorted(by_prompt):  # in batches that cannot overfill the cache by much
+            size += len(prompt) - shared_length(before, prompt) + max_tokens
+            batch, before = batch + by_prompt[prompt], prompt
+            if size > self._trunk.capacity // 4:
+                self._write(batch, temperature, max_tokens)
+                batch, size, before = [], 0, ()
+        self._write(batch, temperature, max_tokens)
+
+    def logits(self, samples: Sequence[Sample], columns: list[int] | None) -> torch.Tensor:
+        tree, wanted, ends = self._fresh_tree(), [], []
+        for sample in samples:
+            node, read = tree.node_of(sample.prompt), 0
+            for place in sample.choices:
+                node, read = tree.below(node, sample.tokens[read:place]), place
+                wanted.append(node)
+            ends.append(node)
+        paths = tree.paths(ends)
+        with torch.no_grad():
+            self._compute(self._trunk.frozen, paths)
+        nodes, (distinct, order) = np.unique(np.concatenate(paths)), np.unique(wanted, return_inverse=True)
+        rows, is_due = np.zeros(len(tree), np.int64), np.zeros(len(tree), np.bool_)
+        rows[nodes] = np.arange(len(nodes))
+        hidden = self._trunk.frozen.outputs[nodes][None]
+        positions = self._positions(hidden, nodes)
+        if len(self._adapted) > 1:
+            whole = _Pass(blocks_of(paths, ~is_due, rows, rows, hidden))
+            for layer in self._adapted[:-1]:
+                hidden = layer(hidden, position_embeddings=positions, tree_pass=whole)
+        # Of the last layer, the other tokens give only their keys and values.
+        is_due[distinct], last, kept = True, self._adapted[-1], rows[distinct]
+        own = _Pass(blocks_of(paths, is_due, rows, rows, hidden))
+        attended, _ = last.self_attn(last.input_layernorm(hidden), positions, None, tree_pass=own)
+        hidden = hidden[0, kept] + attended[0, kept]
+        self.at_choices = lambda each: each[order]
+        return self._head(hidden + last.mlp(last.post_attention_layernorm(hidden)), columns)[order]
+
+    def micro_batches(self, samples: Sequence[Sample], tokens: int) -> Iterator[list[Sample]]:
+        """A token that samples share counts once."""
+        batch, size, before = list[Sample](), 0, Tokens()
+        for sequence, sample in sorted(
+            ((each.sequence(), each) for each in samples), key=lambda pair: pair[0]
+        ):
+            new = 0 if sequence == before else len(sequence) - shared_length(before, sequence)
+            # A row of logits for every token is as large as many tokens' activations.
+            new = max(new, sample.allowed.count(None))
+            if batch and size + new > tokens:
+                yield batch
+                batch, size, new = [], 0, len(sequence)
+            batch.append(sample)
+            size, before = size + new, sequence
+        yield from [batch] if batch else ()
+
+    def _fresh_tree(self) -> PrefixTree:
+        self._trunk.clear_if_full()
+        if self._tree is not self._trunk.tree:
+            self._tree = self._trunk.tree
+            self.forget_adapter()
+        return self._tree
+
+    def _write(self, drafts: Sequence[Draft], temperature: float, max_tokens: int) -> None:
+        """Each reply goes on until it meets a token that is not cached. Those are then computed together."""
+        tree, frozen = self._fresh_tree(), self._trunk.frozen
+        nodes = {
+            d: tree.below(tree.node_of(d.sample.prompt), d.sample.tokens) for d in drafts if not d.is_done
+        }
+        while nodes:
+            frozen.make_room(len(tree))
+            if not (ready := [draft for draft, node in nodes.items() if frozen.known[node]]):
+                ahead = {
+                    end for draft, node in nodes.items() for end in self._ahead(draft, node, temperature)
+                }
+                self._compute(frozen, tree.paths(ahead))
+                continue
+            distinct, order = np.unique([nodes[draft] for draft in ready], return_inverse=True)
+            self._top.make_room(len(tree))
+            self._compute(self._top, tree.paths(distinct[~self._top.known[distinct]].tolist()))
+            columns = columns_for([draft.allowed for draft in ready])
+            choose(ready, self._head(self._top.outputs[distinct], columns)[order], columns, temperature)
+            for draft in ready:
+                tokens, place = draft.sample.tokens, draft.sample.choices[-1]
+                if not temperature and len(self._guesses) < _KEPT_GUESSES:
+                    self._guesses[tuple(tokens[max(place - 3, 0) : place])] = tokens[place]
+                if draft.is_done:
+                    del nodes[draft]
+                else:
+                    nodes[draft] = tree.below(nodes[draft], tokens[place:])
+
+    def _ahead(self, draft: Draft, node: int, temperature: float) -> list[int]:
+        """This node, or those below it that may be needed next. A pass over a few more tokens costs little more."""
+        if draft.grammar:
+            ends, forks = [node], [(node, draft.grammar)]
+            for above, grammar in forks:  # choices that follow at once, as the digits of a number do
+                for token, rest in grammar.after.items():
+                    if rest.allowed and not rest.forced and len(ends) < _FORKS_AHEAD:
+                        ends.append(self._tree.below(above, [token]))
+                        forks.append((ends[-1], rest))
+            return ends
+        tokens = draft.sample.tokens[-3:]
+        for _ in range(0 if temperature else _TOKENS_AHEAD):  # as greedy replies went on before
+            if (token := self._guesses.get(tuple(tokens[-3:]))) is None:
+                break
+            node, tokens = self._tree.below(node, [token]), [*tokens, token]
+        return [node]
+
+    def _compute(self, layers: _Layers, paths: Sequence[Array]) -> None:
+        """Fills in the nodes of these paths that the layers have not seen."""
+        layers.make_room(max(len(self._tree), self._trunk.capacity))
+        is_due, batch, size = np.zeros(len(self._tree), np.bool_), [], 0
+        for path in paths:
+            if len(new := path[~(layers.known[path] | is_due[path])]):
+                is_due[new], size = True, size + len(new)
+                batch.append(path)
+            if size > _TOKENS_AT_ONCE or (size and path is paths[-1]):
+                self._run(layers, batch, is_due)
+                is_due[:], batch, size = False, [], 0
+
+    def _run(self, layers: _Layers, paths: Sequence[Array], is_due: Array) -> None:
+        nodes, is_frozen = np.flatnonzero(is_due), layers is self._trunk.frozen
+        if is_frozen:
+            tokens = torch.tensor([[self._tree.tokens[node] for node in nodes]], device=self.model.device)
+            hidden = self.model.model.embed_tokens(tokens)
+        else:
+            hidden = self._trunk.frozen.outputs[nodes][None]
+        blocks, positions = (
+            blocks_of(paths, is_due, is_due.cumsum() - 1, None, hidden),
+            self._positions(hidden, nodes),
+        )
+        places = torch.from_numpy(nodes).to(hidden.device)
+        for layer, store in zip(self._frozen if is_frozen else self._adapted, layers.stores, strict=True):
+            hidden = layer(hidden, position_embeddings=positions, tree_pass=_Pass(blocks, store, places))
+        layers.outputs[places], layers.known[nodes] = hidden[0], True
+
+    def _positions(self, hidden: torch.Tensor, nodes: Array) -> Any:
+        depths = torch.tensor([[self._tree.depths[node] for node in nodes]], device=hidden.device)
+        return self.model.model.rotary_emb(hidden, depths)
+
+    def _head(self, hidden: torch.Tensor, columns: list[int] | None) -> torch.Tensor:
+        weight = self.model.lm_head.weight
+        return torch.nn.functional.linear(
+            self.model.model.norm(hidden), weight if columns is None else weight[columns]
+        )

@@ -1,0 +1,34 @@
+"""Another policy's replies, as samples that the model can learn from."""
+
+import random
+from typing import Any
+
+from rllib_envs.core.compiled import Array
+from rllib_envs.core.policy import Batch, Policy, Script
+from rllib_envs.grpo.policy import ModelPolicy, SampledReply, valid_replies
+from rllib_envs.text.chat import reply_text
+from rllib_envs.text.turns import FailedCall
+
+
+def random_valid_replies(seed: int) -> Policy:
+    generator = random.Random(seed)
+    return Script(lambda env: generator.choice(valid_replies(env) or [""]))
+
+
+class Imitated:
+    def __init__(self, teacher: Policy, model: ModelPolicy) -> None:
+        self._teacher, self._model = teacher, model
+
+    def reset(self, slots: Array) -> None:
+        self._teacher.reset(slots)
+
+    def act(self, batch: Batch) -> list[Any]:
+        return list(map(self._as_sampled, self._teacher.act(batch), batch.observations, batch.source))
+
+    def _as_sampled(self, reply: Any, turn: Any, env: Any) -> SampledReply | FailedCall:
+        if isinstance(reply, FailedCall):
+            return reply
+        model, sampled = self._model, SampledReply(reply_text(reply))
+        sample = model.vocabulary.imitation(model.prompt(turn), sampled, model.grammar(model.options(env)))
+        sampled.sample, misfit = sample, model.vocabulary.misfit(sample.prompt, len(sample.tokens))
+        return FailedCall(misfit) if misfit else sampled

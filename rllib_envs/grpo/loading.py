@@ -1,0 +1,111 @@
+"""Loading Hugging Face models. A model's own code is never run."""
+
+import contextlib
+import copy
+import functools
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.extras import require
+
+ADAPTER_CONFIG = "adapter_config.json"
+
+
+def transformers() -> Any:
+    library = require("transformers", "hf")
+    library.logging.disable_progress_bar()
+    return library
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@contextlib.contextmanager
+def loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:  # a quantised checkpoint needs the library that made it
+        raise InputError(
+            f"the model {name!r} needs a library that is not installed: {' '.join(str(error).split())[:400]}"
+        ) from None
+    except (OSError, ValueError, RuntimeError, LookupError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"cannot load the model {name!r}: {cause}") from None
+
+
+def load_config(name: str, revision: str | None = None) -> Any:
+    library = transformers()
+    with loading(name):
+        return library.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+
+
+def load_tokenizer(name: str, revision: str | None = None) -> Any:
+    library = transformers()
+    with loading(name):
+        return library.AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
+
+
+def fetch(name: str, revision: str | None) -> str | None:
+    """Reads the model once, so that a fault shows now and not in a trial. It returns a hub model's commit."""
+    library, config = transformers(), load_config(name, revision)
+    load_tokenizer(name, revision)
+    if not getattr(config, "quantization_config", None):  # which may need its GPU
+        with loading(name):
+            library.AutoModelForCausalLM.from_pretrained(name, revision=revision, trust_remote_code=False)
+    with loading(name):
+        place = Path(library.utils.cached_file(name, "config.json", revision=revision))
+    return None if Path(name).is_dir() else place.parent.name
+
+
+@functools.lru_cache(maxsize=1)
+def frozen_model(name: str, revision: str | None, device: torch.device) -> Any:
+    """One for the whole process. Use `sharing_weights` before adding an adapter."""
+    library, config = transformers(), load_config(name, revision)
+    kind = library.AutoModelForSeq2SeqLM if config.is_encoder_decoder else library.AutoModelForCausalLM
+    # On most CPUs, bfloat16 is several times slower than float32.
+    is_narrow = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    with loading(name):
+        model = kind.from_pretrained(
+            name,
+            revision=revision,
+            dtype=torch.bfloat16 if is_narrow else torch.float32,
+            device_map=device if device.type == "cuda" else None,
+            trust_remote_code=False,
+        )
+    # Only the special tokens are kept, so that a folder's beams, top-k and penalties play no part.
+    own = model.generation_config
+    kept = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
+    model.generation_config = library.GenerationConfig(**{key: getattr(own, key, None) for key in kept})
+    return model.requires_grad_(False).eval()
+
+
+def sharing_weights(model: Any) -> Any:
+    """A copy of the modules, with the same tensors."""
+    tensors = itertools.chain(model.parameters(), model.buffers())
+    return copy.deepcopy(model, {id(tensor): tensor for tensor in tensors})
+
+
+def load_for_inference(name: str) -> tuple[Any, Any]:
+    """The model and tokenizer of a name or a folder, which may be an adapter's."""
+    name = str(folder) if (folder := Path(name).expanduser()).is_dir() else name
+    with loading(name):
+        adapter = transformers().utils.find_adapter_config_file(name)
+        about = json.loads(Path(adapter).read_bytes()) if adapter else {}
+        base = about["base_model_name_or_path"] if adapter else name
+    model = frozen_model(base, about.get("revision"), best_device())
+    if not adapter:
+        return model, load_tokenizer(name)
+    peft = require("peft", "hf")
+    with loading(name):
+        model = peft.PeftModel.from_pretrained(sharing_weights(model), name).get_base_model()
+        has_tokenizer = transformers().utils.cached_file(
+            name, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False
+        )
+    return model, load_tokenizer(name) if has_tokenizer else load_tokenizer(base, about.get("revision"))

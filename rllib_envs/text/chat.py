@@ -1,0 +1,72 @@
+"""What a language model is sent for a turn, in evaluation and training alike."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import BeforeValidator, Field
+
+from rllib_envs.core.settings import Checked
+from rllib_envs.text.turns import Turn
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.files import read_text
+
+MAX_EXAMPLE_BYTES = 1 << 20
+
+Message: TypeAlias = dict[str, str]
+
+
+def _messages_in(path: Path) -> list[Any]:
+    """From JSON lines, each with `messages`, as `record` writes them. Their system prompts are left out."""
+    messages = []
+    for number, line in enumerate(read_text(path, MAX_EXAMPLE_BYTES).split("\n"), 1):
+        try:
+            own = json.loads(line)["messages"] if line.strip() else []
+            messages += [message for message in own if message["role"].lower() != "system"]
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise InputError(
+                f'line {number} of {path} is not a JSON object with "messages", each with a role and content'
+            ) from None
+    if not messages:
+        raise InputError(f"{path} has no examples")
+    return messages
+
+
+def _examples(given: Any) -> Any:
+    if isinstance(given, str | os.PathLike):
+        given = _messages_in(Path(given).expanduser())
+    if not isinstance(given, list | tuple) or not all(isinstance(message, Mapping) for message in given):
+        raise ValueError("give a file of JSON lines, or a list of messages")
+    messages = [{"role": str(each.get("role")).lower(), "content": each.get("content")} for each in given]
+    if [message["role"] for message in messages] != ["user", "assistant"] * (len(messages) // 2):
+        raise ValueError("the roles must be user and assistant by turns, and end with assistant")
+    return messages
+
+
+class Prompting(Checked):
+    system: str = Field("", description="a system prompt")
+    examples: Annotated[list[Message], BeforeValidator(_examples)] = Field(
+        [], description="few-shot examples: a file that `record` wrote, or a list of messages"
+    )
+    history: bool = Field(False, description="also send the agent's earlier turns of the episode")
+
+    def messages(self, turn: Turn) -> list[Message]:
+        messages = [{"role": "system", "content": self.system}] * bool(self.system) + self.examples
+        for observation, reply in turn.history if self.history else ():
+            messages += [_message("user", observation), assistant_message(reply)]
+        return [*messages, _message("user", turn.observation)]
+
+
+def reply_text(reply: object) -> str:
+    """A script may reply with the fields of its move."""
+    return str(reply) if isinstance(reply, str) else json.dumps(reply, default=str)
+
+
+def assistant_message(reply: object) -> Message:
+    return _message("assistant", reply_text(reply))
+
+
+def _message(role: str, text: str) -> Message:
+    return {"role": role, "content": text.encode(errors="replace").decode()}  # without lone surrogates
