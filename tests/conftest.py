@@ -84,3 +84,10 @@ def stored_run(tmp_path_factory):
 
     shutil.unpack_archive(STORED / "run.tar.xz", folder := tmp_path_factory.mktemp("stored"))
     return folder / "run"
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    from language_support import write_model
+
+    return write_model(tmp_path_factory.mktemp("tiny"))

@@ -1,4 +1,7 @@
-"""Environments on the real `openenv` library. `python openenv_support.py SESSIONS` serves the corridor."""
+"""Environments on the real `openenv` library. `python openenv_support.py SESSIONS` serves the corridor.
+
+With any second argument, it serves the calculator.
+"""
 
 import enum
 import os
@@ -8,7 +11,10 @@ import sys
 import time
 
 import uvicorn
+from fastmcp import FastMCP
 from openenv.core.env_server import Action, Environment, Observation, State, create_app
+from openenv.core.env_server.mcp_environment import MCPEnvironment
+from openenv.core.env_server.mcp_types import CallToolAction, CallToolObservation
 from pydantic import Field
 
 
@@ -80,9 +86,64 @@ class WaitingCorridor(Corridor):
         return self.step(Walk(way=Way.LEFT))
 
 
+class Drop(Action):
+    column: int
+
+
+class Board(Observation):
+    turn: int = Field(ge=0, le=3)
+    legal_actions: list[int]
+
+
+class Columns(Environment):
+    """Its `step` has no return annotation. The highest legal column pays, and an illegal one loses."""
+
+    def reset(self, seed=None):
+        self.random, self.turn = random.Random(seed), 0
+        return self._board()
+
+    def step(self, action: Drop):
+        self.turn += 1
+        reward = float(action.column == max(self.legal)) if action.column in self.legal else -100.0
+        return self._board(reward=reward, done=self.turn == 3)
+
+    def _board(self, **ending):
+        self.legal = self.random.sample(range(1, 6), 2)
+        return Board(turn=self.turn, legal_actions=self.legal, **ending)
+
+    @property
+    def state(self):
+        return State()
+
+
+class Calculator(MCPEnvironment):
+    SUPPORTS_CONCURRENT_SESSIONS = True
+
+    def __init__(self):
+        server = FastMCP("calculator")
+
+        @server.tool
+        def invert(number: float) -> float:
+            """One over the number."""
+            return 1 / number
+
+        super().__init__(server)
+
+    def reset(self, seed=None, **_):
+        return Observation()
+
+    def _step_impl(self, action, **_):
+        return Observation()
+
+    @property
+    def state(self):
+        return State()
+
+
 if __name__ == "__main__":
     listener = socket.create_server(("127.0.0.1", 0))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    app = create_app(Corridor, Walk, Place, max_concurrent_envs=int(sys.argv[1]))
+    served = (Calculator, CallToolAction, CallToolObservation) if sys.argv[2:] else (Corridor, Walk, Place)
+    app = create_app(*served, max_concurrent_envs=int(sys.argv[1]))
     print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
     uvicorn.Server(uvicorn.Config(app, log_level="critical")).run([listener])

@@ -11,7 +11,7 @@ from support import ROOT
 from rllib_envs import InputError, registry
 from rllib_envs.utils import extras
 
-LAYERS = ["utils", "core", "text", "adapters", "rllib", "callbacks", "experiments", "testing"]
+LAYERS = ["utils", "core", "text", "adapters", "rllib", "grpo", "callbacks", "experiments", "testing"]
 BELOW_TASKS = {"utils", "core", "text", "adapters"}
 RULES = re.compile(
     r"tasks\.(negotiation\.(\w*rules|contracts|bound|scenario)|compression\.(\w*rules|scoring)|webshop\.(session|reward))"

@@ -22,6 +22,7 @@ from rllib_envs.experiments.released import add_duel_policies
 from rllib_envs.experiments.spec import sections
 from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training.tuning import trial_config
+from rllib_envs.grpo.settings import Model, Training
 from rllib_envs.openenv.guard import ROUTES
 from rllib_envs.registry import presets, specs
 from rllib_envs.rllib.compat.tune_trials import PlannedTrials
@@ -29,8 +30,8 @@ from rllib_envs.tasks.negotiation.scenario import Scenario
 from rllib_envs.tasks.negotiation.sections import CurriculumSettings, LeagueSettings
 
 PINNED = ROOT / "tests/stored/public-names.txt"
-PACKAGES = ("", ".callbacks", ".experiments", ".openenv", ".testing", ".text", ".webshop")
-SETTINGS = (Scenario, ModelSettings, sections.Evaluating, sections.Stopping, sections.Search)
+PACKAGES = ("", ".callbacks", ".experiments", ".grpo", ".openenv", ".testing", ".text", ".webshop")
+SETTINGS = (Model, Training, Scenario, ModelSettings, sections.Evaluating, sections.Stopping, sections.Search)
 
 
 def python_names():

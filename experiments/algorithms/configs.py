@@ -1,5 +1,6 @@
 """Building RLlib configs: the tuned PPO, and the pieces that can be added to any config."""
 
+import contextlib
 import functools
 import inspect
 import pickle
@@ -205,6 +206,9 @@ def _module_class(experiment: Experiment) -> type:
     live = experiment.live()
     spec = live.spec
     masked = spec.game and spec.make_game(live.env_config, 1).mask_size
+    if spec.env and not spec.offline:
+        with contextlib.closing(registry.make(spec.id, **live.env_config)) as env:
+            masked = getattr(env, "mask_size", 0)
     if experiment.wrappers and (masked or spec.module):
         setup = EnvSetup(experiment)
         (seen, acted), (own_seen, own_acted) = setup.spaces(experiment.wrappers), setup.spaces()

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from rllib_envs.experiments.cli.options import Assignments, parse_assignments
 from rllib_envs.experiments.evaluation.printing import plain_console
 
 bench = typer.Typer(help="Measure learning, speed and endurance; by default, the speed of training.")
@@ -56,7 +57,9 @@ def bench_webshop(
 
 @bench.command("learning")
 def bench_learning(
-    presets: Annotated[list[str] | None, typer.Argument(help="By default, all of them.")] = None,
+    presets: Annotated[
+        list[str] | None, typer.Argument(help="By default, all but the language models'.")
+    ] = None,
     out: Annotated[Path, typer.Option(help="A folder for the runs; what it holds is kept.")] = Path(
         "runs/results"
     ),
@@ -67,6 +70,17 @@ def bench_learning(
     from rllib_envs.experiments.bench.learning import run_benchmark
 
     run_benchmark(plain_console(), out, seeds, presets or [], data)
+
+
+@bench.command("lm")
+def bench_lm(
+    rounds: Annotated[int, typer.Option(min=1, help="Groups of episodes for each of the slow sides.")] = 3,
+    assignments: Assignments = None,
+) -> None:
+    """GRPO's turns per CPU-second beside TRL's, and the preset's memory."""
+    from rllib_envs.experiments.bench.language import run_benchmark
+
+    run_benchmark(plain_console(), rounds, parse_assignments(assignments or []))
 
 
 @bench.command("soak")

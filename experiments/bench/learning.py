@@ -11,6 +11,7 @@ from rllib_envs.experiments.dashboard import report
 from rllib_envs.experiments.evaluation.labels import metrics_in
 from rllib_envs.experiments.evaluation.printing import heading, margin, number, with_margin
 from rllib_envs.experiments.runs.store import is_run, open_run, stored
+from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training.running import resume, train
 from rllib_envs.utils.files import replace_file
 
@@ -29,7 +30,8 @@ _HEADINGS = (
 def run_benchmark(console: Console, out: Path, seeds: int, presets: list[str], data: Path | None) -> None:
     """What `out` already holds is kept, so a stopped benchmark goes on."""
     rows = [_HEADINGS, ["---"] * len(_HEADINGS)]
-    runs = {name: out / name for name in presets or sorted(registry.presets())}
+    numeric = [name for name in sorted(registry.presets()) if not load_experiment(name).algorithm_row.is_text]
+    runs = {name: out / name for name in presets or numeric}
     for name, run in runs.items():
         if not is_run(run):
             train(
@@ -58,7 +60,7 @@ def _row(name: str, folder: Path) -> list[str]:
         heading(metrics_in(summary)[0]),
         number(overall["metrics"][metric]) + margin(overall["metrics"][metric], overall["intervals"][metric]),
         ", ".join(f"`{rival}` {number(value)}" for rival, value in baselines.items()),
-        number(summary["bound"]),
+        "" if summary["bound"] is None else number(summary["bound"]),
         with_margin(overall["differences"][best], signed=True),
         f"{run.experiment.steps:,}",
         f"{seconds:.0f}",

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from rllib_envs import registry
 from rllib_envs.core.policy import Policy
+from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.grpo.settings import Decoding
 from rllib_envs.text.chat import Prompting
 from rllib_envs.utils.errors import InputError
@@ -35,15 +36,18 @@ class ModelSettings(Prompting):
         4, ge=0, le=100, description="further tries after a rate limit, time-out or empty reply"
     )
 
-    def refuse_idle(self, policies: list[str]) -> None:
-        """Refuses a setting that none of these text policies reads."""
+    def for_policies(self, policies: list[str], experiment: Experiment) -> Self:
+        """With the experiment's prompt. A setting that none of these text policies reads is refused."""
+        prompt = experiment.prompt.model_dump(exclude_defaults=True)
+        asked = self.model_fields_set | (set() if experiment.algorithm_row.is_text else prompt.keys())
         kinds = set(map(_kind_of, policies))
-        for name in sorted(self.model_fields_set):
+        for name in sorted(asked):
             if not policies or (name in _READERS and not kinds & {*_READERS[name]}):
                 wanted = " or ".join(_READERS.get(name, ()))
                 raise InputError(
                     f"{name} has no effect here; it needs a text env" + (f" and {wanted}" if wanted else "")
                 )
+        return self.over(prompt)
 
     def over(self, defaults: dict[str, Any]) -> Self:
         """With these values for the settings that were not given."""

@@ -52,10 +52,11 @@ def evaluate_policy(
     loaded = experiment_of(experiment, overrides)
     evaluator, settings = Evaluator(loaded, episodes, overrides), ModelSettings.parse(model_settings, "eval")
     names = [label_of(name) for name in (policy, opponent) if name is not None]
-    settings.refuse_idle([*names, label_of(against or policy)] if evaluator.is_text else [])
+    settings = settings.for_policies(
+        [*names, label_of(against or policy)] if evaluator.is_text else [], loaded
+    )
     if transcripts and not evaluator.is_text:
         raise InputError(f"transcripts are for text envs, and {loaded.env} is numeric")
-    settings = settings.over(loaded.prompt.model_dump(exclude_defaults=True))
     player = seated(policy, opponent, evaluator, settings)
     rivals = None if against is None else contenders(against, opponent, evaluator, settings)
     row: Row = {"seed": None, "policy": " against ".join(names)}

@@ -68,7 +68,9 @@ def evaluate(
         own_env = Checkpoint(path).env_experiment()
         return evaluate_policy(own_env, path, episodes=episodes, overrides=overrides, against=against)
     opened, overrides = open_run(run), overrides or {}
-    refuse_other_overrides(overrides, EVALUATED, "an evaluation")
+    refuse_other_overrides(
+        overrides, tuple(key for key in EVALUATED if key != "prompt"), "a run's evaluation"
+    )
     if opened.experiment.is_offline and not opened.experiment.overridden(overrides).live_env:
         if episodes is not None:
             raise InputError("episodes has no effect without a live_env: every held-out episode is used")

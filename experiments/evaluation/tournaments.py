@@ -62,8 +62,7 @@ def tournament(
     if not 2 <= len(set(labels)) == len(labels) <= MAX_POLICIES:
         raise InputError(f"a tournament takes between 2 and {MAX_POLICIES} policies, each named once")
     settings = ModelSettings.parse(model_settings, "tournament")
-    settings.refuse_idle(labels if evaluator.is_text else [])
-    settings = settings.over(experiment.prompt.model_dump(exclude_defaults=True))
+    settings = settings.for_policies(labels if evaluator.is_text else [], experiment)
     players = {
         label: _seats_of(each, evaluator, settings) for label, each in zip(labels, policies, strict=True)
     }

@@ -42,6 +42,7 @@ EVALUATED = (
     "live_env_config",
     "module_folder",
     "headline",
+    "prompt",
     "training.opponent",
     "evaluation.final_episodes",
 )

@@ -87,5 +87,10 @@ class UserEnv(gym.ObservationWrapper[Any, Any, Any]):
         return observation, reward, terminated, truncated, info
 
 
-# An episode seeds its env's action space.
-BASELINES = {"random": lambda _: lambda env: env.action_space.sample()}
+def _random_action(env: Any) -> Any:
+    """An episode seeds its env's action space."""
+    mask = env.unwrapped.action_mask() if getattr(env.unwrapped, "mask_size", 0) else None
+    return env.action_space.sample() if mask is None else env.action_space.sample(mask)
+
+
+BASELINES = {"random": lambda _: _random_action}

@@ -21,7 +21,7 @@ from rllib_envs.grpo.loading import (
 )
 from rllib_envs.grpo.settings import Model
 from rllib_envs.grpo.vocabulary import Vocabulary
-from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.errors import InputError, refuse_unknown
 from rllib_envs.utils.extras import require
 from rllib_envs.utils.terminal import say_once
 
@@ -41,13 +41,22 @@ def trainable_config(settings: Model) -> Any:
     return config
 
 
-def _matrices(model: Any, layers: int | None) -> list[str]:
-    """The names of the linear modules in the top layers."""
+def _matrices(model: Any, settings: Model) -> list[str]:
+    """The names of the linear modules to adapt."""
     count, kinds = model.config.get_text_config().num_hidden_layers, (torch.nn.Linear, transformers().Conv1D)
     stacks = [each for each in model.get_decoder().modules() if isinstance(each, torch.nn.ModuleList)]
     stack = min(stacks, key=lambda each: abs(len(each) - count))
-    inside = {module for layer in stack[-(layers or count) :] for module in layer.modules()}
-    return [name for name, module in model.named_modules() if module in inside and isinstance(module, kinds)]
+    inside = {module for layer in stack[-(settings.lora_layers or count) :] for module in layer.modules()}
+    endings = {
+        name: name.rpartition(".")[2]
+        for name, module in model.named_modules()
+        if module in inside and isinstance(module, kinds)
+    }
+    chosen, last = settings.lora_modules or list(endings.values()), list(endings.values())[-1]
+    refuse_unknown("matrix in model.lora_modules", chosen, set(endings.values()))
+    if settings.whitened_directions and last not in chosen:
+        raise InputError(f"model.whitened_directions needs {last} among model.lora_modules")
+    return [name for name, ending in endings.items() if ending in chosen]
 
 
 class AdaptedModel:
@@ -56,7 +65,7 @@ class AdaptedModel:
         # A seed makes RLlib ask for determinism, under which torch would fill the whole of an empty cache.
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         frozen = frozen_model(settings.name, settings.revision, device)
-        names, rank = _matrices(frozen, settings.lora_layers), settings.lora_rank
+        names, rank = _matrices(frozen, settings), settings.lora_rank
         wider = {names[-1]: rank + settings.whitened_directions} if settings.whitened_directions else {}
         lora = peft.LoraConfig(
             task_type="CAUSAL_LM",
@@ -84,6 +93,7 @@ class AdaptedModel:
             say_once(f"training without a cache, because {obstacle}.")
         elif settings.cache_mib:
             below = config.num_hidden_layers - (settings.lora_layers or config.num_hidden_layers)
+            below += settings.lora_layers == 1 and all(".mlp." in name for name in names)
             self.engine = CachedEngine(
                 model, self.vocabulary.padding, trunk_of(frozen, below, settings.cache_mib)
             )

@@ -40,23 +40,26 @@ def set_advantages(trajectories: Sequence[Trajectory], settings: Training) -> fl
     for group in groups.values():
         returns = [trajectory.returns(settings) for trajectory in group]
         ties += len({own[0] for own in returns}) == 1
-        for trajectory, own in zip(
-            group, (_by_turn if settings.advantage == "turn" else _by_episode)(returns), strict=True
-        ):
+        gaps = (
+            _by_turn(returns)
+            if settings.advantage == "turn"
+            else _by_episode(returns, settings.scale_advantages)
+        )
+        for trajectory, own in zip(group, gaps, strict=True):
             for sample, advantage in zip(trajectory.samples, own, strict=True):
                 sample.advantage = advantage
-    if settings.advantage == "turn" and samples:
+    if settings.advantage == "turn" and settings.scale_advantages and samples:
         spread = float(np.std([sample.advantage for sample in samples])) + _EPSILON
         for sample in samples:
             sample.advantage /= spread
     return ties / max(len(groups), 1)
 
 
-def _by_episode(returns: list[list[float]]) -> list[list[float]]:
-    """The return less the group's mean, over its standard deviation, for each of the episode's turns."""
+def _by_episode(returns: list[list[float]], is_scaled: bool) -> list[list[float]]:
+    """The return less the group's mean, for each of the episode's turns."""
     totals = [own[0] for own in returns]
     mean, spread = statistics.mean(totals), statistics.stdev(totals) if len(totals) > 1 else 0.0
-    return [[(own[0] - mean) / (spread + _EPSILON)] * len(own) for own in returns]
+    return [[(own[0] - mean) / (spread + _EPSILON if is_scaled else 1.0)] * len(own) for own in returns]
 
 
 def _by_turn(returns: list[list[float]]) -> list[list[float]]:

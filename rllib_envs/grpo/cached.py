@@ -122,11 +122,14 @@ class CachedEngine(Engine):
         model.set_attn_implementation(_ATTENTION)
         self._trunk, self._tree, count = trunk, trunk.tree, len(trunk.frozen.stores)
         self._frozen, self._adapted = model.model.layers[:count], model.model.layers[count:]
-        self._top = _Layers(model, len(self._adapted), model.dtype)
+        self._last = model.model.layers[-1]
+        # With the adapter on the last MLP alone, all attention is frozen too.
+        self._top = _Layers(model, len(self._adapted), model.dtype) if self._adapted else trunk.frozen
         self._guesses: dict[Tokens, int] = {}
 
     def forget_adapter(self) -> None:
-        self._top.known[:] = False
+        if self._adapted:
+            self._top.known[:] = False
 
     @torch.no_grad()
     def write(self, drafts: Sequence[Draft], temperature: float, max_tokens: int) -> None:
@@ -150,25 +153,27 @@ class CachedEngine(Engine):
                 node, read = tree.below(node, sample.tokens[read:place]), place
                 wanted.append(node)
             ends.append(node)
-        paths = tree.paths(ends)
+        distinct, order = np.unique(wanted, return_inverse=True)
         with torch.no_grad():
-            self._compute(self._trunk.frozen, paths)
-        nodes, (distinct, order) = np.unique(np.concatenate(paths)), np.unique(wanted, return_inverse=True)
-        rows, is_due = np.zeros(len(tree), np.int64), np.zeros(len(tree), np.bool_)
-        rows[nodes] = np.arange(len(nodes))
+            self._compute(self._trunk.frozen, ends)
+        hidden = self._attended(tree.paths(ends), distinct) if self._adapted else self._top.outputs[distinct]
+        self.at_choices = lambda each: each[order]
+        return self._head(hidden, columns)[order]
+
+    def _attended(self, paths: Sequence[Array], wanted: Array) -> torch.Tensor:
+        """What the adapted layers make of the wanted nodes, with gradients."""
+        nodes = np.unique(np.concatenate(paths))
+        rows, is_wanted = np.zeros(len(self._tree), np.int64), np.zeros(len(self._tree), np.bool_)
+        rows[nodes], is_wanted[wanted] = np.arange(len(nodes)), True
         hidden = self._trunk.frozen.outputs[nodes][None]
         positions = self._positions(hidden, nodes)
-        if len(self._adapted) > 1:
-            whole = _Pass(blocks_of(paths, ~is_due, rows, rows, hidden))
-            for layer in self._adapted[:-1]:
-                hidden = layer(hidden, position_embeddings=positions, tree_pass=whole)
         # Of the last layer, the other tokens give only their keys and values.
-        is_due[distinct], last, kept = True, self._adapted[-1], rows[distinct]
-        own = _Pass(blocks_of(paths, is_due, rows, rows, hidden))
-        attended, _ = last.self_attn(last.input_layernorm(hidden), positions, None, tree_pass=own)
-        hidden = hidden[0, kept] + attended[0, kept]
-        self.at_choices = lambda each: each[order]
-        return self._head(hidden + last.mlp(last.post_attention_layernorm(hidden)), columns)[order]
+        blocks = [blocks_of(paths, is_wanted, rows, rows, hidden)]
+        if earlier := len(self._adapted) - 1:
+            blocks[:0] = [blocks_of(paths, np.ones_like(is_wanted), rows, rows, hidden)] * earlier
+        for layer, own in zip(self._adapted, blocks, strict=True):
+            hidden = self._through(layer, hidden, positions, _Pass(own))
+        return hidden[0, rows[wanted]]
 
     def micro_batches(self, samples: Sequence[Sample], tokens: int) -> Iterator[list[Sample]]:
         """A token that samples share counts once."""
@@ -205,11 +210,10 @@ class CachedEngine(Engine):
                 ahead = {
                     end for draft, node in nodes.items() for end in self._ahead(draft, node, temperature)
                 }
-                self._compute(frozen, tree.paths(ahead))
+                self._compute(frozen, list(ahead))
                 continue
             distinct, order = np.unique([nodes[draft] for draft in ready], return_inverse=True)
-            self._top.make_room(len(tree))
-            self._compute(self._top, tree.paths(distinct[~self._top.known[distinct]].tolist()))
+            self._compute(self._top, distinct.tolist())
             columns = columns_for([draft.allowed for draft in ready])
             choose(ready, self._head(self._top.outputs[distinct], columns)[order], columns, temperature)
             for draft in ready:
@@ -233,14 +237,15 @@ class CachedEngine(Engine):
             return ends
         tokens = draft.sample.tokens[-3:]
         for _ in range(0 if temperature else _TOKENS_AHEAD):  # as greedy replies went on before
-            if (token := self._guesses.get(tuple(tokens[-3:]))) is None:
+            if (guess := self._guesses.get(tuple(tokens[-3:]))) is None:
                 break
-            node, tokens = self._tree.below(node, [token]), [*tokens, token]
+            node, tokens = self._tree.below(node, [guess]), [*tokens, guess]
         return [node]
 
-    def _compute(self, layers: _Layers, paths: Sequence[Array]) -> None:
-        """Fills in the nodes of these paths that the layers have not seen."""
+    def _compute(self, layers: _Layers, ends: Sequence[int]) -> None:
+        """Fills in these nodes and those above them, where the layers have not seen them."""
         layers.make_room(max(len(self._tree), self._trunk.capacity))
+        paths = self._tree.paths(end for end in ends if not layers.known[end])
         is_due, batch, size = np.zeros(len(self._tree), np.bool_), [], 0
         for path in paths:
             if len(new := path[~(layers.known[path] | is_due[path])]):
@@ -263,8 +268,14 @@ class CachedEngine(Engine):
         )
         places = torch.from_numpy(nodes).to(hidden.device)
         for layer, store in zip(self._frozen if is_frozen else self._adapted, layers.stores, strict=True):
-            hidden = layer(hidden, position_embeddings=positions, tree_pass=_Pass(blocks, store, places))
+            hidden = self._through(layer, hidden, positions, _Pass(blocks, store, places))
         layers.outputs[places], layers.known[nodes] = hidden[0], True
+
+    def _through(self, layer: Any, hidden: torch.Tensor, positions: Any, own: _Pass) -> Any:
+        """The last layer's MLP is left to `_head`, since only choices need it."""
+        if layer is not self._last:
+            return layer(hidden, position_embeddings=positions, tree_pass=own)
+        return hidden + layer.self_attn(layer.input_layernorm(hidden), positions, None, tree_pass=own)[0]
 
     def _positions(self, hidden: torch.Tensor, nodes: Array) -> Any:
         depths = torch.tensor([[self._tree.depths[node] for node in nodes]], device=hidden.device)
@@ -272,6 +283,7 @@ class CachedEngine(Engine):
 
     def _head(self, hidden: torch.Tensor, columns: list[int] | None) -> torch.Tensor:
         weight = self.model.lm_head.weight
+        hidden = hidden + self._last.mlp(self._last.post_attention_layernorm(hidden))
         return torch.nn.functional.linear(
             self.model.model.norm(hidden), weight if columns is None else weight[columns]
         )

@@ -55,8 +55,8 @@ class GRPOConfig(AlgorithmConfig):
 
         Args:
             name: A Hugging Face causal model, by its name or folder.
-            **settings: `revision`, `lora_rank`, `lora_alpha`, `lora_layers`, `cache_mib` and
-                `whitened_directions`, which are the keys of `[model]` in an experiment file.
+            **settings: `revision`, `lora_rank`, `lora_alpha`, `lora_layers`, `lora_modules`, `cache_mib`
+                and `whitened_directions`, which are the keys of `[model]` in an experiment file.
         """
         refuse_unknown("model setting", settings, Model.model_fields)
         self.language_model_config |= settings | ({} if name is None else {"name": _placed(name)})

@@ -82,7 +82,8 @@ class GRPOLearner(TorchLearner):
         settings, module = self.settings, self.language_module
         self.entropy_coeff = value_at(settings.entropy_coeff, steps)
         is_advantage_alone = not (self.entropy_coeff or settings.kl_coeff) and type(self) is GRPOLearner
-        for minibatch in self._minibatches(samples, settings.num_epochs, settings.minibatches, steps):
+        minibatches = self._minibatches(samples, settings.num_epochs, settings.minibatches, steps)
+        for number, minibatch in enumerate(minibatches):
             tokens = sum(len(sample.choices) for sample in minibatch)
             for part in self._own_parts([s for s in minibatch if s.advantage or not is_advantage_alone]):
                 batch: dict[str, Any] = {SAMPLES: part, TOKENS: tokens}
@@ -98,7 +99,8 @@ class GRPOLearner(TorchLearner):
                     fwd_out=module.forward_train(batch),
                 )
                 self._add_gradient(loss)
-            self._teach_form(minibatch)
+            if not number:  # once, since logits for every token are slow
+                self._teach_form(minibatch)
             self._step(steps)
         return self._reported()
 
@@ -142,9 +144,7 @@ class GRPOLearner(TorchLearner):
     def _teach_form(self, minibatch: Sequence[Sample]) -> None:
         """Minus the log of the probability that the model, with no grammar, keeps to it. This needs no teacher."""
         held = [sample for sample in minibatch if None not in sample.allowed and self.settings.form_coeff]
-        for part in self._own_parts(
-            [sample.whole() for sample in held[:1]]
-        ):  # logits for every token are slow
+        for part in self._own_parts([sample.whole() for sample in held[:1]]):
             log_probs = self.language_module.model.engine.logits(part, None).float().log_softmax(-1)
             loss = -keep_allowed(log_probs, part[0].allowed, None).logsumexp(-1).sum()
             self._sums["form_loss"] += float(loss.detach())

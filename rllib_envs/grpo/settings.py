@@ -49,6 +49,11 @@ class Model(Checked):
     lora_layers: PositiveInt | None = Field(
         None, description="adapt only this many top layers; by default all"
     )
+    lora_modules: list[str] | None = Field(
+        None,
+        min_length=1,
+        description="adapt only these matrices of each layer, such as `q_proj`; by default all",
+    )
     cache_mib: NonNegativeInt = Field(
         0,
         description="memory for the outputs of the frozen layers below those, in each process; 0 is no cache",
@@ -74,6 +79,9 @@ class Training(Checked):
     temperature: PositiveFloat = Field(1.0, description="for sampling; evaluation is greedy")
     advantage: Annotated[Literal["group", "turn"], _any_case] = Field(
         "group", description="one for each episode, or one for each of its turns"
+    )
+    scale_advantages: bool = Field(
+        True, description="divide them by their standard deviation; `false` keeps the units of the reward"
     )
     gamma: float = Field(1.0, gt=0, le=1, description="the discount of `turn` advantages")
     invalid_penalty: NonNegativeFloat = Field(

@@ -12,13 +12,15 @@ from pydantic import BeforeValidator, Field, InstanceOf, PositiveFloat, Positive
 
 from rllib_envs.core.lifecycle import ENV_FAILURE, no_episode
 from rllib_envs.core.settings import Settings
+from rllib_envs.openenv import tools
 from rllib_envs.openenv.encodings import Codec, Flat
-from rllib_envs.openenv.schemas import Derivation
+from rllib_envs.openenv.masks import Masked
+from rllib_envs.openenv.schemas import OMIT, Derivation
 from rllib_envs.openenv.sessions import LocalSession, Refused, RemoteSession, Reply, ServerUnavailable
 from rllib_envs.text.env import prompt, text_spaces
 from rllib_envs.text.errors import InvalidReply
 from rllib_envs.text.replies import json_object
-from rllib_envs.utils.errors import InputError, unknown
+from rllib_envs.utils.errors import InputError, refuse_unknown, unknown
 from rllib_envs.utils.finite import require_finite
 from rllib_envs.utils.terminal import say_once
 
@@ -32,9 +34,14 @@ class BridgeArguments(Settings):
     env_class: _Named = Field(None, description="or an `Environment` class, or its `module:Class`")
     env_kwargs: dict[str, Any] = Field({}, description="that class's arguments")
     action_class: _Named = Field(None, description="its action's class, if `step` does not name it")
-    observation_class: _Named = Field(None, description="its observation's, likewise")
+    observation_class: _Named = Field(
+        None, description="its observation's, if that is not what `reset` returns"
+    )
     action_space: _Space = Field({}, description="overrides by field, or `json` for text")
     observation_space: _Space = Field({}, description="the same")
+    action_mask: str | None = Field(
+        None, description="the observation's field that lists the legal actions, such as `legal_actions`"
+    )
     flatten: bool = Field(True, description="`false` gives `Dict` spaces that mirror the schemas")
     outcome: Annotated[tuple[str, ...], BeforeValidator(lambda v: (v,) if isinstance(v, str) else v)] = Field(
         (), description="fields of the last observation to report, such as `won` or `metadata.level`"
@@ -71,13 +78,17 @@ class Bridge(gym.Env[Any, Any]):
             self._session = RemoteSession(arguments.url, os.environ.get("OPENENV_TOKEN"), arguments.timeout)
         else:
             models = {"action": arguments.action_class, "observation": arguments.observation_class}
-            self._session = LocalSession(arguments.env_class, arguments.env_kwargs, models)
+            self._session = LocalSession(
+                arguments.env_class, arguments.env_kwargs, models, arguments.reset_kwargs
+            )
         self._schemas = self._session.schemas()
         self._action, self._observation = codecs_for(self._schemas, arguments)
         self.observation_space, self.action_space = (
             codec.space if codec else text
             for codec, text in zip((self._observation, self._action), text_spaces(), strict=True)
         )
+        self.mask_size = self._observation.size if isinstance(self._observation, Masked) else 0
+        self._has_tools, self._tools = tools.takes_tool_calls(self._schemas["action"]), ""
         self.outcome_schema = {"invalid_actions": float, "interrupted": bool} | self._picked_kinds()
         self._fields: dict[str, Any] | None = None  # None between episodes
         self._steps = self._invalid_actions = 0
@@ -89,8 +100,14 @@ class Bridge(gym.Env[Any, Any]):
         self._fields, self._steps, self._invalid_actions = None, 0, 0
         # Always a seed, so that a seeded run is repeatable even across a lost session.
         chosen = int(self.np_random.integers(2**31)) if seed is None else seed
+        arguments = {"seed": chosen} | self._arguments.reset_kwargs | (options or {})
         try:
-            reply = self._session.reset({"seed": chosen} | self._arguments.reset_kwargs | (options or {}))
+            if self._has_tools and self._action is None and not self._tools:  # in an episode of its own
+                self._session.reset(arguments)
+                self._tools = tools.listing(
+                    self._session.step(tools.LIST_TOOLS)["observation"].get("tools", [])
+                )
+            reply = self._session.reset(arguments)
         except Refused as refusal:
             raise InputError(f"the environment refuses to reset: {refusal}") from None
         self._fields = _fields_of(reply)
@@ -103,13 +120,15 @@ class Bridge(gym.Env[Any, Any]):
         try:
             reply = self._session.step(self._decoded(action))
             fields = _fields_of(reply)
+            if self._has_tools and (failure := tools.error_in(fields)):
+                raise InvalidReply(failure)
         except (Refused, InvalidReply) as refusal:
             error = str(refusal)[:1000]
             self._invalid_actions += 1
             if isinstance(refusal, Refused) and self._invalid_actions == 1 and self._action:
                 say_once(f"the environment refused an action, which earns 0: {error.splitlines()[0][:40]}")
-        except ServerUnavailable as failure:
-            error, lost = str(failure), True
+        except ServerUnavailable as outage:
+            error, lost = str(outage), True
             say_once(f"an episode was cut short. {error}")
         self._steps += 1
         cut = bool(reply.get("done") and fields["metadata"].get("truncated"))
@@ -125,13 +144,18 @@ class Bridge(gym.Env[Any, Any]):
         require_finite(reward, "the environment", "a reward")
         return observation, reward, terminated, truncated, info
 
+    def action_mask(self) -> Any:
+        """1 for each action that is legal now, or None if no field says."""
+        return self._observation.mask(self._fields) if isinstance(self._observation, Masked) else None
+
     def close(self) -> None:
         self._fields = None
         self._session.close()
 
     def _decoded(self, action: Any) -> Any:
         if self._action is None:
-            return json_object(action, self._schemas["action"])
+            fields = json_object(action, self._schemas["action"])
+            return tools.as_call(fields) if self._has_tools else fields
         try:
             return self._action.decode(action)
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
@@ -144,7 +168,9 @@ class Bridge(gym.Env[Any, Any]):
             text = json.dumps(fields, ensure_ascii=False)
             if self._action is None:
                 form = f"a JSON object with this schema: {json.dumps(self._schemas['action'])}"
-                text = prompt([text], error, None if over else form)
+                text = prompt(
+                    [self._tools, text], error, None if over else tools.FORM if self._tools else form
+                )
             return text, info
         try:
             return self._observation.encode(fields), info
@@ -191,6 +217,12 @@ def _fields_of(reply: Reply) -> dict[str, Any]:
 def codecs_for(schemas: Mapping[str, Any], arguments: BridgeArguments) -> tuple[Codec | None, Codec | None]:
     """The action's and the observation's, or None for JSON text."""
     given = {"action": arguments.action_space, "observation": arguments.observation_space}
+    if (mask := arguments.action_mask) and not mask.startswith("metadata."):
+        refuse_unknown(
+            "action_mask field", [mask.partition(".")[0]], schemas["observation"].get("properties", {})
+        )
+        if isinstance(given["observation"], dict):
+            given["observation"] = {mask: OMIT} | given["observation"]
     derived = {
         side: Derivation(schemas[side], overrides, side == "action", keeps_text=not arguments.flatten)
         for side, overrides in given.items()
@@ -214,4 +246,4 @@ def codecs_for(schemas: Mapping[str, Any], arguments: BridgeArguments) -> tuple[
         else derived[side].codec
         for side in given
     )
-    return action, observation
+    return action, Masked(mask, observation, action) if mask else observation

@@ -20,6 +20,7 @@ MAX_MESSAGE_BYTES = 100 << 20
 _SURVIVED = ("INVALID_JSON", "UNKNOWN_TYPE", "VALIDATION_ERROR", "EXECUTION_ERROR")
 _PAUSES_WHEN_FULL = (0.05, 0.2, 0.75)  # a server frees a session a moment after its socket closes
 _MCP_TYPES = "openenv.core.env_server.mcp_types"
+_DESERIALIZE = "openenv.core.env_server.serialization:deserialize_action"
 
 Reply = dict[str, Any]  # `observation`, `reward` and `done`
 
@@ -153,22 +154,28 @@ class RemoteSession:
 class LocalSession:
     """Calls an `Environment` as its server would."""
 
-    def __init__(self, env_class: Any, env_kwargs: Mapping[str, Any], models: Mapping[str, Any]) -> None:
-        self._env = _loaded(env_class)(**env_kwargs)
-        self._models = {side: _loaded(model) or self._declared(side) for side, model in models.items()}
+    def __init__(
+        self,
+        env_class: Any,
+        env_kwargs: Mapping[str, Any],
+        models: Mapping[str, Any],
+        reset_kwargs: Mapping[str, Any],
+    ) -> None:
+        self._env, self._first_reset = _loaded(env_class)(**env_kwargs), {"seed": 0, **reset_kwargs}
         self._loop: asyncio.Runner | None = None
+        self._models = {side: _loaded(model) or self._declared(side) for side, model in models.items()}
 
     def schemas(self) -> dict[str, Any]:
         return {side: model.model_json_schema() for side, model in self._models.items()}
 
     def reset(self, arguments: Mapping[str, Any]) -> Reply:
-        parameters = inspect.signature(self._method("reset")).parameters
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-        return self._call("reset", **{k: v for k, v in arguments.items() if takes_any or k in parameters})
+        return _as_reply(self._reset(arguments))
 
     def step(self, action: Mapping[str, Any]) -> Reply:
         try:
-            return self._call("step", self._models["action"].model_validate(action))
+            return _as_reply(
+                self._call("step", import_named(_DESERIALIZE)(dict(action), self._models["action"]))
+            )
         except Exception as error:  # whatever it is, a server would report it and go on
             raise Refused(f"{type(error).__name__}: {error}") from None
 
@@ -183,16 +190,20 @@ class LocalSession:
         is_own = waiting and not waiting.__module__.endswith("env_server.interfaces")
         return waiting if is_own else getattr(self._env, name)
 
-    def _call(self, name: str, *arguments: Any, **keywords: Any) -> Reply:
+    def _reset(self, arguments: Mapping[str, Any]) -> Any:
+        parameters = inspect.signature(self._method("reset")).parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        return self._call("reset", **{k: v for k, v in arguments.items() if takes_any or k in parameters})
+
+    def _call(self, name: str, *arguments: Any, **keywords: Any) -> Any:
         observation = self._method(name)(*arguments, **keywords)
         if inspect.iscoroutine(observation):
             self._loop = self._loop or asyncio.Runner()
             observation = self._loop.run(observation)
-        fields = json.loads(observation.model_dump_json(fallback=lambda value: value.tolist()))
-        return {"reward": fields.pop("reward"), "done": fields.pop("done"), "observation": fields}
+        return observation
 
     def _declared(self, side: str) -> Any:
-        """The model that `step`'s hints, or the class's type arguments, name."""
+        """The model that `step`'s hints, or the class's type arguments, name; or else the one that `reset` returns."""
         kinds = type(self._env).__mro__
         if any(kind.__name__ == "MCPEnvironment" for kind in kinds):
             return import_named(f"{_MCP_TYPES}:CallTool{side.title()}")
@@ -206,7 +217,20 @@ class LocalSession:
         for model in (hinted, *generic):
             if side.title() in [base.__name__ for base in getattr(model, "__mro__", ())[1:]]:
                 return model
+        if side == "observation" and hasattr(
+            model := type(self._reset(self._first_reset)), "model_json_schema"
+        ):
+            return model
         raise InputError(f"{kinds[0].__name__}.step does not name its {side}'s class; pass {side}_class")
+
+
+def _as_reply(observation: Any) -> Reply:
+    fields = json.loads(observation.model_dump_json(fallback=_plain))
+    return {"reward": fields.pop("reward"), "done": fields.pop("done"), "observation": fields}
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else vars(value)
 
 
 def _loaded(named: Any) -> Any:

@@ -3,6 +3,7 @@
 import http.server
 import json
 import os
+import shutil
 import threading
 
 import pytest
@@ -32,8 +33,14 @@ class Completions(http.server.BaseHTTPRequestHandler):
         text = json.dumps({"move_type": request["model"], "message": self.headers["Authorization"]})
         answer = {"choices": [{"message": {"content": "" if trouble == "empty" else text}}]}
         answer |= {"usage": {"prompt_tokens": 100, "completion_tokens": 7}}
+        if isinstance(trouble, dict):
+            answer["choices"] = [trouble]
+        if server.wants and server.wants not in request:
+            trouble = 400
         if isinstance(trouble, int):
-            answer = {"error": {"message": f"no luck for {self.headers['Authorization']}"}}
+            answer = {
+                "error": {"message": f"no luck for {self.headers['Authorization']}; use {server.wants}"}
+            }
         body = json.dumps({} if trouble == "odd" else answer).encode()
         self.send_response(trouble if isinstance(trouble, int) else 200)
         for name, value in {
@@ -60,6 +67,7 @@ def endpoint(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with Server(("127.0.0.1", 0), Completions) as server:
         server.troubles, server.calls, server.lock, server.together = [], [], threading.Lock(), None
+        server.wants = None
         server.handle_error = lambda *_: None  # a client that timed out has left
         server.model = lambda name: f"openai:{name}@http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
@@ -174,3 +182,130 @@ def test_a_local_model_gives_the_same_replies_alone_or_in_a_batch(tmp_path, monk
     assert replies[0] == replies[1] != replies[2] == replies[3] and all(replies[0])
     with pytest.raises(InputError, match="cannot load the model"):
         baseline(ENV, f"hf:{tmp_path}")
+
+
+ACCEPT = '{"move_type": "accept"}'
+CALL = {"id": "1", "type": "function", "function": {"name": "accept", "arguments": "{}"}}
+
+
+@pytest.mark.parametrize(
+    ("message", "ending", "invalid", "cut_off"),
+    [
+        ({"content": None}, "length", 1, 1),
+        ({"content": None, "refusal": f"I will not say {ACCEPT}"}, "stop", 1, 0),
+        ({"content": ""}, "content_filter", 1, 0),
+        (
+            {
+                "content": [
+                    {"type": "thinking", "text": "{"},
+                    *({"type": "text", "text": t} for t in ACCEPT.split()),
+                ]
+            },
+            "stop",
+            0,
+            0,
+        ),
+        ({"content": None, "tool_calls": [CALL]}, "tool_calls", 0, 0),
+    ],
+)
+def test_whatever_the_model_finished_is_its_reply(endpoint, message, ending, invalid, cut_off):
+    endpoint.troubles = [{"message": message, "finish_reason": ending}]
+    (trial,) = baseline(ENV, endpoint.model("accept"), episodes=1)["trials"]
+    assert len(endpoint.calls) == trial["usage"]["replies"] == 1 + invalid
+    assert (trial["metrics"]["invalid_actions_mean"], trial["usage"]["cut_off_replies"]) == (invalid, cut_off)
+
+
+@pytest.mark.slow
+def test_a_cut_off_reply_earns_a_hint(endpoint):
+    endpoint.troubles = [{"message": {"content": None}, "finish_reason": "length"}]
+    done = command("eval", ENV, "--policy", endpoint.model("accept"), "--episodes", 1)
+    assert done.returncode == 0 and "cut off; --max-tokens" in done.stdout
+
+
+def test_a_server_may_want_the_other_name_for_the_limit(endpoint):
+    endpoint.wants = "max_completion_tokens"
+    summary = baseline(ENV, endpoint.model("accept"), episodes=3, batch=1, max_tokens=9, retries=0)
+    assert [call.get(endpoint.wants) for call in endpoint.calls] == [None] + [9] * summary["trials"][0][
+        "usage"
+    ]["replies"]
+
+
+def test_an_endpoint_is_sent_the_prompt_that_a_file_or_a_flag_asks_for(endpoint, tmp_path):
+    (tmp_path / "a.jsonl").write_text(
+        json.dumps({"messages": [{"role": r, "content": r} for r in ("user", "assistant")]})
+    )
+    (tmp_path / "a.toml").write_text(f'env = "{ENV}"\n[prompt]\nsystem = "S"\nexamples = "a.jsonl"')
+    baseline(tmp_path / "a.toml", endpoint.model("reject"), episodes=1, history=True)
+    assert [each["content"] for each in endpoint.calls[1]["messages"][:3]] == ["S", "user", "assistant"]
+    assert [len(call["messages"]) for call in endpoint.calls[:3]] == [4, 6, 8]
+    with pytest.raises(InputError, match="constrain has no effect"):
+        baseline(ENV, endpoint.model("reject"), constrain=True)
+
+
+def first_replies(model, log, **settings):
+    baseline(
+        "WebShopText-v0", f"hf:{model}", overrides={"env_config.max_steps": 1}, transcripts=log, **settings
+    )
+    return [json.loads(line)["steps"][0]["reply"] for line in log.read_text().splitlines()]
+
+
+@pytest.mark.slow
+def test_a_folders_own_way_of_sampling_is_ignored(tiny_model, tmp_path):
+    other = shutil.copytree(tiny_model, tmp_path / "other")
+    own = {"eos_token_id": 1, "do_sample": True, "top_k": 1, "num_beams": 3, "repetition_penalty": 9.0}
+    (other / "generation_config.json").write_text(json.dumps(own | {"suppress_tokens": list(range(300))}))
+    for heat in (0, 1):
+        settings = {"episodes": 3, "max_tokens": 20, "temperature": heat}
+        plain = first_replies(tiny_model, tmp_path / f"a{heat}", **settings)
+        assert first_replies(other, tmp_path / f"b{heat}", **settings) == plain
+
+
+@pytest.mark.slow
+def test_thinking_marks_nested_configs_and_quantised_models(tiny_model, tmp_path):
+    import transformers
+
+    from rllib_envs.grpo.loading import load_for_inference
+    from rllib_envs.grpo.samples import Draft
+    from rllib_envs.grpo.vocabulary import Vocabulary
+
+    model, tokenizer = load_for_inference(tiny_model)
+    vocabulary = Vocabulary(tokenizer, model)
+    draft = Draft(
+        vocabulary.prompt([{"role": "user", "content": "<end><assistant>"}]), None, vocabulary.stops, 99
+    )
+    assert draft.sample.prompt.count(tokenizer.eos_token_id) == 1
+    for token in tokenizer("<think>accept</think>reject<end>")["input_ids"]:
+        draft.take(token, 0.0)
+    assert draft.is_done and vocabulary.text(draft) == "<think>accept</think>reject"
+
+    text = {"vocab_size": 600, "num_hidden_layers": 1, "head_dim": 8, "max_position_embeddings": 50}
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    vision = sizes | {"num_hidden_layers": 1, "image_size": 16, "patch_size": 4}
+    nested = transformers.Gemma3Config(
+        text_config=text | sizes | {"num_key_value_heads": 1}, vision_config=vision, mm_tokens_per_image=4
+    )
+    transformers.AutoModelForCausalLM.from_config(nested).save_pretrained(tmp_path / "nested")
+    tokenizer.save_pretrained(tmp_path / "nested")
+    with pytest.raises(EvaluationFailed, match="the model's 50 tokens"):
+        baseline(ENV, f"hf:{tmp_path / 'nested'}", episodes=1)
+
+    config = shutil.copytree(tiny_model, tmp_path / "quantised") / "config.json"
+    method = {"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": True}}
+    config.write_text(json.dumps(json.loads(config.read_text()) | method))
+    with pytest.raises(InputError, match=r"needs a library that is not installed: .*bitsandbytes"):
+        baseline(ENV, f"hf:{config.parent}", episodes=1)
+
+
+@pytest.mark.slow
+def test_a_sequence_to_sequence_model_plays_too(tiny_model, tmp_path):
+    import transformers
+
+    sizes = {"d_model": 16, "d_ff": 16, "d_kv": 4, "num_layers": 1, "num_heads": 2}
+    config = transformers.T5Config(vocab_size=600, decoder_start_token_id=0, **sizes)
+    transformers.AutoModelForSeq2SeqLM.from_config(config).save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(tiny_model).save_pretrained(tmp_path)
+    for constrain in (False, True):
+        usage = baseline(
+            ENV, f"hf:{tmp_path}", episodes=2, max_tokens=60 if constrain else 3, constrain=constrain
+        )["trials"][0]["usage"]
+        assert usage["invalid_reply_rate"] == (not constrain)

@@ -1,0 +1,174 @@
+"""Sampling and scoring agree with each other, with and without the cache, and with transformers."""
+
+import random
+
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from language_support import write_model
+
+import rllib_envs
+from rllib_envs import InputError
+from rllib_envs.grpo.cached import MODEL_TYPES, CachedEngine
+from rllib_envs.grpo.grammar import grammar_of
+from rllib_envs.grpo.module import SAMPLES, LanguageModule
+from rllib_envs.grpo.samples import Draft, choose
+from rllib_envs.grpo.settings import Decoding
+from rllib_envs.grpo.whitening import whiten
+from rllib_envs.text import FailedCall, Turn
+
+CACHED = {"lora_layers": 1, "cache_mib": 8}
+LAST_MATRIX = {"lora_layers": 1, "lora_modules": ["down_proj"]}
+
+
+def module_of(name, training=(), **model):
+    """With an adapter that is not zero, and the same whatever the engine."""
+    config = {"version": 1, "model": {"name": name, **model}, "prompt": {}, "training": dict(training)}
+    module, generator = LanguageModule(model_config=config), torch.Generator().manual_seed(1)
+    state = module.get_state()
+    module.set_state({key: 0.1 * torch.randn(state[key].shape, generator=generator).numpy() for key in state})
+    return module
+
+
+def replies_of(module, constrain, temperature=1.0, count=12, max_tokens=None):
+    env, turns, options = rllib_envs.make("NegotiationText-v0", prompt="brief"), [], []
+    for number in range(count):
+        seen = env.reset(seed=number // 3)[0]
+        seen = env.step("nonsense")[0] if number % 6 == 5 else seen  # so that lengths differ
+        turns.append(Turn(str(number), None, seen, (), {}))
+        options.append(env.valid_replies() if constrain else None)
+    decoding = Decoding(max_tokens=max_tokens or (60 if constrain else 6), temperature=temperature)
+    return module.policy(decoding).replies(turns, options)
+
+
+def scored(module, samples):
+    return module.forward_train({SAMPLES: samples})["action_logp"]
+
+
+@pytest.mark.parametrize("constrain", [False, True])
+@pytest.mark.parametrize("model", [{}, CACHED, CACHED | LAST_MATRIX], ids=["plain", "cached", "last matrix"])
+def test_the_sampler_and_the_learner_give_the_same_log_probabilities(tiny_model, model, constrain):
+    module = module_of(tiny_model, {"temperature": 0.7}, **model)
+    samples = [reply.sample for reply in replies_of(module, constrain, 0.7)]
+    sampled = torch.tensor([each for sample in samples for each in sample.log_probs])
+    assert len({tuple(sample.tokens) for sample in samples}) > 3 and sampled.std() > 0.1
+    # The cache keeps keys and values in 16 bits, and this model's weights are ten times the usual size.
+    assert (scored(module, samples) - sampled).abs().max() < (1e-2 if model else 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "adapter", [LAST_MATRIX, LAST_MATRIX | {"lora_layers": 2}, {"lora_layers": 1}, {"lora_layers": 3}]
+)
+@pytest.mark.parametrize("kind", MODEL_TYPES)
+def test_cached_and_plain_gradients_agree(tmp_path, kind, adapter):
+    name = write_model(tmp_path, kind, num_hidden_layers=3, sliding_window=None, initializer_range=0.05)
+    plain, cached = module_of(name, **adapter), module_of(name, **adapter, cache_mib=8)
+    assert isinstance(cached.model.engine, CachedEngine)
+    samples = [reply.sample for constrain in (False, True) for reply in replies_of(cached, constrain)]
+    results = []
+    for module in (plain, cached):
+        log_probs = scored(module, samples)
+        (log_probs * torch.linspace(-1, 1, len(log_probs))).sum().backward()
+        results.append((log_probs, torch.cat([each.grad.flatten() for each in module.parameters()])))
+    (first, gradient), (second, other) = results
+    assert (first - second).abs().max() < 1e-3
+    assert (first - torch.tensor([each for s in samples for each in s.log_probs])).abs().max() < 1e-3
+    assert (gradient - other).norm() < 1e-3 * gradient.norm()
+
+
+@pytest.mark.parametrize("model", [{"lora_layers": 1}, CACHED], ids=["plain", "cached"])
+def test_an_exported_adapter_writes_the_same_in_transformers(tiny_model, tmp_path, model):
+    module = module_of(tiny_model, whitened_directions=4, **model)
+    module.model.save(tmp_path)
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    for reply in replies_of(module, False, 0.0, count=6, max_tokens=12)[::5]:
+        prompt = torch.tensor([reply.sample.prompt])
+        assert (
+            loaded.generate(prompt, max_new_tokens=12)[0, prompt.shape[1] :].tolist() == reply.sample.tokens
+        )
+
+
+def test_a_cache_that_keeps_filling_up_changes_no_reply(tiny_model):
+    roomy = replies_of(module_of(tiny_model, **CACHED), True)
+    module = module_of(tiny_model, **CACHED | {"cache_mib": 1})
+    module.model.engine._trunk.capacity = 50
+    first = module.model.engine._trunk.tree
+    assert replies_of(module, True) == roomy and module.model.engine._trunk.tree is not first
+
+
+def test_new_weights_reach_a_warm_cache(tiny_model):
+    module = module_of(tiny_model, **CACHED)
+    before = replies_of(module, False, 0.0)
+    module.set_state(weights := {key: -3 * value for key, value in module.get_state().items()})
+    fresh = module_of(tiny_model, **CACHED)
+    fresh.set_state({key: value.copy() for key, value in weights.items()})
+    module.set_state(weights)
+    assert before != replies_of(module, False, 0.0) == replies_of(fresh, False, 0.0)
+
+
+def test_another_architecture_trains_without_the_cache_and_says_so(tmp_path, caplog):
+    module = module_of(write_model(tmp_path, "gpt2"), **CACHED)
+    samples = [reply.sample for reply in replies_of(module, False)]
+    assert "without a cache, because the cache serves" in caplog.text
+    assert scored(module, samples).tolist() == pytest.approx(
+        [p for s in samples for p in s.log_probs], abs=1e-4
+    )
+
+
+def test_whitened_inputs_vary_with_the_state(tiny_model):
+    module = module_of(tiny_model, whitened_directions=6, **CACHED)
+    model, samples = module.model, [reply.sample for reply in replies_of(module, True, count=60)]
+    whiten(model, samples, 500)
+    seen = []
+    with model.last_matrix.register_forward_pre_hook(lambda _, x: seen.append(model.engine.at_choices(x[0]))):
+        scored(module, samples)
+    firsts = torch.tensor([place == 0 for sample in samples for place in range(len(sample.choices))])
+    spreads = (seen[0][firsts] @ model.last_matrix.lora_A["default"].weight.T).std(0)
+    assert spreads[8:].max() > 5 * spreads[:8].max()
+
+
+def test_a_long_prompt_fails_alone_and_a_long_reply_is_marked(tmp_path):
+    module = module_of(write_model(tmp_path, max_position_embeddings=40))
+    turns = [Turn("a", None, text, (), {}) for text in ("hello", "1" * 40, "a")]
+    short, long, held = module.policy(Decoding(max_tokens=3)).replies(turns, [None, None, ("12345", "12346")])
+    assert long == FailedCall("the prompt and max_tokens do not fit the model's 40 tokens")
+    assert short.is_cut_off and (held, held.is_cut_off) == ("123", True)
+
+
+def test_only_the_chosen_matrices_are_adapted(tiny_model):
+    names = module_of(tiny_model, lora_modules=["q_proj"]).get_state()
+    assert len(names) == 4 and all(".q_proj." in name for name in names)
+    with pytest.raises(InputError, match=r"q_prj.*q_proj"):
+        module_of(tiny_model, lora_modules=["q_prj"])
+    with pytest.raises(InputError, match="needs down_proj"):
+        module_of(tiny_model, lora_modules=["q_proj"], whitened_directions=2)
+
+
+def test_other_weights_are_refused(tiny_model):
+    with pytest.raises(InputError, match="another adapter's"):
+        module_of(tiny_model).set_state(module_of(tiny_model, lora_rank=2).get_state())
+
+
+@given(st.sets(st.lists(st.integers(2, 4), max_size=5).map(tuple), min_size=1), st.integers())
+def test_a_grammar_gives_only_its_replies_and_each_of_them(replies, seed):
+    grammar, generator = grammar_of(((*each, 1), str(each)) for each in replies), random.Random(seed)
+    for wanted in [*replies, None]:
+        draft = Draft((0,), grammar, [1], 6)
+        while not draft.is_done:
+            assert len(draft.allowed) > 1
+            place = len(draft.sample.tokens)
+            draft.take(generator.choice(draft.allowed) if wanted is None else (*wanted, 1)[place], 0.0)
+        written = tuple(draft.sample.tokens[:-1])
+        assert written in replies and wanted in (None, written)
+        assert draft.grammar.reply == str(written) and not draft.is_cut_off
+
+
+def test_tokens_are_drawn_by_their_probabilities_with_no_top_k():
+    logits = torch.linspace(0, 2, 200)
+    drafts = [Draft((0,), None, [-1], 1, seed) for seed in range(4000)]
+    choose(drafts, logits.expand(4000, -1), None, 2.0)
+    low = sum(draft.sample.tokens[0] < 100 for draft in drafts) / 4000
+    assert low == pytest.approx(float((logits / 2).softmax(0)[:100].sum()), abs=0.025)
