@@ -18,4 +18,5 @@ class NegotiationMetrics(OutcomeMetrics):
             metrics["buyer_share_pooled"] = metrics["buyer_surplus_mean"] / surplus if surplus else math.nan
 
     def _headline_of(self, metrics: Mapping[str, Any]) -> str | None:
-        return "welfare_mean" if "welfare_mean" in metrics else self.headline
+        is_default = not self._is_headline_given and self.headline == NegotiationMetrics.headline
+        return "welfare_mean" if is_default and "welfare_mean" in metrics else self.headline

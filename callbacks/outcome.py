@@ -48,6 +48,7 @@ class OutcomeMetrics(RLlibCallback):
     def __init__(self, headline: str | None = None, group: str | None = None) -> None:
         super().__init__()
         self.headline, self.group = headline or self.headline, group or self.group
+        self._is_headline_given = headline is not None
         self._ended: list[dict[str, Any]] = []
         self._sampled = Tally()
         self._reported = Tally()
@@ -109,7 +110,8 @@ class OutcomeMetrics(RLlibCallback):
         scored[self.group] = self._metrics(scored)
         config, iteration = algorithm.config, result["training_iteration"]
         if config.evaluation_interval:
-            if self._evaluation is None and not config.evaluation_parallel_to_training:
+            waits = config.evaluation_parallel_to_training or getattr(config, "evaluates_late", False)
+            if self._evaluation is None and not waits:
                 # RLlib waits a whole interval, and progress.csv drops keys that iteration 1 lacks.
                 result["evaluation"] = algorithm.evaluate()
             if self._evaluation is not None and iteration % config.evaluation_interval == 0:

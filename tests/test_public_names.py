@@ -75,9 +75,8 @@ def pickled_names():
         "env_config.dataset_path": ROOT / "tests/golden/steps.csv",
         "env_config.columns.reward": "reward",
     }
-    experiments = [
-        load_experiment(name, dataset if "replay" in name else {"transcripts": True}) for name in presets()
-    ]
+    local = {"transcripts": True, "learners.num_gpus_per_learner": 0}
+    experiments = [load_experiment(name, dataset if "replay" in name else local) for name in presets()]
     experiments += [
         load_experiment(name, {"algorithm": algorithm})
         for name in ("negotiation-duel", "negotiation-curriculum", "webshop", "CartPole-v1")

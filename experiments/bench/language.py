@@ -22,7 +22,7 @@ PRESET = "negotiation-lm"
 _NO_GRAMMAR = {"training.constrain": False, "training.form_coeff": 0, "model.whitened_directions": 0}
 _NO_CACHE = {"model.cache_mib": 0, "model.whitened_directions": 0}
 # Like TRL's step: one group, and one gradient step on all of it.
-_ONE_GROUP = {"training.groups": 1, "training.minibatches": 1}
+_ONE_GROUP = {"training.groups": 1, "training.minibatches": 1, "training.num_epochs": 1}
 
 
 def run_benchmark(console: Console, rounds: int, overrides: dict[str, Any]) -> None:
@@ -64,7 +64,6 @@ def _theirs(trl: Any, experiment: Experiment, steps: int) -> float:
     env, model, training = EnvSetup(experiment).make_env(), experiment.model, experiment.training
     prompts = [{"prompt": [{"role": "user", "content": env.reset(seed=n)[0]}]} for n in range(steps)]
     layers, size = load_config(model["name"]).num_hidden_layers, training["group_size"]
-    matrices = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
     top = list(range(layers - model["lora_layers"], layers))
     with tempfile.TemporaryDirectory() as folder:
         trainer = trl.GRPOTrainer(
@@ -72,7 +71,11 @@ def _theirs(trl: Any, experiment: Experiment, steps: int) -> float:
             reward_funcs=lambda completions, **_: [float(len(each[0]["content"])) for each in completions],
             train_dataset=require("datasets", "bench").Dataset.from_list(prompts),
             peft_config=require("peft", "hf").LoraConfig(
-                task_type="CAUSAL_LM", r=8, lora_alpha=16, target_modules=matrices, layers_to_transform=top
+                task_type="CAUSAL_LM",
+                r=8,
+                lora_alpha=16,
+                target_modules=model["lora_modules"],
+                layers_to_transform=top,
             ),
             args=trl.GRPOConfig(
                 output_dir=folder,

@@ -31,7 +31,8 @@ def load_experiment(source: Source, overrides: Overrides | None = None) -> Exper
     experiment = written.overridden(first)
     own = written.model_dump(include={*_TUNED}, exclude_unset=True)
     if experiment.algorithm_row.name != written.algorithm_row.name:  # the file's settings were for another
-        own = {name: own[name] for name in own.keys() & {"model"}}
+        is_model_alike = experiment.algorithm_row.is_text == written.algorithm_row.is_text
+        own = {name: own[name] for name in own.keys() & {"model"} if is_model_alike}
     loaded = with_training_defaults(with_tuned_settings(experiment, own).overridden(overrides))
     # A preset's settings are suggestions, where a user's own are not.
     chosen = _dotted(own if path else {}) | _dotted(overrides)

@@ -125,6 +125,8 @@ def resume(run: Source, *, address: str | None = None, quiet: bool = False) -> P
     """
     opened, console = open_run(run), plain_console(quiet=quiet)
     require_same_inputs(opened)
+    if opened.experiment.algorithm_row.is_text:
+        language.with_fetched_model(opened.experiment)  # which may have gone since
     with _joined(address):
         check_nodes(_checked_variants(opened.experiment, console, is_new=False), opened.path)
         trials = opened.trials()

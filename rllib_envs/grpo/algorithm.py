@@ -109,9 +109,11 @@ class GRPO(Algorithm):
         runners = self.env_runner_group
         is_local = not runners.num_remote_env_runners()
         indices = [0] if is_local else runners.healthy_worker_ids()
+        # In order, so that the batch is the same with any number of runners.
+        cuts = [place * len(groups) // len(indices) for place in range(len(indices) + 1)]
         shares = {
-            index: list(itertools.chain(*groups[place :: len(indices)]))
-            for place, index in enumerate(indices)
+            index: list(itertools.chain(*groups[start:end]))
+            for index, (start, end) in zip(indices, itertools.pairwise(cuts), strict=True)
         }
         weights = self.learner_group.get_weights()[DEFAULT_MODULE_ID]
         work = functools.partial(_work, job=job, shares=shares, weights=weights)

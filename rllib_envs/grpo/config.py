@@ -111,6 +111,12 @@ class GRPOConfig(AlgorithmConfig):
             )
         super().validate()
 
+    @property
+    def evaluates_late(self) -> bool:
+        """A model that leans on a grammar would at first only babble without it, which takes minutes."""
+        settings = self.training_settings()
+        return settings.constrain and not settings.constrain_evaluation
+
     def get_default_learner_class(self) -> type:
         return GRPOLearner
 

@@ -4,15 +4,21 @@ import random
 from typing import Any
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.policy import Batch, Policy, Script
+from rllib_envs.core.policy import Batch, Memoryless, Policy
+from rllib_envs.core.streams import derive_seed
 from rllib_envs.grpo.policy import ModelPolicy, SampledReply, valid_replies
 from rllib_envs.text.chat import reply_text
 from rllib_envs.text.turns import FailedCall
 
 
-def random_valid_replies(seed: int) -> Policy:
-    generator = random.Random(seed)
-    return Script(lambda env: generator.choice(valid_replies(env) or [""]))
+class RandomValidReplies(Memoryless):
+    def act(self, batch: Batch) -> list[Any]:
+        return [
+            random.Random(derive_seed(turn.episode_id, turn.agent, len(turn.history))).choice(
+                valid_replies(env) or [""]
+            )
+            for turn, env in zip(batch.observations, batch.source, strict=True)
+        ]
 
 
 class Imitated:

@@ -41,6 +41,8 @@ def loading(name: str) -> Iterator[None]:
 
 
 def load_config(name: str, revision: str | None = None) -> Any:
+    if name.startswith(("/", ".", "~")) and not Path(name).is_dir():  # and so is no name on a hub
+        raise InputError(f"cannot load the model {name!r}: there is no such folder")
     library = transformers()
     with loading(name):
         return library.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)

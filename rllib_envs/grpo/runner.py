@@ -22,7 +22,7 @@ from rllib_envs.core.episodes import play_episodes
 from rllib_envs.core.policy import BySeat, Policy
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.grpo.episodes import TRAJECTORIES, ModelEpisode, naming_env_errors
-from rllib_envs.grpo.imitation import Imitated, random_valid_replies
+from rllib_envs.grpo.imitation import Imitated, RandomValidReplies
 from rllib_envs.grpo.samples import Sample
 from rllib_envs.grpo.settings import Training
 from rllib_envs.rllib.compat.private import tune_env_creator
@@ -96,9 +96,7 @@ class GroupRunner(SingleAgentEnvRunner):
     def demonstrations(self, teacher: str | None, starts: Sequence[Start]) -> list[Sample]:
         """The valid replies of a policy, or with None random ones, as if the model had written them."""
         model = self.module.policy(self.settings.decoding(explore=True))
-        imitated = Imitated(
-            self._resolve(teacher, self._seats) if teacher else random_valid_replies(starts[0][1]), model
-        )
+        imitated = Imitated(self._resolve(teacher, self._seats) if teacher else RandomValidReplies(), model)
         played = self._play(imitated, starts, is_heard=False)
         trajectories = [own for episode in played for own in episode.custom_data[TRAJECTORIES]]
         valid = [

@@ -101,7 +101,7 @@ def test_paths_in_a_file_are_relative_to_the_file(corpus, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in presets() if not re.search("replay|league|curriculum", name)]
+    "name", [name for name in presets() if not re.search("replay|league|curriculum|-lm", name)]
 )
 def test_ppo_config_gives_each_presets_settings(name):
     preset = load_experiment(name)

@@ -199,6 +199,7 @@ OURS = {
     "module_folder": ("/", ("BC", "MARWIL")),
     "headline": ("deal", ()),
     "league": ({}, ()),
+    "prompt.system": ("Be firm.", ()),
     "transcripts": (True, ("PPO", "APPO", "IMPALA")),
     "curriculum": ({}, ("PPO", "APPO", "IMPALA")),
     "callbacks": ("rllib_support:Witness", ALGORITHMS),

@@ -34,7 +34,8 @@ def test_each_policy_gets_its_own_pay_and_its_own_invalid_replies():
 
 def test_the_numeric_duel_gives_the_same_table():
     numeric, text = (
-        tournament(env, ["time_based", "accept"], episodes=30) for env in ("NegotiationDuel-v0", DUEL)
+        tournament(env, ["time_based", "accept"], episodes=30, overrides={"env_config.task": "single_issue"})
+        for env in ("NegotiationDuel-v0", DUEL)
     )
     for name, row in numeric["overall"].items():
         assert row["pay"]["mean"] == pytest.approx(text["overall"][name]["pay"]["mean"])

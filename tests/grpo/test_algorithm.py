@@ -1,5 +1,7 @@
 """GRPO as an RLlib algorithm."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -142,7 +144,9 @@ def test_the_loss_is_trls(build, tiny_model, tmp_path):
         "ref_per_token_logps": padded(batch["reference_logp"].split(lengths)),
         "num_items_in_batch": torch.tensor(sum(lengths)),
     }
-    assert float(trainer.compute_loss(trainer.model.eval(), inputs)) == pytest.approx(float(loss), rel=1e-3)
+    assert trainer.compute_loss(trainer.model.eval(), inputs).item() == pytest.approx(
+        float(loss.detach()), rel=1e-3
+    )
 
 
 def test_a_restored_algorithm_goes_on_as_an_unbroken_one_does(build, tiny_model, tmp_path):
@@ -229,10 +233,9 @@ def test_a_warm_start_copies_its_teacher(build, tiny_model):
     assert (
         result["env_runners"]["negotiation"]["episodes"] == 0
     )  # the teacher's are not passed off as its own
-    replies = [
-        episode.get_actions(-1) for episode in algorithm.env_runner.sample(num_episodes=20, explore=False)
-    ]
-    assert set(replies) == {
+    episodes = algorithm.env_runner.sample(num_episodes=20, explore=False)
+    affordable = [e for e in episodes if int(re.search(r"Quote: (\d+)", e.get_observations(0))[1]) <= 53_000]
+    assert {episode.get_actions(0) for episode in affordable} == {
         '{"move_type": "accept", "message": "I appreciate your help with this.", "terms": {}}'
     }
 

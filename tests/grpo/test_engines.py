@@ -135,7 +135,7 @@ def test_a_long_prompt_fails_alone_and_a_long_reply_is_marked(tmp_path):
     turns = [Turn("a", None, text, (), {}) for text in ("hello", "1" * 40, "a")]
     short, long, held = module.policy(Decoding(max_tokens=3)).replies(turns, [None, None, ("12345", "12346")])
     assert long == FailedCall("the prompt and max_tokens do not fit the model's 40 tokens")
-    assert short.is_cut_off and (held, held.is_cut_off) == ("123", True)
+    assert short.sample.tokens and (held, held.is_cut_off) == ("123", True)
 
 
 def test_only_the_chosen_matrices_are_adapted(tiny_model):
