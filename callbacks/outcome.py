@@ -9,6 +9,7 @@ import functools
 import logging
 import math
 import re
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -16,7 +17,15 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.utils import force_list
 
-from rllib_envs.core.outcomes import NO_SCORE, Columns, Tally, as_columns, check_outcome
+from rllib_envs.core.outcomes import (
+    NO_SCORE,
+    Columns,
+    Tally,
+    as_columns,
+    check_outcome,
+    joint_outcome,
+    outcomes_in,
+)
 from rllib_envs.core.task import RETURN
 from rllib_envs.rllib.compat.bad_values import checks_itself, declared_schema, stop_on_bad_values
 from rllib_envs.rllib.compat.seeding import separate_streams
@@ -29,6 +38,19 @@ def _served_by_on_outcomes(hook: _Hook) -> _Hook:
     """Tells the fast path that this hook does not need episodes. An override of it does."""
     hook.served_by_on_outcomes = True  # type: ignore[attr-defined]
     return hook
+
+
+class _KeepingCommon:
+    """Stands in for a multi-agent env's `step`, since RLlib's episodes drop an outcome that is given for all."""
+
+    def __init__(self, step: Callable[[Any], Any]) -> None:
+        self._step = step
+        self.common: Mapping[str, Any] | None = None
+
+    def __call__(self, actions: Any) -> Any:
+        result = self._step(actions)
+        self.common = outcomes_in(result[4]).get("__common__")
+        return result
 
 
 class OutcomeMetrics(RLlibCallback):
@@ -63,14 +85,26 @@ class OutcomeMetrics(RLlibCallback):
     def on_environment_created(self, *, env_runner: Any, **_: Any) -> None:
         separate_streams(env_runner=env_runner)
         stop_on_bad_values(env_runner)
+        if env_runner.config.is_multi_agent and not checks_itself(env_runner.config):
+            for env in getattr(env_runner.env.unwrapped, "envs", ()):
+                env.step = env.step if isinstance(env.step, _KeepingCommon) else _KeepingCommon(env.step)
 
     @_served_by_on_outcomes
-    def on_episode_end(self, *, episode: Any, env_runner: Any, **_: Any) -> None:
-        infos = episode.get_infos(-1)
-        every = infos.values() if isinstance(episode, MultiAgentEpisode) else [infos]
-        outcome = next((i["outcome"] for i in every if i and isinstance(i.get("outcome"), Mapping)), None)
-        if (outcome is not None or episode.is_terminated) and not checks_itself(env_runner.config):
-            check_outcome(outcome or {}, declared_schema(env_runner) or {})
+    def on_episode_end(
+        self, *, episode: Any, env_runner: Any, env: Any = None, env_index: int = 0, **_: Any
+    ) -> None:
+        is_checked = checks_itself(env_runner.config)
+        if isinstance(episode, MultiAgentEpisode):
+            given = outcomes_in({agent: own.get_infos(-1) for agent, own in episode.agent_episodes.items()})
+        else:
+            given = outcomes_in({None: episode.get_infos(-1)})
+        if isinstance(episode, MultiAgentEpisode) and not is_checked:
+            copies = getattr(getattr(env, "unwrapped", None), "envs", None)
+            common = copies and getattr(copies[env_index].step, "common", None)
+            given |= {None: common} if common else {}
+        if (given or episode.is_terminated) and not is_checked:
+            check_outcome(ChainMap(*map(dict, given.values())), declared_schema(env_runner) or {})
+        outcome = None if not given else next(iter(given.values())) if is_checked else joint_outcome(given)
         if outcome is not None:
             self._ended.append(dict(outcome))
             if labels_of := getattr(env_runner.config.policy_mapping_fn, "outcome_labels", None):

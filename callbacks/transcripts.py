@@ -94,6 +94,7 @@ class Transcripts(RLlibCallback):
         )
         roles = spec.roles if spec else getattr(env, "possible_agents", ())
         modules = {agent: role_of(agent, roles) for agent in getattr(env, "possible_agents", ())}
+        modules |= dict(getattr(config.policy_mapping_fn, "seats", ()))
         if greedy_seats := getattr(algorithm.env_runner, "greedy_seats", None):  # a language model's runner
             seats = greedy_seats()
         else:

@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 
 from rllib_envs.core.task import EnvSpec, Ref, Task, on_definition
-from rllib_envs.utils.errors import InputError, unknown
+from rllib_envs.utils.errors import InputError, refuse_unknown, unknown
 from rllib_envs.utils.imports import import_named
 from rllib_envs.utils.terminal import printable
 
@@ -163,26 +163,31 @@ def make(env_id: str, /, **arguments: Any) -> Any:
 
     Args:
         env_id: One of `ENV_IDS`, which include those of installed plug-ins.
-        **arguments: The env's arguments. An unknown or invalid one raises `InputError`.
+        **arguments: The env's arguments, and `render_mode="ansi"`. An unknown or invalid one raises `InputError`.
     """
-    spec = spec_of(env_id)
+    spec, render_mode = spec_of(env_id), arguments.pop("render_mode", None)
     if spec.env:
-        render_mode = arguments.pop("render_mode", None)
         env = spec.load("env")(spec.parse(arguments))
-        env.render_mode = render_mode
-        return env
-    adapter = "multi_agent:TurnEnv" if spec.multi_agent else "gym_envs:GameEnv"
-    return import_named(f"rllib_envs.adapters.{adapter}")(spec.make_game(_without_render_mode(arguments), 1))
+    else:
+        adapter = "multi_agent:TurnEnv" if spec.multi_agent else "gym_envs:GameEnv"
+        env = import_named(f"rllib_envs.adapters.{adapter}")(spec.make_game(arguments, 1))
+        if render_mode:
+            env.narrator = spec.load("narrate")
+    return _rendering(env, env_id, render_mode)
 
 
 def make_vector(env_id: str, /, num_envs: int = 1, **arguments: Any) -> Any:
-    game = spec_of(env_id).make_game(_without_render_mode(arguments), num_envs)
-    return import_named("rllib_envs.adapters.gym_envs:GameVectorEnv")(game)
+    render_mode = arguments.pop("render_mode", None)
+    game = spec_of(env_id).make_game(arguments, num_envs)
+    return _rendering(import_named("rllib_envs.adapters.gym_envs:GameVectorEnv")(game), env_id, render_mode)
 
 
-def _without_render_mode(arguments: dict[str, Any]) -> dict[str, Any]:
-    # Gymnasium's tools pass `render_mode=None` to envs that do not render.
-    return {key: value for key, value in arguments.items() if (key, value is None) != ("render_mode", True)}
+def _rendering(env: Any, env_id: str, render_mode: str | None) -> Any:
+    if render_mode and not env.metadata.get("render_modes"):
+        raise InputError(f"{env_id} does not render, so render_mode has no effect")
+    refuse_unknown("render_mode", [render_mode] if render_mode else [], env.metadata.get("render_modes", ()))
+    env.render_mode = render_mode
+    return env
 
 
 def _create_for_rllib(env_id: str, env_config: Any) -> Any:

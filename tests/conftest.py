@@ -26,6 +26,7 @@ settings.load_profile("seeded")
 LONGEST = (
     "test_two_nodes",
     "test_resume",
+    "test_user_envs",
     "test_runs",
     "test_search",
     "test_static",

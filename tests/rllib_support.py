@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 import torch
+import tree
 from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.columns import Columns
@@ -102,16 +103,15 @@ class TrialIdReporter(RLlibCallback):
 
 def repeatable(module):
     """Makes exploration a function of the observation, so that two runners play the same episodes."""
-    forward = module._forward
+    forward = module._forward_exploration
 
     def explore(batch, **_):
         with torch.no_grad():
+            seen = torch.cat([part.flatten(1).double() for part in tree.flatten(batch[Columns.OBS])], 1)
             output, rows = forward(batch), []
             make = module.get_exploration_action_dist_cls().from_logits
-            for observation, logits in zip(
-                batch[Columns.OBS], output[Columns.ACTION_DIST_INPUTS], strict=True
-            ):
-                torch.default_generator.manual_seed(int(observation.double().abs().sum() * 1e6))
+            for observation, logits in zip(seen, output[Columns.ACTION_DIST_INPUTS], strict=True):
+                torch.default_generator.manual_seed(int(observation.abs().sum() * 1e6))
                 rows.append(make(logits[None]).sample())
             actions = torch.cat(rows)
             log_probs = make(output[Columns.ACTION_DIST_INPUTS]).logp(actions)

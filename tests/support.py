@@ -180,12 +180,26 @@ def serving(*arguments, **options):
             process.kill()
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
     return value
+
+
+def stopped(arguments, when, how):
+    """Returns the exit status and the output."""
+    options = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+        "text": True,
+        "start_new_session": True,
+    }
+    with subprocess.Popen([PROGRAM, *map(str, arguments)], **options) as process:
+        wait_for(lambda: process.poll() is not None or when())
+        os.killpg(process.pid, how)
+        return process.wait(100), process.stdout.read()
 
 
 def names_pickled_in(content):

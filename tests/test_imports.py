@@ -17,7 +17,14 @@ RULES = re.compile(
     r"tasks\.(negotiation\.(\w*rules|contracts|bound|scenario)|compression\.(\w*rules|scoring)|webshop\.(session|reward))"
     r"|core\.(game|outcomes|settings|streams)"
 )
-NEED_RAY = {"adapters.multi_agent", "tasks.replay.multi_agent_env", "registry", "text.groups"}
+NEED_RAY = {
+    "adapters.multi_agent",
+    "adapters.user_agents",
+    "adapters.user_env",
+    "tasks.replay.multi_agent_env",
+    "registry",
+    "text.groups",
+}
 STARTS_RAY_ON_REQUEST = ("text.groups", "rllib_envs.rllib.compat.cluster")
 
 # Besides the tasks themselves: their callbacks, the demo, the benchmarks, and released names.
@@ -27,7 +34,8 @@ TASK_CODE = re.compile(
     r"|experiments/(bench/.*|cli/demo.py|released.py|__init__.py)"
 )
 TASK_WORDS = re.compile(
-    r"(?i:negotiat|web_?shop|buyer|supplier|duel|league|curriculum|deal_|time_based|\bshop|\bcorpus|compressor|\breplay)"
+    r"(?i:negotiat|web_?shop|buyer|supplier|duel(?!ing)|league|curriculum|deal_|time_based|\bshop|\bcorpus|compressor)"
+    r"|(?i:\breplay(?![_ ]?buffer))"
     r"|Compression|compression(?!=)"  # a library's argument is not the task
 )
 
@@ -130,8 +138,8 @@ def test_the_base_install_is_what_the_source_imports():
         "openenv",
         "starlette",
         "uvicorn",
-        "pyspiel",
-    }  # the last four after `require`
+        *("pyspiel", "stable_baselines3", "jax", "rejax"),
+    }  # all but the first after checking that they are there
     sources = "".join(
         path.read_text() for folder in ("rllib_envs", "experiments") for path in (ROOT / folder).rglob("*.py")
     )

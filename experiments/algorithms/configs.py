@@ -1,11 +1,10 @@
 """Building RLlib configs: the tuned PPO, and the pieces that can be added to any config."""
 
-import contextlib
 import functools
 import inspect
 import pickle
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, cast
+from typing import Any
 
 import gymnasium as gym
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -13,10 +12,11 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
-from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from ray.rllib.utils import force_list
 
 from rllib_envs import registry
+from rllib_envs.adapters.space_maps import MAPS
+from rllib_envs.adapters.user_agents import UserAgents
 from rllib_envs.adapters.user_env import UserEnv
 from rllib_envs.callbacks import (
     OutcomeMetrics,
@@ -24,6 +24,7 @@ from rllib_envs.callbacks import (
 )
 from rllib_envs.core.task import RETURN, USER_TASK, EnvSpec
 from rllib_envs.experiments.algorithms.hooks import import_hook
+from rllib_envs.experiments.algorithms.networks import maps_by_module, module_spec, seats_of
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.runs.checkpoints import weight_files
 from rllib_envs.experiments.runs.store import best_checkpoint
@@ -44,11 +45,11 @@ from rllib_envs.rllib.fast.runner import (
     say_once,
     step_aside_for_subclasses,
 )
-from rllib_envs.rllib.modules.basic import MaskedModule, OrdinalModule
-from rllib_envs.rllib.seating import ByRole
+from rllib_envs.rllib.seating import ByRole, ByTable
 from rllib_envs.utils.errors import InputError, unknown
 from rllib_envs.utils.imports import import_named
 
+_LONGEST_WAIT = 100  # steps
 _ARRAY_RUNNERS = (ArrayEnvRunner, MultiAgentArrayEnvRunner)
 
 
@@ -148,7 +149,8 @@ def ppo_config(
 
 
 def experiment_config(experiment: Experiment) -> Any:
-    config = _task_config(experiment)
+    _require_trainable(experiment)
+    config = _task_config(EnvSetup(experiment))
     apply_settings(config, experiment)
     return add_extras(config, experiment)
 
@@ -164,6 +166,10 @@ def add_extras(config: AlgorithmConfig, experiment: Experiment) -> AlgorithmConf
 def apply_settings(config: AlgorithmConfig, experiment: Experiment) -> None:
     row = experiment.algorithm_row
     config.env_runners(num_env_runners=0)
+    if (
+        not experiment.learners
+    ):  # APPO's and IMPALA's remote learner drops the batches that come while it is busy
+        config.learners(num_learners=0)
     sections = {
         "training": {key: experiment.schedule(value) for key, value in experiment.training.items()},
         "env_runners": experiment.env_runners,
@@ -174,7 +180,7 @@ def apply_settings(config: AlgorithmConfig, experiment: Experiment) -> None:
         known = {key for m in methods for key in inspect.signature(m).parameters}
         _check_settings(name, settings, known | {*row.training * (name == "training")}, config)
     if not row.is_text:
-        _set_module(config, experiment)
+        _set_module(config, EnvSetup(experiment))
     if experiment.start_from:
         files = weight_files(best_checkpoint(experiment.start_from))
         weights = {name: pickle.loads(path.read_bytes()) for name, path in files.items()}
@@ -194,50 +200,30 @@ def apply_settings(config: AlgorithmConfig, experiment: Experiment) -> None:
         evaluation_interval=experiment.evaluation.interval or None,
         evaluation_duration=experiment.evaluation.episodes,
     )
+    if row.wire:
+        import_named(row.wire)(config, experiment)
 
 
 def is_ours(module: type) -> bool:
     return module.__module__.startswith("rllib_envs.")
 
 
-def _module_class(experiment: Experiment) -> type:
-    if experiment.module:
-        return cast(type, import_hook(experiment.module, experiment.module_folder, "the module", RLModule))
-    live = experiment.live()
-    spec = live.spec
-    masked = spec.game and spec.make_game(live.env_config, 1).mask_size
-    if spec.env and not spec.offline:
-        with contextlib.closing(registry.make(spec.id, **live.env_config)) as env:
-            masked = getattr(env, "mask_size", 0)
-    if experiment.wrappers and (masked or spec.module):
-        setup = EnvSetup(experiment)
-        (seen, acted), (own_seen, own_acted) = setup.spaces(experiment.wrappers), setup.spaces()
-        if (seen.shape, acted) != (own_seen.shape, own_acted):
-            raise InputError(
-                f"{spec.id}'s module reads its own spaces, which the wrappers change; name a module"
-            )
-    return spec.load("module") or (MaskedModule if masked else OrdinalModule)
-
-
-def _set_module(config: AlgorithmConfig, experiment: Experiment) -> None:
-    defaults, model = DefaultModelConfig(), {"vf_share_layers": False} | experiment.model
-    module = _module_class(experiment)
-    _check_settings(
-        "model", model, [*vars(defaults), "ordinal_scales"] if is_ours(module) else model, defaults
-    )
-    if model.get("use_lstm"):
-        raise InputError("model.use_lstm: experiments evaluate feed-forward policies only; use ppo_config")
-    if adapt := experiment.algorithm_row.adapt_module:
-        module = import_named(adapt)(module)
-    if (
-        experiment.wrappers
-        and EnvSetup(experiment).spaces(experiment.wrappers)[1] != EnvSetup(experiment).spaces()[1]
-    ):
-        model.pop("ordinal_scales", None)  # a preset's are for the env's own actions
-    # In the spec, the scales outlive a later `rl_module(model_config=...)`.
-    scales = {"ordinal_scales": model.pop("ordinal_scales", [])}
-    spec = RLModuleSpec(module_class=module, model_config=scales)
-    config.rl_module(rl_module_spec=spec, model_config=model)
+def _set_module(config: AlgorithmConfig, setup: EnvSetup) -> None:
+    (spec, model), defaults, given = module_spec(setup), DefaultModelConfig(), setup.experiment.model
+    is_listed = spec.module_class and is_ours(spec.module_class)
+    _check_settings("model", given, [*vars(defaults), "ordinal_scales"] if is_listed else given, defaults)
+    if spec.module_class:
+        config.rl_module(rl_module_spec=spec)
+    if model:
+        config.rl_module(model_config=model)
+    if setup.spec.multi_agent and model.get("use_lstm"):
+        # RLlib looks back for an agent's last state, and fails if it has waited longer
+        config.env_runners(episode_lookback_horizon=_LONGEST_WAIT)
+    if setup.is_mapped:
+        config.learner_config_dict = {
+            **config.learner_config_dict,
+            MAPS: tuple(maps_by_module(setup).items()),
+        }
 
 
 def default_of(defaults: object, key: str) -> Any:
@@ -259,23 +245,30 @@ def _check_settings(
             raise InputError(f"{section}.{key} must be {wanted}, not {value!r}")
 
 
-def _task_config(experiment: Experiment) -> AlgorithmConfig:
+def _task_config(setup: EnvSetup) -> AlgorithmConfig:
     """A config with the task's env, policies and metrics, and RLlib's default hyperparameters."""
-    spec, row = experiment.spec, experiment.algorithm_row
-    _require_trainable(experiment)
+    experiment, spec, row = setup.experiment, setup.spec, setup.experiment.algorithm_row
     registry.register()
     config = row.new_config()
-    if spec.game and not experiment.wrappers:
+    if not setup.is_mapped:
         config.environment(registry.importing_id(spec.id), env_config=spec.frozen(experiment.env_config))
         validation: dict[str, Any] = {"split": "validation"}
+    elif experiment.model_extra:
+        raise InputError(
+            f"[{next(iter(experiment.model_extra))}] needs the game's own spaces, without frames or flat actions"
+        )
     else:
-        config.environment(UserEnv, env_config=experiment.user_env_config(experiment.wrappers))
+        arguments = experiment.user_env_config(experiment.wrappers) | {"maps": tuple(setup.maps.items())}
+        config.environment(UserAgents if spec.multi_agent else UserEnv, env_config=arguments)
         validation = {"arguments": {"split": "validation"}}
     if "split" in spec.final_arguments:
         spec.parse(experiment.env_config | {"split": "validation"})  # refuses an empty one before Ray starts
         config.evaluation(evaluation_config={"env_config": validation})
-    if spec.multi_agent:
+    if spec.multi_agent and spec.is_declared:
         add_policies(config, spec.roles)
+    elif spec.multi_agent:
+        seats = seats_of(setup)
+        config.multi_agent(policies=set(seats.values()), policy_mapping_fn=ByTable(tuple(seats.items())))
     _add_hook(config, "on_environment_created", separate_streams)
     _add_hook(config, "on_algorithm_init", sync_after_restores)
     return _add_metrics(fast_path(config) if experiment.fast and row.has_fast_path else config, spec)
@@ -293,8 +286,6 @@ def _require_trainable(experiment: Experiment) -> None:
             f"{spec.id} is not a numeric env, so {algorithm} cannot train on it; "
             'set algorithm = "GRPO", or use eval --policy'
         )
-    if spec.multi_agent and not spec.game:
-        raise InputError(f"{spec.id} has several agents and no batched game; train it from your own config")
 
 
 def _add_callback(config: AlgorithmConfig, callback: Callable[[], RLlibCallback]) -> None:

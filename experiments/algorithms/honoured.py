@@ -11,11 +11,13 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 from rllib_envs.experiments.algorithms import language
 from rllib_envs.experiments.algorithms.configs import default_of, is_ours
-from rllib_envs.experiments.algorithms.table import CIRCULAR
+from rllib_envs.experiments.algorithms.networks import has_cnn
+from rllib_envs.experiments.algorithms.table import CIRCULAR, Algorithm
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.experiments.spec.loading import tuned_settings
 from rllib_envs.grpo.settings import Model
+from rllib_envs.rllib.modules.off_policy import QModule, SoftModule
 from rllib_envs.utils.errors import InputError
 
 _REMOTE_RUNNER = (
@@ -51,7 +53,10 @@ _MLP = (
     *(*_INITIALISERS, *(f"{name}_kwargs" for name in _INITIALISERS)),
     *("vf_share_layers", "free_log_std", "log_std_clip_param", "ordinal_scales"),
 )
-_SCHEDULED = ("lr", "entropy_coeff")
+_CNN = ("conv_filters", "conv_activation")
+_LSTM = ("max_seq_len", "lstm_cell_size")
+_FUSION = ("fusionnet_hiddens", "fusionnet_activation")
+_SCHEDULED = ("lr", "entropy_coeff", "epsilon", "actor_lr", "critic_lr", "alpha_lr", "value_lr")
 _SET_BY_OFFLINE_RUNS = ("split", "flatten", "env_id", "env_num", "seed", "drop_remainder")
 
 _Needs = list[
@@ -75,17 +80,42 @@ def honoured(experiment: Experiment, module: type) -> dict[str, tuple[str, ...]]
         "env_runners": ("num_envs_per_env_runner",) if experiment.is_offline else _RUNNERS,
         "learners": _GPU if experiment.is_offline else learners,
         # Someone else's module may read any key, unless it lists them.
-        "model": getattr(module, "model_fields", _MLP if is_ours(module) else tuple(experiment.model)),
+        "model": getattr(
+            module, "model_fields", _model_fields(row, module) if is_ours(module) else tuple(experiment.model)
+        ),
     }
+
+
+def _model_fields(row: Algorithm, module: type) -> tuple[str, ...]:
+    cnn = _CNN * (not row.is_offline)
+    if not issubclass(module, QModule | SoftModule):
+        return (*_MLP, *cnn, *("use_lstm", *_LSTM) * row.has_memory)
+    layers = tuple(name for name in _MLP if "fcnet" in name and name != "head_fcnet_use_layernorm")
+    return (*layers, *cnn, *_FUSION * issubclass(module, SoftModule))
+
+
+def refuse_spaces(experiment: Experiment) -> None:
+    row = experiment.algorithm_row
+    if row.is_text or experiment.spec.is_text or bool(experiment.spec.offline) != row.is_offline:
+        return  # building the config says why not
+    for space_map in EnvSetup(experiment).maps.values():
+        actions, own = space_map.action_space, space_map.actions.own
+        source = "the dataset" if row.is_offline else experiment.env
+        if not isinstance(actions, row.action_spaces):
+            kinds = " or ".join(kind.__name__ for kind in row.action_spaces)
+            raise InputError(
+                f"{experiment.algorithm} cannot take {source}'s actions, {own}; it takes {kinds}"
+            )
+        if row.needs_bounds and isinstance(actions, gym.spaces.Box) and not actions.is_bounded():
+            raise InputError(f"{experiment.algorithm} cannot take {source}'s actions, {own}; it needs bounds")
+        if row.flat_actions and experiment.actions == "factored" and space_map.actions.is_joint:
+            raise InputError(f'{experiment.algorithm} cannot take actions = "factored"')
 
 
 def refuse_ignored(experiment: Experiment, config: Any) -> None:
     """Refuses what can have no effect on this algorithm and module, unless it only restates a default."""
     module = config.rl_module_spec.module_class
     served, defaults = honoured(experiment, module), type(config)()
-    row = experiment.algorithm_row
-    if not row.is_text and not isinstance(actions := spaces_to_learn(experiment)[1], row.action_spaces):
-        raise InputError(f"{experiment.algorithm} cannot take {experiment.env}'s actions, {actions}")
     for section, key, value in _own_settings(experiment):
         default = default_of(DefaultModelConfig() if section == "model" else defaults, key)
         restates = value == default and (section != "model" or not value)
@@ -95,7 +125,9 @@ def refuse_ignored(experiment: Experiment, config: Any) -> None:
                 f"{section}.{key} has no effect on {owner}, which takes: {', '.join(sorted(served[section]))}"
             )
         if section == "training" and experiment.schedule(value) is not value and key not in _SCHEDULED:
-            raise InputError(f"training.{key} takes no schedule; {' and '.join(_SCHEDULED)} do")
+            raise InputError(
+                f"training.{key} takes no schedule; {' and '.join(k for k in _SCHEDULED if k in served[section])} can"
+            )
     if hasattr(module, "check_model") and not experiment.start_from:
         module.check_model(experiment.model)
     if {"train_batch_size", "train_batch_size_per_learner"} <= experiment.training.keys():
@@ -108,8 +140,16 @@ def idle_settings(experiment: Experiment, config: Any) -> dict[str, str]:
         own = language.idle_settings(experiment, config)
         return own | _unmet(experiment, _resource_needs(config)) | dict(_idle_in_ours(experiment))
     model, is_fast = experiment.model, experiment.algorithm_row.has_fast_path and experiment.fast
+    setup = EnvSetup(experiment)
+    space_map = next(iter(setup.maps.values()))
+    is_own = bool(experiment.module) or not experiment.algorithm_row.module  # which may read any key
     needs: _Needs = [
         *_resource_needs(config),
+        (_CNN, lambda: is_own or has_cnn(setup), "an image in the observation, and a CNN"),
+        (_LSTM, lambda: is_own or model.get("use_lstm"), "model.use_lstm = true"),
+        (_FUSION, lambda: is_own or isinstance(space_map.action_space, gym.spaces.Box), "Box actions"),
+        (("v_min", "v_max"), lambda: config.num_atoms > 1, "training.num_atoms above 1"),
+        (("td_error_loss_fn",), lambda: config.num_atoms == 1, "training.num_atoms = 1"),
         (("kl_coeff", "kl_target"), lambda: config.use_kl_loss, "training.use_kl_loss = true"),
         (
             ("vf_loss_coeff", "vf_clip_param"),
@@ -143,12 +183,12 @@ def idle_settings(experiment: Experiment, config: Any) -> dict[str, str]:
         ),
         (
             ("free_log_std", "log_std_clip_param"),
-            lambda: isinstance(spaces_to_learn(experiment)[1], gym.spaces.Box),
+            lambda: isinstance(space_map.action_space, gym.spaces.Box),
             "Box actions",
         ),
         (
             ("ordinal_scales",),
-            lambda: isinstance(spaces_to_learn(experiment)[1], gym.spaces.MultiDiscrete),
+            lambda: isinstance(space_map.action_space, gym.spaces.MultiDiscrete),
             "MultiDiscrete actions",
         ),
     ]
@@ -175,14 +215,41 @@ def _unmet(experiment: Experiment, needs: _Needs) -> dict[str, str]:
 def _idle_in_ours(experiment: Experiment) -> Iterator[tuple[str, str]]:
     search, is_offline = experiment.search, experiment.is_offline
     is_drawn = any("grid" not in dimension for dimension in search.space.values())
-    conditions = {
+    is_live = experiment.algorithm_row.kind == "online"
+    maps = EnvSetup(experiment).maps.values() if is_live and experiment.actions else ()
+    is_own_multi = is_live and not experiment.spec.is_declared and EnvSetup(experiment).spec.multi_agent
+    conditions: dict[str, tuple[object, object, str]] = {
         "fast": (
             not experiment.fast or "fast" in search.space,
-            experiment.algorithm_row.has_fast_path,
-            "PPO",
+            experiment.algorithm_row.has_fast_path
+            or "replay_buffer_config" in experiment.algorithm_row.training,
+            "PPO, DQN or SAC",
+        ),
+        "frames": (experiment.frames > 1, is_live, "an online algorithm"),
+        "actions": (
+            experiment.actions,
+            any(len(each.actions.sizes) > 1 for each in maps),
+            "an action of several choices",
+        ),
+        "flatten": (
+            experiment.flatten,
+            not (experiment.spec.game or experiment.spec.is_text),
+            "your own env, or a dataset",
+        ),
+        "max_episode_steps": (
+            experiment.max_episode_steps,
+            not experiment.live().spec.is_declared,
+            "your own env",
+        ),
+        "policies": (experiment.policies, is_own_multi, "your own env with several agents"),
+        "agents": (experiment.agents, is_own_multi, "your own env with several agents"),
+        "search.generations": (
+            search.generations != type(search)().generations,
+            search.scheduler == "pbt",
+            'search.scheduler = "pbt"',
         ),
         "prompt": (experiment.prompt != type(experiment.prompt)(), experiment.algorithm_row.is_text, "GRPO"),
-        "live_env": (experiment.live_env, is_offline, "BC or MARWIL"),
+        "live_env": (experiment.live_env, is_offline, "an offline algorithm"),
         "live_env_config": (experiment.live_env_config, experiment.live_env, "live_env"),
         "module_folder": (
             experiment.module_folder,
@@ -204,18 +271,11 @@ def _idle_in_ours(experiment: Experiment) -> Iterator[tuple[str, str]]:
         f"env_config.{key}": (
             is_offline and key in experiment.env_config,
             False,
-            "the env alone; BC and MARWIL choose it",
+            "the env alone; an offline algorithm chooses it",
         )
         for key in _SET_BY_OFFLINE_RUNS
     }
     return ((key, need) for key, (is_set, is_met, need) in conditions.items() if is_set and not is_met)
-
-
-def spaces_to_learn(experiment: Experiment) -> tuple[Any, Any]:
-    if not experiment.is_offline:
-        return EnvSetup(experiment).spaces(experiment.wrappers)
-    dataset = experiment.dataset()
-    return dataset.observation_space, dataset.action_space
 
 
 def _own_settings(experiment: Experiment) -> Iterator[tuple[str, str, Any]]:

@@ -2,18 +2,23 @@
 
 from pathlib import Path
 
+import gymnasium as gym
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core import DEFAULT_MODULE_ID
 
 from rllib_envs import registry
 from rllib_envs.adapters.datasets import agreement
 from rllib_envs.adapters.datasets.shards import split_of
+from rllib_envs.adapters.space_maps import Layout, SpaceMap
 from rllib_envs.core.episodes import Played, as_played
 from rllib_envs.experiments.algorithms.configs import add_metrics, apply_settings
+from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
-from rllib_envs.experiments.evaluation.trained import load_policy
+from rllib_envs.experiments.evaluation.trained import Checkpoint
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.rllib.compat.restoring import sync_after_restores
 from rllib_envs.rllib.fast.runner import ArrayEnvRunner
+from rllib_envs.rllib.modules.mapped import LoadedPolicy
 from rllib_envs.rllib.offline import DatasetFeed
 from rllib_envs.utils.errors import InputError
 
@@ -21,19 +26,23 @@ _EVALUATION_ENVS = 32
 
 
 def with_live_env(experiment: Experiment) -> Experiment:
-    """By default, the env that `record` played the dataset in."""
+    """By default, the env that `record` played the dataset in, unless that would import code."""
     dataset = experiment.dataset()
-    if experiment.live_env is None and dataset.recorded_in and registry.find_spec(dataset.recorded_in["env"]):
+    if experiment.live_env is None and dataset.recorded_in and dataset.recorded_in["env"] in gym.registry:
         config = dataset.recorded_in["env_config"] | experiment.live_env_config
         experiment = experiment.model_copy(
             update={"live_env": dataset.recorded_in["env"], "live_env_config": config}
         )
     if experiment.live_env is not None:
-        seen, acted = Evaluator(experiment.live()).spaces()
-        if (seen.shape, acted) != (dataset.observation_space.shape, dataset.action_space):
+        setup = Evaluator(experiment.live())
+        if setup.spec.multi_agent and not setup.spec.game:
+            raise InputError(f"live_env needs one agent, and {experiment.live_env} has several")
+        (seen, acted), own = next(iter(setup.spaces().values())), EnvSetup(experiment).maps[None]
+        flattened = SpaceMap(seen, acted, Layout(flatten=True))
+        if not (own.fits(seen, acted) or (own.is_flat and own.fits(flattened.observation_space, acted))):
             raise InputError(
-                f"{experiment.live_env} has the spaces {seen.shape} and {acted}, but the "
-                f"dataset {dataset.observation_space.shape} and {dataset.action_space}"
+                f"{experiment.live_env} has the spaces {seen.shape or seen} and {acted}, but the "
+                f"dataset {dataset.own_spaces[0].shape or dataset.own_spaces[0]} and {dataset.own_spaces[1]}"
             )
     return experiment
 
@@ -44,6 +53,7 @@ def offline_config(experiment: Experiment) -> AlgorithmConfig:
     config = experiment.algorithm_row.new_config()
     env_config = experiment.spec.frozen(experiment.env_config | {"flatten": True, "split": "train"})
     config.environment(registry.importing_id(experiment.env), env_config=env_config)
+    config.environment(observation_space=dataset.observation_space, action_space=dataset.action_space)
     config.offline_data(
         input_=str(dataset.path), offline_data_class=DatasetFeed, dataset_num_iters_per_learner=1
     )
@@ -58,7 +68,7 @@ def offline_config(experiment: Experiment) -> AlgorithmConfig:
 
 
 def on_held_out(experiment: Experiment, checkpoint: Path, split: str) -> Played:
-    dataset, policy = experiment.dataset(), load_policy(checkpoint)
+    dataset, policy = experiment.dataset(), LoadedPolicy(Checkpoint(checkpoint).policy(DEFAULT_MODULE_ID))
     chosen = split_of(dataset, split)
     tracks = (track for (track,) in dataset.read(chosen.tolist()))
     outcomes = [

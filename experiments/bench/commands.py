@@ -24,6 +24,14 @@ def bench_training(
         run_benchmark(plain_console(), rounds, scale)
 
 
+@bench.command("peers")
+def bench_peers(rounds: Rounds = 7) -> None:
+    """PPO on CartPole and Pendulum, beside rejax, Stable-Baselines3 and stock RLlib."""
+    from rllib_envs.experiments.bench.peers import run_benchmark
+
+    run_benchmark(plain_console(), rounds)
+
+
 @bench.command("sandbox")
 def bench_sandbox(rounds: Rounds = 7) -> None:
     """The cost of a confined step, and memory over 10,000 of them."""

@@ -8,7 +8,7 @@ import statistics
 import time
 import tracemalloc
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import torch
@@ -25,6 +25,7 @@ from rllib_envs.rllib.compat.cluster import local_ray
 from rllib_envs.rllib.compat.noise import ray_output_to
 
 Work = Callable[[], int]  # does some steps and returns how many
+_Name = TypeVar("_Name")
 
 TASK = {"task": "multi_issue"}
 ENVS, BATCH = 512, 6144
@@ -115,6 +116,17 @@ def _reading(work: Work) -> float:
     return steps / spent
 
 
+def readings_in_turn(sides: dict[_Name, Work], rounds: int, console: Console) -> dict[_Name, list[float]]:
+    for work in [*sides.values()] * 2:
+        work()  # compiles and warms up
+    readings: dict[_Name, list[float]] = {name: [] for name in sides}
+    for done in range(rounds):
+        for name, work in sides.items():
+            readings[name].append(_reading(work))
+        console.print(f"round {done + 1} of {rounds}")
+    return readings
+
+
 def _peak_mib(work: Work) -> float:
     tracemalloc.start()
     work()
@@ -128,13 +140,7 @@ def run_benchmark(console: Console, rounds: int, scale: bool) -> None:
     console.print(f"Building every side, then measuring each {rounds} time(s) in turn")
     with ray_output_to(None), local_ray():
         sides = {name: build() for name, build in _sides(scale).items()}
-        for work in sides.values():
-            work()  # compiles and warms up
-        readings: dict[str, list[float]] = {name: [] for name in sides}
-        for done in range(rounds):
-            for name, work in sides.items():
-                readings[name].append(_reading(work))
-            console.print(f"round {done + 1} of {rounds}")
+        readings = readings_in_turn(sides, rounds, console)
         peaks = {name: _peak_mib(work) for name, work in sides.items()}
 
     speeds = Table("side", "steps per CPU-second", "slowest to fastest", "peak MiB", box=box.SIMPLE_HEAD)

@@ -24,6 +24,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": training.train,
     "resume": training.resume,
     "eval": evaluating.eval_,
+    "show": evaluating.show,
     "report": training.report,
     "cross-play": evaluating.cross_play,
     "tournament": evaluating.tournament,

@@ -138,6 +138,26 @@ def _require_all_scored(summary: dict[str, Any], is_logged: bool) -> None:
     raise EvaluationFailed(f"{unscored} episodes are left out, because calls failed: {causes}. {fix}")
 
 
+def show(
+    source: Annotated[
+        str, typer.Argument(help="A run or a checkpoint; with --policy, also a preset, env or TOML file.")
+    ],
+    policy: Annotated[str | None, typer.Option(help=_POLICY)] = None,
+    opponent: Annotated[
+        str | None, typer.Option(help="With several agents, the policy for all but the first.")
+    ] = None,
+    episode: Annotated[
+        int, typer.Option(min=0, max=999_999, help="Which episode; each is the same for every policy.")
+    ] = 0,
+    assignments: Assignments = None,
+) -> None:
+    """Print one episode of any policy, move by move. This starts no Ray."""
+    from rllib_envs.experiments.evaluation.showing import episode_lines
+
+    for line in episode_lines(source, policy, opponent, episode, parse_assignments(assignments or [])):
+        print(printable(line))
+
+
 def tournament(
     env: Annotated[str, typer.Argument(help="A multi-agent env's id, a preset, a TOML file or a run.")],
     policies: Annotated[list[str], typer.Argument(help=f"Two or more. {_POLICY}")],
@@ -228,6 +248,9 @@ def record(
     format_: Annotated[
         str | None, typer.Option("--format", help="rllib, the default, or minari; for a text env, messages.")
     ] = None,
+    explore: Annotated[
+        bool, typer.Option("--explore", help="Let a trained policy sample its actions.")
+    ] = False,
     assignments: Assignments = None,
 ) -> None:
     """Record episodes as a dataset for offline learning or fine-tuning, or convert a dataset."""
@@ -243,5 +266,6 @@ def record(
         agent=agent,
         format=format_ and format_.lower(),
         overrides=overrides,
+        explore=explore,
     )
     print(f"Wrote {count:,} episodes to {printable(out)}")

@@ -36,11 +36,17 @@ def train(
     train(experiment, out, seeds=chosen, steps=steps, overrides=overrides, address=address)
 
 
-def resume(run: Annotated[Path, typer.Argument(help="A run folder.")], address: Address = None) -> None:
-    """Carry on a run that was stopped or killed, or whose trials failed."""
+def resume(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    steps: Annotated[
+        int | None, typer.Option(help="A new total for each trial, to make the run longer.")
+    ] = None,
+    address: Address = None,
+) -> None:
+    """Carry on a run that was stopped or killed, or whose trials failed, or make a run longer."""
     from rllib_envs.experiments.training.running import resume
 
-    resume(run, address=address)
+    resume(run, steps=steps, address=address)
 
 
 def report(

@@ -13,6 +13,7 @@ from rllib_envs._moved import OLDER_CHARTS
 from rllib_envs.adapters.episodes import Transcript, read_transcripts
 from rllib_envs.core.charts import ChartData
 from rllib_envs.core.task import EnvSpec, Metric
+from rllib_envs.experiments.algorithms.table import algorithm_name
 from rllib_envs.experiments.evaluation.evaluator import charts_of, extremes
 from rllib_envs.experiments.evaluation.intervals import t_multiplier
 from rllib_envs.experiments.evaluation.labels import labels_of, metrics_by_policy, metrics_in
@@ -30,6 +31,7 @@ _SCORE_POINTS = 60_000
 _OTHER_VALUES = 130_000
 _KEPT_TRANSCRIPTS = 12
 _STEPS_SHOWN, _CHARACTERS_SHOWN = 60, 4000
+_NOT_SETTINGS = {"search", "by_algorithm", "seeds", "description", "version"}
 
 Record = dict[str, Any]
 
@@ -115,7 +117,8 @@ def _folder(folder: Path, trials: list[Trial], strides: dict[str, int]) -> Recor
     return {
         "env": experiment.env,
         "description": experiment.description,
-        "algorithm": experiment.algorithm,
+        "algorithm": ", ".join(experiment.search.algorithms) or experiment.algorithm,
+        "lineage": _lineage(run),
         "headline": spec.headline,
         "labels": labels_of(spec.metrics),
         "validated": experiment.evaluation.interval > 0,
@@ -148,15 +151,19 @@ def _groups(
 ) -> list[Record]:
     """A group is a variant's trials, which differ only in their seeds."""
     rows = {row.get("trial", f"seed-{row['seed']}"): row for row in (evaluation or {}).get("trials", ())}
-    base = _flat(
-        run.experiment.model_dump(mode="json", exclude={"search", "seeds", "description", "version"})
-    )
-    variants, groups = dict(enumerate(run.variants())), []
-    for number, members in itertools.groupby(trials, lambda trial: trial.variant):
+    fields = run.experiment.model_dump(mode="json", exclude=_NOT_SETTINGS)
+    base = _flat(fields)
+    variants, groups = dict(enumerate(run.variants())), list[Record]()
+    members_of = [(number, [*own]) for number, own in itertools.groupby(trials, lambda trial: trial.variant)]
+    if run.is_population:  # each member alone, since they are not seeds of one another
+        members_of = [(None, [trial]) for trial in trials]
+    for number, members in members_of:
         chosen, curves = (
-            variants.get(number or 0, {}),
+            {} if run.is_population else variants.get(number or 0, {}),
             [_curves(t, strides, run.spec.roles.values()) for t in members],
         )
+        for name in (name for key, name in chosen.items() if key.lower() == "algorithm"):
+            base = _flat(fields | run.experiment.by_algorithm.get(algorithm_name(name), {}))
         replaced = tuple(f"{key}." for key in chosen)
         evaluated = [rows[each["name"]] for each in curves if each["name"] in rows]
         for each in curves:
@@ -171,15 +178,49 @@ def _groups(
                 | chosen,
                 "trials": curves,
                 "rows": evaluated,
-                "final": evaluated
-                and (
-                    over_seeds(evaluated, (evaluation or {}).get("ranges"))
-                    if evaluated[1:]
-                    else evaluated[0] | {"seeds": 1}
-                ),
+                "final": _final(evaluated, evaluation),
             }
         )
-    return groups
+    if not run.is_population:
+        return groups
+    for group in groups:
+        group |= {"label": group["trials"][0]["name"], "rows": [], "final": None}
+        group["settings"] = {
+            key: v for key, v in base.items() if not f"{key}.".startswith(tuple(f"{k}." for k in variants[0]))
+        }
+    best = {
+        "label": "each population's best",
+        "chosen": {},
+        "settings": base,
+        "trials": [],
+        "rows": [*rows.values()],
+    }
+    return [best | {"final": _final([*rows.values()], evaluation)}, *groups] if rows else groups
+
+
+def _final(rows: list[Record], evaluation: Record | None) -> Record | None:
+    if len(rows) > 1:
+        return over_seeds(rows, (evaluation or {}).get("ranges"))
+    return rows[0] | {"seeds": 1} if rows else None
+
+
+def _lineage(run: Run) -> list[Record]:
+    """For each member, every generation: whose weights it began with, its settings, and its score at the end."""
+    if not run.is_population:
+        return []
+    generations, variants, rows = run.lineage(), run.variants(), []
+    for trial in trials_in(run.path):
+        begun = {"steps": 0, "parent": None, "settings": variants[trial.variant or 0]}
+        ends = [generation["members"][trial.path.name] for generation in generations]
+        *_, last = {}, *trial.results()
+        now = {"steps": last.get(STEPS), "score": score_of(last)}
+        for number, (start, end) in enumerate(zip([begun, *ends], [*ends, now], strict=True), 1):
+            rows.append(
+                {"seed": trial.seed, "generation": number, "member": trial.path.name}
+                | {key: start[key] for key in ("parent", "settings")}
+                | {key: end[key] for key in ("steps", "score")}
+            )
+    return sorted(rows, key=lambda row: (row["seed"], row["generation"]))
 
 
 def _estimate(row: Record, metric: str) -> Record:

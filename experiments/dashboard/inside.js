@@ -46,6 +46,15 @@ function exploitabilityTable({ trials, steps, lower_bound: overall }) {
     `At least ${estimateCell(overall.mean, overall.interval).text}, from best responses of ${format(steps)} steps each.`);
 }
 
+function lineageTable(lineage) {
+  const keys = Object.keys(lineage[0].settings);
+  const rows = lineage.map(({ generation, member, parent, steps, score, settings }) => ({
+    cells: [cell(member), cell(generation), cell(parent ?? (generation > 1 ? "its own" : "new")), ...keys.map((key) => cell(settings[key])), cell(steps), cell(score, "_mean")],
+  }));
+  return table("Lineage", ["member", "generation", "weights from", ...keys, "steps at the end", "score"], rows,
+    "After each generation, the worst members take the weights of one of the best, and a variation of its settings. Each seed is a population of its own.");
+}
+
 // A text env states its rules again in every observation.
 function withoutRepeats(observation, before) {
   const [now, then] = [observation, before].map((text) => (text ?? "").split("\n\n"));
@@ -71,11 +80,12 @@ function runSection(run) {
     transcript(`${run.name}/${rank}`, `The ${rank} episode: ${scoreOf(episode)}`, episode, true));
   const earlier = kept.map((episode, at) =>
     transcript(`${run.name}/kept/${at}`, `Iteration ${episode.iteration}, ${episode.kept_as}: ${scoreOf(episode)}`, episode, false));
-  if (!charts.length && !episodes.length && !earlier.length && !run.cross_play) return [];
+  if (!charts.length && !episodes.length && !earlier.length && !run.cross_play && !run.lineage?.length) return [];
   return [
     element("h2", {}, `Inside ${run.name}`),
     details && note(`${format(details.count)} episodes${details.trial ? ` of the best checkpoint, which is ${details.trial}'s` : ""}.`),
     element("div", { className: "grid" }, charts),
+    run.lineage?.length && lineageTable(run.lineage),
     run.cross_play && crossPlay(run.cross_play),
     run.exploitability && exploitabilityTable(run.exploitability),
     element("div", { className: "grid" }, episodes),

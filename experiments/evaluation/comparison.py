@@ -61,6 +61,7 @@ def contenders(
     if isinstance(name, str | os.PathLike) and is_run(name) and not find_baseline(name, evaluator.baselines):
         run = open_run(name)
         trials = max(map(run.trials_of, range(len(run.variants()))), key=best_score, default=[])
+        trials = run.best_members() if run.is_population else trials
         names = [best_checkpoint(trial.path) for trial in trials if trial.checkpoints()] or names
     return [seated(each, opponent, evaluator, settings) for each in names]
 

@@ -1,15 +1,17 @@
 """Playing every policy on the same fresh episodes, without Ray."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rllib_envs import registry
-from rllib_envs.adapters.episodes import EnvEpisodes, Episode, transcribed
+from rllib_envs.adapters.episodes import EnvEpisodes, Episode, Transcript, transcribed
+from rllib_envs.adapters.user_env import RandomLegal
 from rllib_envs.core.charts import ChartData
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.episodes import GameEpisodes, Played, joined, play_episodes
@@ -104,8 +106,12 @@ class Evaluator(EnvSetup):
     def rehearse(self) -> None:
         """Meets any mistake in the env, its wrappers or its metrics. Baselines that fit themselves are too slow."""
         if self.experiment.wrappers or not self.spec.game:
-            random = Script(lambda env: "" if self.spec.multi_agent else env.action_space.sample())
-            self.play(random if self.is_text else Wrapped(random, self.experiment.wrappers))
+            if self.is_text:
+                self.play(Script(lambda env: "" if self.spec.multi_agent else env.action_space.sample()))
+            else:
+                with contextlib.closing(self.wrapped_env(self.experiment.wrappers)) as env:
+                    random = RandomLegal(env)
+                self.play(Wrapped(random, self.experiment.wrappers))
         for field in ("baselines", "opponents", "narrate", "charts"):
             self.spec.load(field)
 
@@ -124,19 +130,19 @@ class Evaluator(EnvSetup):
             episodes = GameEpisodes(self.game(count), self.seed_of(0), keep_states=bool(self.spec.charts))
             played = self._scored(play_episodes(episodes, policy))
             states = np.stack(episodes.states) if episodes.states else None
-            data, narrator = (
-                ChartData(played.columns, policies, episodes.game, states),
-                self.spec.load("narrate"),
-            )
+            data = ChartData(played.columns, policies, episodes.game, states)
         else:
             played = self.play(policy, range(count))
-            data, narrator = ChartData(played.typed_columns(), policies), None
+            data = ChartData(played.typed_columns(), policies)
         ranked = extremes(played.numbers(self.spec.headline))
-        seeds = {number: self.seed_of(number) for number in ranked.values()}
-        policy = with_opponent(policy, self)
-        told = {each["episode"]: each for each in transcribed(self._maker(policy), policy, seeds, narrator)}
+        told = self.transcripts(policy, ranked.values())
         episodes_shown = {rank: told[number] for rank, number in ranked.items()}
         return {"count": count, "episodes": episodes_shown, "charts": charts_of(self.spec, data, is_strict)}
+
+    def transcripts(self, policy: Policy, numbers: Iterable[int]) -> dict[int, Transcript]:
+        narrator = self.spec.load("narrate") if self.spec.game and not isinstance(policy, Wrapped) else None
+        policy, seeds = with_opponent(policy, self), {number: self.seed_of(number) for number in numbers}
+        return {each["episode"]: each for each in transcribed(self._maker(policy), policy, seeds, narrator)}
 
     def _maker(self, policy: Policy) -> Callable[[], Any]:
         return (

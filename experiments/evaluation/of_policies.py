@@ -9,6 +9,7 @@ from rich import progress
 
 from rllib_envs.experiments.errors import EvaluationFailed
 from rllib_envs.experiments.evaluation.comparison import compared, contenders, summary_of
+from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.evaluation.language_models import ModelSettings
 from rllib_envs.experiments.evaluation.policies import Named, find_baseline, label_of, seated
@@ -50,6 +51,9 @@ def evaluate_policy(
 ) -> dict[str, Any]:
     """The summary that `evaluate` gives, for any one policy. `rllib_envs.experiments.baseline` is its public form."""
     loaded = experiment_of(experiment, overrides)
+    if opponent is not None and (agents := EnvSetup(loaded.overridden(overrides)).experiment.agents):
+        own = {"headline": loaded.headline or f"{agents[0]}_return"}  # and not what all are paid
+        overrides = own | dict(overrides or {})
     evaluator, settings = Evaluator(loaded, episodes, overrides), ModelSettings.parse(model_settings, "eval")
     names = [label_of(name) for name in (policy, opponent) if name is not None]
     settings = settings.for_policies(

@@ -54,7 +54,7 @@ def evaluate(
     """Play each trial's best checkpoint, greedy, on the same fresh episodes as the baselines. This starts no Ray.
 
     Tasks with splits use `test`. After a search, the metrics over seeds are those of the variant that did
-    best on validation. The result is what `rllib-envs eval --json` prints.
+    best on validation, or with PBT of each population's best member. The result is what `rllib-envs eval --json` prints.
 
     Args:
         run: A run's folder. Or a checkpoint or any Tune folder, which is played in the env that it trained in.
@@ -84,6 +84,8 @@ def evaluate(
             "rllib-envs: %s is not whole, so it is passed over.", printable(damaged)
         )
     judge, variants = _Judge(episodes, overrides, against), []
+    if opened.is_population and (members := opened.best_members()):
+        return judge.summary(opened.experiment, members) | {"population": opened.experiment.search.variants}
     for number, settings in enumerate(opened.variants()):
         if trials := [trial for trial in opened.trials_of(number) if trial.checkpoints()]:
             about: Row = {"variant": number, "settings": settings, "validation_score": best_score(trials)}
@@ -116,7 +118,9 @@ def conclude(run: Run) -> dict[str, Any]:
     summary = evaluate(run.path)
     store(run.path, "evaluation", summary)
     number = summary.get("best_variant", 0)
-    trial = max(run.trials_of(number), key=lambda trial: best_score([trial]))
+    trial = max(
+        run.trials() if run.is_population else run.trials_of(number), key=lambda trial: best_score([trial])
+    )
     live = run.experiment.overridden(run.variants()[number]).live()
     if not live.spec.offline:
         evaluator = Evaluator(live)

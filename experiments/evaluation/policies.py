@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -13,7 +14,7 @@ from rllib_envs.core.compiled import Array
 from rllib_envs.core.policy import Batch, BySeat, Memoryless, Policy
 from rllib_envs.core.task import USER_TASK
 from rllib_envs.experiments.evaluation.endpoint import Endpoint
-from rllib_envs.experiments.evaluation.env_setup import EnvSetup, OnOwnObservations
+from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.evaluation.language_models import ModelSettings, is_language_model, local_model
 from rllib_envs.experiments.spec.experiment import Source
 from rllib_envs.text.errors import brief
@@ -41,9 +42,13 @@ def find_baseline(name: Named, baselines: Mapping[str, Any]) -> Any:
 
 
 def resolve(
-    name: Named, setup: EnvSetup, agents: Sequence[str | None] = (), settings: ModelSettings | None = None
+    name: Named,
+    setup: EnvSetup,
+    agents: Sequence[str | None] = (),
+    settings: ModelSettings | None = None,
+    explore: bool = False,
 ) -> Policy:
-    """The policy for these agents, by default all that are not the experiment's opponent's."""
+    """The policy for these agents, by default all that are not the opponent's. `explore` is for a trained one."""
     agents, given = agents or setup.seats, name
     baselines = dict(setup.baselines)
     if len({setup.role_of(agent) for agent in agents}) == 1:
@@ -60,7 +65,7 @@ def resolve(
                 trained_policy,  # only these need Ray and torch
             )
 
-            return trained_policy(name, setup, agents, settings=settings)
+            return trained_policy(name, setup, agents, settings=settings, explore=explore)
         if ":" not in name:
             raise InputError(f"{unknown('policy', name, baselines)} ({_FORMS})")
         if is_language_model(name) and not setup.is_text:
@@ -74,10 +79,7 @@ def resolve(
             else import_named(name, os.getcwd(), "the policy")
         )
     policy = _as_policy(given, label_of(name), setup.is_text)
-    if setup.is_text:
-        return policy
-    policy = _Checked(policy, label_of(name), setup)
-    return OnOwnObservations(policy) if setup.spec.task == USER_TASK else policy
+    return policy if setup.is_text else _Checked(policy, label_of(name), setup)
 
 
 def seated(
@@ -151,31 +153,34 @@ class _Checked:
             label,
             bool(setup.spec.game),
         )
-        if self._is_game:
-            self._space: Any = setup.spaces()[1]
-        else:
-            with contextlib.closing(setup.make_env()) as env:
-                self._space = env.action_space
+        spaces = setup.spaces(setup.experiment.wrappers if setup.spec.task == USER_TASK else ())
+        self._spaces: dict[Any, Any] = {agent: acted for agent, (_, acted) in spaces.items()}
 
     def act(self, batch: Batch) -> Any:
-        actions, space = self._policy.act(batch), self._space
-        if space.shape is None or not np.iterable(actions):
-            return actions
-        rows = [self._numbers(action) for action in actions]
-        if isinstance(space, gym.spaces.Box):
-            return [row.astype(space.dtype) for row in rows]
-        if self._is_game:  # it scores a choice that is out of range
-            return np.array(rows)
-        for row in rows:
-            if (row != np.rint(row)).any() or row.astype(space.dtype) not in space:
-                raise InputError(f"the policy {self._label} gave {row.tolist()}, which is not in {space}")
-        return [row.astype(space.dtype)[()] for row in rows]
+        actions = self._policy.act(batch)
+        if not np.iterable(actions) or operator.length_hint(actions) != len(batch):
+            return actions  # for the episode loop to refuse
+        rows = [
+            self._checked(action, self._spaces[agent])
+            for action, agent in zip(actions, batch.agents, strict=True)
+        ]
+        return np.array(rows) if self._is_game else rows
 
-    def _numbers(self, action: Any) -> Array:
+    def _checked(self, action: Any, space: Any) -> Any:
+        if space.shape is None:
+            return action
+        row = self._numbers(action, space)
+        if self._is_game:  # it scores a choice that is out of range
+            return row
+        is_real = isinstance(space, gym.spaces.Box)
+        if not is_real and ((row != np.rint(row)).any() or row.astype(space.dtype) not in space):
+            raise InputError(f"the policy {self._label} gave {row.tolist()}, which is not in {space}")
+        return row.astype(space.dtype)[()]
+
+    def _numbers(self, action: Any, space: Any) -> Array:
         with contextlib.suppress(TypeError, ValueError):
-            if (row := np.asarray(action)).shape == self._space.shape and row.dtype.kind in "biuf":
+            if (row := np.asarray(action)).shape == space.shape and row.dtype.kind in "biuf":
                 return row.astype(np.float64)
         raise InputError(
-            f"the policy {self._label} gave {brief(action)}, but an action is {self._space}, "
-            f"of shape {self._space.shape}"
+            f"the policy {self._label} gave {brief(action)}, but an action is {space}, of shape {space.shape}"
         )

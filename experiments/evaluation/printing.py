@@ -110,6 +110,7 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
         add(_settings(variant), variant, gap, style="bold" if is_best else "")
     for trial in () if variants else trials:
         label = trial.get("policy") or f"{algorithm}, seed {trial['seed']}"
+        label += f" (best of {summary['population']})" if "population" in summary else ""
         add(label + " (unfinished)" * (trial.get("finished") is False), trial, style="bold")
     if len(trials) > 1 and not variants:
         add(f"{algorithm}, {len(trials)} seeds", overall, style="bold")

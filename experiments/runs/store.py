@@ -12,7 +12,15 @@ from typing import Any
 
 from rllib_envs.core.task import EnvSpec, Metric
 from rllib_envs.experiments.runs.checkpoints import MODULES_IN_CHECKPOINT, numbered_checkpoints
-from rllib_envs.experiments.runs.trials import ITERATION, Trial, own_score, trial_name
+from rllib_envs.experiments.runs.trials import (
+    ITERATION,
+    STEPS,
+    Trial,
+    best_score,
+    own_score,
+    score_of,
+    trial_name,
+)
 from rllib_envs.experiments.spec.experiment import STORED, Experiment, Source
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import (
@@ -21,6 +29,7 @@ from rllib_envs.utils.files import (
     locked,
     read_record,
     replace_file,
+    set_aside,
     to_json,
     writing,
 )
@@ -29,6 +38,7 @@ RUN_FILE = "run.json"
 OWN_DATASET = "dataset"  # the folder of what a run records for itself
 FORMAT = 1  # of every JSON file that we put in a run
 
+_CONCLUSIONS = ("evaluation", "episodes", "cross_play", "exploitability")
 _LIBRARIES = ("rllib-envs", "ray", "torch", "gymnasium", "numpy", "numba", "pyppmd", "zstandard", "brotli")
 
 
@@ -91,6 +101,44 @@ class Run:
         number = variant if self.experiment.search.space else None
         return [Trial(self.path / trial_name(seed, number)) for seed in self.experiment.seeds]
 
+    @property
+    def is_population(self) -> bool:
+        return self.experiment.search.scheduler == "pbt"
+
+    def lineage(self) -> list[dict[str, Any]]:
+        """Each generation that has ended: its `steps`, and its `members` with their scores, parents and settings."""
+        return list((stored(self.path, "lineage") or {"generations": []})["generations"])
+
+    def best_members(self) -> list[Trial]:
+        """One for each population, so that each counts as one seed."""
+        begun = [trial for trial in self.trials() if trial.checkpoints()]
+        populations = ([trial for trial in begun if trial.seed == seed] for seed in self.experiment.seeds)
+        return [max(members, key=lambda trial: best_score([trial])) for members in populations if members]
+
+    def lengthened(self, steps: int) -> "Run":
+        """With more steps for every trial that nothing else has ended. Doing it again changes nothing."""
+        experiment, record = self.experiment, stored(self.path, "run") or {}
+        if any(key.lower() == "steps" for key in experiment.search.space):
+            raise InputError("this run searches steps, so it cannot be made longer")
+        most = max([experiment.steps, *(own["steps"] for own in experiment.by_algorithm.values())])
+        if steps < most:
+            raise InputError(f"steps is the run's new total, so it must be at least {most:,}")
+        with self.locked():
+            for table in (record["experiment"], *record["experiment"].get("by_algorithm", {}).values()):
+                table["steps"] = steps
+            store(self.path, "run", record)
+            for trial in filter(Trial.is_finished, self.trials()):
+                last, stop = [*trial.results()][-1], experiment.stop
+                is_stopped = (
+                    self.stopped_at(trial.variant or 0)
+                    or (stop.score is not None and score_of(last) >= stop.score)
+                    or (stop.seconds and last["time_total_s"] >= stop.seconds)
+                )
+                if last[STEPS] < steps and not is_stopped:
+                    set_aside(self.path, [p for name in _CONCLUSIONS for p in self.path.glob(f"{name}.json")])
+                    trial.reopen()
+        return open_run(self.path)
+
     def stopped_at(self, variant: int) -> int | None:
         """The steps at which ASHA ended this variant, if it did."""
         decisions = (stored(self.path, "halving") or {"passed": {}})["passed"].get(str(variant), {})
@@ -152,6 +200,8 @@ def open_run(source: Source) -> Run:
             idle = spec.load("arguments").parse(experiment.env_config, RUN_FILE).idle_arguments()
             kept = {key: value for key, value in experiment.env_config.items() if key not in idle}
             experiment = experiment.model_copy(update={"env_config": kept})
+        if "spec" not in record and not spec.game and not spec.is_text:
+            experiment = experiment.model_copy(update={"flatten": True})
         recorded_here = Path(experiment.env_config.get("dataset_path") or "").name == OWN_DATASET
         if recorded_here and any(path.glob(f"{OWN_DATASET}/episodes-*.parquet")):  # the run may have moved
             moved = experiment.env_config | {"dataset_path": str(path / OWN_DATASET)}

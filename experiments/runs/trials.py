@@ -112,6 +112,12 @@ class Trial:
             self.path.mkdir(exist_ok=True)
         replace_file(self.path / "failure.txt", cause)
 
+    def reopen(self) -> None:
+        """Lets a finished trial go on."""
+        log = self.path / "result.json"
+        *lines, last = whole_lines(log)
+        replace_file(log, b"".join([*lines, json.dumps(json.loads(last) | {"done": False}).encode(), b"\n"]))
+
     def rewind(self, iteration: int) -> None:
         """Sets aside what came after this iteration, so that going on from it repeats no point."""
         numbers, log = numbered_checkpoints(self.path), self.path / "result.json"

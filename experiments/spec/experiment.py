@@ -19,10 +19,18 @@ from pydantic import (
 )
 
 from rllib_envs import registry
+from rllib_envs.core.lifecycle import MAX_EPISODE_STEPS
 from rllib_envs.core.settings import Checked, Location, Section, lower_keys
 from rllib_envs.core.task import USER_TASK, EnvSpec, Metric
 from rllib_envs.experiments.algorithms.table import Algorithm, algorithm_name, algorithm_of
-from rllib_envs.experiments.spec.sections import MAX_TRIALS, SEARCHABLE, Evaluating, Search, Stopping
+from rllib_envs.experiments.spec.sections import (
+    MAX_TRIALS,
+    SEARCHABLE,
+    Evaluating,
+    Search,
+    Stopping,
+    any_case,
+)
 from rllib_envs.grpo.settings import POLICIES, Training
 from rllib_envs.text.chat import Prompting
 from rllib_envs.utils.errors import InputError, refuse_unknown
@@ -42,10 +50,13 @@ EVALUATED = (
     "live_env_config",
     "module_folder",
     "headline",
+    "max_episode_steps",
     "prompt",
     "training.opponent",
     "evaluation.final_episodes",
 )
+TUNED = ("steps", "training", "env_runners", "model", "evaluation")  # what has defaults by env and algorithm
+_SHOWN_AGENTS = 6
 BATCH_SIZES = {"train_batch_size", "train_batch_size_per_learner"}  # RLlib reads the second if it has both
 MAYBE_FOLDERS = (("model", "name"), *(("training", key) for key in POLICIES))  # or else names
 
@@ -93,10 +104,13 @@ class Experiment(Checked):
     env_config: dict[str, Any] = Field({}, description="the env's arguments")
     algorithm: Annotated[str, BeforeValidator(algorithm_name)] = Field(
         "PPO",
-        description="`PPO`, `APPO` or `IMPALA`; on a dataset, `BC` or `MARWIL`; on a text env, `GRPO`; "
-        "or `module:Config`, a subclass of one's",
+        description="`PPO`, `APPO`, `IMPALA`, `DQN` or `SAC`; on a dataset, `BC`, `MARWIL`, `IQL` or `CQL`; "
+        "on a text env, `GRPO`; or any `module:Config`",
     )
-    fast: bool = Field(True, description="`false` trains PPO with RLlib's stock runner and learner")
+    by_algorithm: dict[Annotated[str, BeforeValidator(algorithm_name)], Table] = Field(
+        {}, description="where `algorithm` is searched, each one's own `steps`, `training` and so on"
+    )
+    fast: bool = Field(True, description="`false` trains PPO, DQN or SAC with RLlib's stock parts alone")
     seeds: Annotated[list[int], BeforeValidator(_seed_list)] = Field(
         [0], description="how many, counting from 0, or a list of them"
     )
@@ -121,6 +135,20 @@ class Experiment(Checked):
     transcripts: bool = Field(False, description="keep sample and best episodes while training")
     callbacks: Hooks = Field([], description="`RLlibCallback` classes to add, each as `module:Name`")
     wrappers: Hooks = Field([], description="Gymnasium wrappers for a single-agent env, innermost first")
+    frames: int = Field(1, ge=1, le=64, description="how many of the latest observations the network sees")
+    actions: Annotated[Literal["flat", "factored"] | None, any_case] = Field(
+        None,
+        description="`flat` joins an action's choices into one; by default, only where the algorithm needs it",
+    )
+    flatten: bool = Field(False, description="treat masks and images as plain features, as version 0.1.0 did")
+    max_episode_steps: int | None = Field(
+        None, ge=1, le=MAX_EPISODE_STEPS, description="for your own env, where to cut an episode"
+    )
+    policies: Annotated[Literal["shared", "separate"] | None, any_case] = Field(
+        None,
+        description="for your own env's agents, one policy for all or one each; by default one for each role",
+    )
+    agents: list[str] = Field([], description="your own env's agents, which are filled in from it")
     module: Hook | None = Field(
         None, description="an `RLModule` class, which gets `model` as its `model_config`"
     )
@@ -133,7 +161,7 @@ class Experiment(Checked):
         description="where to look for the modules of your own env and hooks; by default beside the file",
     )
     live_env: Annotated[str, AfterValidator(_env_name)] | None = Field(
-        None, description="for BC and MARWIL, an env to evaluate in as well"
+        None, description="for an offline algorithm, an env to evaluate in as well"
     )
     live_env_config: dict[str, Any] = Field({}, description="its arguments")
     mlflow: str | None = Field(None, description="an MLflow tracking URI, or the path of an SQLite store")
@@ -163,6 +191,8 @@ class Experiment(Checked):
             raise ValueError(
                 f"wrappers are for a single agent in a live env, and cannot be used with {misfit}"
             )
+        if self.search.scheduler == "pbt" and self.stop != Stopping():
+            raise ValueError("a population's members all train for the same steps, so [stop] cannot be used")
         return self
 
     @property
@@ -170,6 +200,10 @@ class Experiment(Checked):
         spec = (
             registry.default_spec(self.env) if registry.is_user_env(self.env) else registry.spec_of(self.env)
         )
+        if self.agents and not spec.is_declared:
+            roles = {agent: f"{agent}_return" for agent in self.agents}
+            returns = map(Metric, roles.values()) if len(roles) <= _SHOWN_AGENTS else ()
+            spec = dataclasses.replace(spec, roles=roles, multi_agent=True, metrics=(*spec.metrics, *returns))
         if self.opponent and spec.multi_agent:  # what the model is paid, and not what all are
             pay = spec.roles.get(str(self.training.get("role")).lower(), next(iter(spec.roles.values())))
             own = [metric for metric in spec.metrics if metric.name == pay] or [Metric(pay)]
@@ -199,7 +233,13 @@ class Experiment(Checked):
     @property
     def names_code(self) -> bool:
         """Whether anything is looked for in `module_folder`."""
-        hooks = (self.callbacks, self.wrappers, self.module, self.learner, ":" in self.algorithm)
+        hooks = (
+            self.callbacks,
+            self.wrappers,
+            self.module,
+            self.learner,
+            ":" in "".join([self.algorithm, *self.search.algorithms]),
+        )
         policies = (":" in str(self.training.get(key)) for key in POLICIES)
         return self.spec.task == USER_TASK or any(hooks) or any(policies)
 
@@ -219,12 +259,10 @@ class Experiment(Checked):
 
     @property
     def rungs(self) -> list[int]:
-        """The steps at which ASHA compares variants."""
-        return (
-            sorted({max(self.steps // share, 1) for share in (8, 4, 2)})
-            if self.search.scheduler == "asha"
-            else []
-        )
+        """The steps at which the scheduler compares trials."""
+        generations = self.search.generations
+        shares = {"asha": (1 / 8, 1 / 4, 1 / 2), "pbt": [n / generations for n in range(1, generations)]}
+        return sorted({max(int(self.steps * share), 1) for share in shares.get(self.search.scheduler, ())})
 
     def dataset(self) -> "Flattened":
         """What an offline algorithm learns from."""
@@ -234,16 +272,21 @@ class Experiment(Checked):
         return Flattened(open_dataset(arguments))
 
     def user_env_config(self, wrappers: Sequence[str] = ()) -> dict[str, Any]:
-        """What `UserEnv` takes."""
+        """What `own_env` takes."""
         name = registry.importing_id(self.env) if self.spec.is_declared else self.env
-        config = {"name": name, "folder": self.module_folder, "arguments": self.env_config}
+        config: dict[str, Any] = {"name": name, "folder": self.module_folder, "arguments": self.env_config}
+        config |= {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
         return config | ({"wrappers": list(wrappers)} if wrappers else {})
 
     def live(self) -> "Experiment":
         """The experiment whose env a trained policy acts in."""
         if self.live_env is None:
             return self
-        kept = {"module_folder": self.module_folder, "evaluation": self.evaluation}
+        kept = {
+            "module_folder": self.module_folder,
+            "evaluation": self.evaluation,
+            "max_episode_steps": self.max_episode_steps,
+        }
         return self.parse({"env": self.live_env, "env_config": self.live_env_config, **kept}, "live_env")
 
     def schedule(self, setting: Any) -> Any:
@@ -256,9 +299,13 @@ class Experiment(Checked):
 
     def overridden(self, overrides: Overrides | None) -> Self:
         fields = copy.deepcopy(self.model_dump())
-        if {f"training.{name}" for name in BATCH_SIZES} & {dotted.lower() for dotted in overrides or {}}:
+        changed = {dotted.lower(): value for dotted, value in (overrides or {}).items()}
+        if self.by_algorithm and "algorithm" in changed:
+            own = self.by_algorithm.get(algorithm_name(changed["algorithm"]), {})
+            fields |= copy.deepcopy(own) if own.keys() == {*TUNED} else {}  # once loading has filled it in
+        if {f"training.{name}" for name in BATCH_SIZES} & changed.keys():
             fields["training"] = {
-                key: value for key, value in self.training.items() if key not in BATCH_SIZES
+                key: value for key, value in fields["training"].items() if key not in BATCH_SIZES
             }
         for dotted, value in (overrides or {}).items():
             *parents, key = dotted.split(".")

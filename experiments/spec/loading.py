@@ -11,27 +11,55 @@ from rllib_envs import registry
 from rllib_envs.core.settings import lower_keys
 from rllib_envs.core.task import USER_TASK
 from rllib_envs.experiments.runs.store import open_run
-from rllib_envs.experiments.spec.experiment import BATCH_SIZES, MAYBE_FOLDERS, Experiment, Overrides, Source
-from rllib_envs.utils.errors import InputError
+from rllib_envs.experiments.spec.experiment import (
+    BATCH_SIZES,
+    MAYBE_FOLDERS,
+    TUNED,
+    Experiment,
+    Overrides,
+    Source,
+)
+from rllib_envs.utils.errors import InputError, refuse_unknown
 from rllib_envs.utils.files import read_toml
 
 STOCK_EVALUATION_EPISODES = 100  # it evaluates with one env, at a few hundred steps a second
 
-_TUNED = ("steps", "training", "env_runners", "model", "evaluation")
-
 
 def load_experiment(source: Source, overrides: Overrides | None = None) -> Experiment:
+    loaded = _load(source, dict(overrides or {}))
+    names = loaded.search.algorithms
+    for name in loaded.by_algorithm.keys() - {*names}:
+        raise InputError(f"by_algorithm.{name} has no effect unless search.space.algorithm lists it")
+    if not names:
+        return loaded
+    variants = {}
+    for name in names:
+        refuse_unknown(f"key of by_algorithm.{name}", own := loaded.by_algorithm.get(name, {}), TUNED)
+        variants[name] = _load(
+            source, {**(overrides or {}), "algorithm": name, **_dotted(own)}, is_variant=True
+        )
+    if len({each.algorithm_row.kind for each in variants.values()}) > 1:
+        raise InputError(
+            f"{', '.join(names)} learn from different kinds of env, so one search cannot compare them"
+        )
+    if loaded.search.scheduler == "asha" and len({each.steps for each in variants.values()}) > 1:
+        raise InputError("asha compares trials at shares of steps, so give every algorithm the same steps")
+    tables = {name: each.model_dump(include={*TUNED}) for name, each in variants.items()}
+    return variants[names[0]].model_copy(update={"by_algorithm": tables})
+
+
+def _load(source: Source, overrides: dict[str, Any], is_variant: bool = False) -> Experiment:
     fields, path = _fields_of(source)
-    overrides = dict(overrides or {})
     later = Experiment.model_fields.keys() - {"env", "env_config", "algorithm", "module_folder"}
     # These decide which preset is nearest.
     first = {key: value for key, value in overrides.items() if key.partition(".")[0].lower() not in later}
     with contextlib.chdir(path.parent if path else "."):  # paths in a file are relative to it
         written = _with_absolute_paths(Experiment.parse(fields, str(path or source)))
     experiment = written.overridden(first)
-    own = written.model_dump(include={*_TUNED}, exclude_unset=True)
-    if experiment.algorithm_row.name != written.algorithm_row.name:  # the file's settings were for another
-        is_model_alike = experiment.algorithm_row.is_text == written.algorithm_row.is_text
+    own = written.model_dump(include={*TUNED}, exclude_unset=True)
+    row, before = experiment.algorithm_row, written.algorithm_row
+    if row.name != before.name and not (is_variant and path):  # the file's settings were for another
+        is_model_alike = row.module == before.module
         own = {name: own[name] for name in own.keys() & {"model"} if is_model_alike}
     loaded = with_training_defaults(with_tuned_settings(experiment, own).overridden(overrides))
     # A preset's settings are suggestions, where a user's own are not.
@@ -115,7 +143,7 @@ def with_tuned_settings(experiment: Experiment, own: dict[str, Any]) -> Experime
     merged = tuned | {
         name: tuned.get(name, {}) | value if isinstance(value, dict) else value for name, value in own.items()
     }
-    return Experiment.parse(dict(experiment) | {name: {} for name in _TUNED[1:]} | merged, "experiment")
+    return Experiment.parse(dict(experiment) | {name: {} for name in TUNED[1:]} | merged, "experiment")
 
 
 def tuned_settings(experiment: Experiment) -> dict[str, Any]:
@@ -125,17 +153,23 @@ def tuned_settings(experiment: Experiment) -> dict[str, Any]:
         return dict(defaults[row.tuned_as])
     if spec.is_text or bool(spec.offline) != row.is_offline:
         return {}  # this does not train on it
-    presets = [p for p in _presets_for(spec.id, spec.task) if p.algorithm == row.tuned_as]
+    every = _presets_for(spec.id, spec.task)
+    presets = [p for p in every if p.algorithm == row.tuned_as]
     if len(presets) > 1 and spec.game:  # the one whose action has the most similar number of parts
         parts = _action_parts(experiment)
         presets.sort(key=lambda preset: abs(_action_parts(preset) - parts))
     tuned = defaults.get(row.tuned_as, {})
     if presets:
-        tuned |= presets[0].model_dump(include={*_TUNED}, exclude_unset=True)
-    if experiment.uses_server:
-        tuned["env_runners"] = {"num_envs_per_env_runner": 1}
+        tuned |= presets[0].model_dump(include={*TUNED}, exclude_unset=True)
     if row.name != row.tuned_as:
-        return dict({"model": tuned.get("model", {})} | defaults[row.name])
+        own = next(
+            (p.model_dump(include={*TUNED}, exclude_unset=True) for p in every if p.algorithm == row.name), {}
+        )
+        tuned = defaults[row.name] | own | {"model": tuned.get("model", {})}
+    if experiment.uses_server:
+        tuned["env_runners"] = tuned.get("env_runners", {}) | {"num_envs_per_env_runner": 1}
+    if not row.module:  # the network is its own
+        tuned["model"] = {}
     return dict(tuned)
 
 
@@ -145,10 +179,10 @@ def _action_parts(experiment: Experiment) -> int:
 
 @functools.cache
 def _presets_for(env: str, task_name: str) -> list[Experiment]:
-    """Without those that build on another, by adding a table of the task's."""
+    """Without those that build on another, by adding memory or a table of the task's."""
     task = registry.tasks()[task_name]
     presets = (Experiment.parse(read_toml(path), str(path)) for path in task.preset_files().values())
-    return [preset for preset in presets if preset.env == env and not preset.model_extra]
+    return [p for p in presets if p.env == env and not p.model_extra and not p.model.get("use_lstm")]
 
 
 def _fields_of(source: Source) -> tuple[dict[str, Any], Path | None]:

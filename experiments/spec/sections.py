@@ -7,12 +7,27 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from rllib_envs.core.settings import Checked, lower_keys
+from rllib_envs.experiments.algorithms.table import algorithm_name
 
 MAX_TRIALS = 10_000
-SEARCHABLE = ("env_config", "training", "env_runners", "learners", "model", "prompt", "steps", "fast")
+SEARCHABLE = (
+    "env_config",
+    "training",
+    "env_runners",
+    "learners",
+    "model",
+    "prompt",
+    "steps",
+    "fast",
+    "algorithm",
+    "frames",
+    "actions",
+    "policies",
+)
 
+_OF_THE_NETWORK = ("dueling", "num_atoms", "twin_q")
 _LISTS, _RANGES = ("grid", "choice"), ("uniform", "loguniform", "integer")
-_any_case = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
+any_case = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
 
 
 class Evaluating(Checked):
@@ -72,17 +87,28 @@ class Search(Checked):
         BeforeValidator(lambda table: dict(_dimensions(table)) if isinstance(table, Mapping) else table),
     ] = Field({}, description="dotted keys, each with `grid`, `choice`, `uniform`, `loguniform` or `integer`")
     samples: int = Field(1, ge=1, le=MAX_TRIALS, description="draws; a grid is run whole for each")
-    searcher: Annotated[Literal["random", "optuna"], _any_case] = Field(
+    searcher: Annotated[Literal["random", "optuna"], any_case] = Field(
         "random", description="`optuna` learns from the variants that have ended"
     )
-    scheduler: Annotated[Literal["none", "asha"], _any_case] = Field(
-        "none", description="`asha` ends the worse half at an eighth, a quarter and half of `steps`"
+    scheduler: Annotated[Literal["none", "asha", "pbt"], any_case] = Field(
+        "none",
+        description="`asha` ends the worse half at an eighth, a quarter and half of `steps`; "
+        "`pbt` trains the variants as a population",
+    )
+    generations: int = Field(
+        5, ge=2, le=50, description="for `pbt`, the equal parts that `steps` is split into"
     )
     seed: int = Field(0, ge=0, lt=2**31, description="seeds the draws")
 
     @property
     def variants(self) -> int:
         return self.samples * math.prod(len(each["grid"]) for each in self.space.values() if "grid" in each)
+
+    @property
+    def algorithms(self) -> list[str]:
+        """Those that it compares, if it does."""
+        searched = [each for key, each in self.space.items() if key.lower() == "algorithm"]
+        return [algorithm_name(name) for each in searched for names in each.values() for name in names]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -97,4 +123,9 @@ class Search(Checked):
             )
         if self.scheduler == "asha" and "steps" in self.space:
             raise ValueError("asha compares trials at shares of steps, so steps cannot be searched")
+        if self.scheduler == "pbt" and self.searcher == "optuna":
+            raise ValueError("pbt chooses its own settings, so it cannot be used with optuna")
+        for key in self.space if self.scheduler == "pbt" else ():
+            if not key.lower().startswith("training.") or key.lower().partition(".")[2] in _OF_THE_NETWORK:
+                raise ValueError(f"pbt copies one member's network into another, so {key} cannot be searched")
         return self

@@ -10,15 +10,17 @@ from typing import Any
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 
 from rllib_envs.experiments.runs.checkpoints import write_manifest
-from rllib_envs.experiments.runs.trials import ITERATION, Trial
+from rllib_envs.experiments.runs.trials import ITERATION, STEPS, Trial
 from rllib_envs.rllib.compat.tensorboard import TensorBoardLogger
 from rllib_envs.rllib.compat.tune_trials import DriverCallback, TrialView, restored_iteration
 from rllib_envs.utils.files import writing
 
 
 class RunLogs(DriverCallback):
-    def __init__(self, run: Path) -> None:
-        self._run = run
+    """A trial that Tune ends before `least_steps` has only paused, and is not logged as done."""
+
+    def __init__(self, run: Path, least_steps: int = 0) -> None:
+        self._run, self._least_steps = run, least_steps
         self._record = JsonLoggerCallback()
         self._copies = [CSVLoggerCallback(), TensorBoardLogger()]
         self._open: dict[str, TrialView] = {}
@@ -39,6 +41,7 @@ class RunLogs(DriverCallback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any
     ) -> None:
+        result = result | {"done": result["done"] and result[STEPS] >= self._least_steps}
         with writing(self._run / str(trial)):
             for logger in (self._record, *self._copies):
                 logger.log_trial_result(iteration, self._open[str(trial)], result)

@@ -23,6 +23,7 @@ class TrainingProgress(DriverCallback):
 
     def __init__(self, run: Run, console: Console) -> None:
         self._spec, self._console = run.experiment.spec, console
+        self._population_steps = run.experiment.steps if run.is_population else None
         self._left = sum(not trial.is_finished() for trial in run.trials())
         self._bars = progress.Progress(
             progress.TextColumn("{task.description}"),
@@ -46,7 +47,7 @@ class TrainingProgress(DriverCallback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any
     ) -> None:
-        steps, total = int(result[STEPS]), trial.stopping_criterion[STEPS]
+        steps, total = int(result[STEPS]), self._population_steps or trial.stopping_criterion[STEPS]
         if str(trial) not in self._running:
             self._bars.add_task(
                 str(trial).replace("-", " "), total=total, completed=steps, lines=-1, metrics=""
@@ -61,13 +62,13 @@ class TrainingProgress(DriverCallback):
         )
         lines = min(_LINES_PER_TRIAL * steps // total, _LINES_PER_TRIAL)
         if result["done"] or (not self._console.is_terminal and lines > task.fields["lines"]):
-            early = "  (ended early)" if result["done"] and steps < total else ""
+            early = "  (ended early)" if result["done"] and steps < trial.stopping_criterion[STEPS] else ""
             self._console.print(printable(f"{task.description}  {steps:>10,} steps  {shown}{early}"))
         self._bars.update(task.id, completed=steps, lines=lines, metrics=printable(shown))
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        self._running.pop(str(trial), None)
-        self._left -= 1
+        task = self._running.pop(str(trial), None)
+        self._left -= not (self._population_steps and task and task.completed < self._population_steps)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         self.on_trial_complete(iteration, trials, trial)

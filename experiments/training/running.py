@@ -21,10 +21,11 @@ from rllib_envs.experiments.errors import TrainingFailed
 from rllib_envs.experiments.evaluation.cross_playing import cross_play
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
+from rllib_envs.experiments.evaluation.examining import examined
 from rllib_envs.experiments.evaluation.of_runs import conclude, reference
 from rllib_envs.experiments.evaluation.printing import plain_console, print_evaluation
 from rllib_envs.experiments.evaluation.recording import record
-from rllib_envs.experiments.evaluation.trained import trained_policy
+from rllib_envs.experiments.evaluation.trained import require_same_layout
 from rllib_envs.experiments.runs.fingerprints import fingerprint_of, other_inputs, require_same_inputs
 from rllib_envs.experiments.runs.store import OWN_DATASET, Run, open_run, store, stored, unused_folder
 from rllib_envs.experiments.spec.experiment import Experiment, Overrides, Source
@@ -75,10 +76,9 @@ def train(
     """
     given = {"seeds": list(seeds) if isinstance(seeds, Iterable) else seeds, "steps": steps}
     changes = dict(overrides or {}) | {key: value for key, value in given.items() if value is not None}
-    loaded = load_experiment(experiment, changes)
+    loaded = examined(load_experiment(experiment, changes))
     if loaded.start_from and not loaded.is_offline:  # refuses other spaces now, and not in the trial
-        setup = EnvSetup(loaded)
-        trained_policy(loaded.start_from, setup, setup.agents[:1], loaded.wrappers)
+        require_same_layout(loaded.start_from, EnvSetup(loaded))
     path = unused_folder(out, re.sub(r"[:\\]", "-", Path(experiment).stem))
     console = plain_console(quiet=quiet)
     with contextlib.ExitStack() as stack:
@@ -111,15 +111,17 @@ def train(
         check_nodes(variants, path)
         callbacks = trackers(run)
         run.create(own_dataset)
-        console.print(f"Training {printable(loaded.env)} for {loaded.steps:,} steps into {printable(path)}")
+        lengths = " or ".join(dict.fromkeys(f"{variant.steps:,}" for variant in variants))
+        console.print(f"Training {printable(loaded.env)} for {lengths} steps into {printable(path)}")
         return _complete(run, callbacks, console)
 
 
-def resume(run: Source, *, address: str | None = None, quiet: bool = False) -> Path:
+def resume(run: Source, *, steps: int | None = None, address: str | None = None, quiet: bool = False) -> Path:
     """Carry each stopped, killed or failed trial on from its last checkpoint, and start those not begun.
 
     Args:
         run: A run's folder, which is returned.
+        steps: A new total for each trial, which makes the run longer. Schedules stretch to fit.
         address: A Ray cluster's, as for `train`.
         quiet: Print neither progress nor the closing table.
     """
@@ -129,6 +131,7 @@ def resume(run: Source, *, address: str | None = None, quiet: bool = False) -> P
         language.with_fetched_model(opened.experiment)  # which may have gone since
     with _joined(address):
         check_nodes(_checked_variants(opened.experiment, console, is_new=False), opened.path)
+        opened = opened if steps is None else opened.lengthened(steps)
         trials = opened.trials()
         left = sum(not trial.is_finished() for trial in trials)
         console.print(f"Resuming {left} of {len(trials)} trials in {printable(opened.path)}")
@@ -169,6 +172,13 @@ def _checked_variants(experiment: Experiment, console: Console, is_new: bool) ->
         require("optuna", "optuna")
     if not experiment.is_offline:  # a mistake in the env, a baseline or a wrapper shows now, and not in Ray
         Evaluator(experiment, 1).rehearse()
+    if experiment.algorithm_row.kind == "online":
+        for name in dict.fromkeys(
+            name for each in EnvSetup(experiment).maps.values() for name in each.left_out
+        ):
+            console.print(
+                f"The network does not see the observation's {printable(name)}, which is not numbers."
+            )
     if (
         experiment.algorithm_row.has_fast_path
         and config.env_runner_cls
@@ -184,7 +194,8 @@ def _complete(run: Run, callbacks: list[object], console: Console) -> Path:
             _train_trials(run, callbacks, console)
             trials = run.trials()
             left = [trial for trial in trials if not trial.is_finished()]
-            if any(not trial.failure() for trial in left):
+            failed = [trial for trial in left if trial.failure()]
+            if len(failed) < len(left) and not (failed and run.is_population):  # whose others wait for them
                 raise KeyboardInterrupt  # Tune catches Ctrl-C, saves its state and returns
             if len(left) < len(trials):
                 _evaluate(run, console)
@@ -195,7 +206,7 @@ def _complete(run: Run, callbacks: list[object], console: Console) -> Path:
         console.print(f"Report: {printable(report(run.path))}")
     if left:
         raise TrainingFailed(
-            f"{len(left)} of {len(trials)} trials failed. {left[0].path.name}: {left[0].failure()}\n"
+            f"{len(failed)} of {len(trials)} trials failed. {failed[0].path.name}: {failed[0].failure()}\n"
             f"See {run.path / LOG_FILE}; `rllib-envs resume` tries them again."
         )
     return run.path

@@ -14,7 +14,7 @@ from rllib_envs.experiments.spec.sections import Search
 from rllib_envs.utils.extras import require
 
 
-def _domains(search: Search) -> dict[str, Any]:
+def domains(search: Search) -> dict[str, Any]:
     makers: dict[str, Any] = {
         "grid": lambda *values: tune.grid_search(values),
         "choice": lambda *values: tune.choice(values),
@@ -30,7 +30,7 @@ def drawn_variants(search: Search) -> Iterator[dict[str, Any]]:
     generator = np.random.default_rng(search.seed)
     for _ in range(search.samples):
         for _, settings in generate_variants(
-            _domains(search), constant_grid_search=True, random_state=generator
+            domains(search), constant_grid_search=True, random_state=generator
         ):
             yield settings
 
@@ -48,7 +48,7 @@ class Variants:
 
             # Another seed after a resume, which would otherwise repeat the first draws.
             seed = self._search.seed + len(self._chosen)
-            self._optuna = OptunaSearch(_domains(self._search), metric="score", mode="max", seed=seed)
+            self._optuna = OptunaSearch(domains(self._search), metric="score", mode="max", seed=seed)
         elif not self._chosen:
             self._keep(list(drawn_variants(self._search)))
 

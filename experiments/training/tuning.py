@@ -17,7 +17,7 @@ from rllib_envs.callbacks.milestones import EvaluateAtMilestones
 from rllib_envs.callbacks.restarts import StopEndlessRestarts
 from rllib_envs.experiments.algorithms import language
 from rllib_envs.experiments.algorithms.configs import experiment_config
-from rllib_envs.experiments.algorithms.honoured import refuse_ignored
+from rllib_envs.experiments.algorithms.honoured import refuse_ignored, refuse_spaces
 from rllib_envs.experiments.algorithms.offline import offline_config
 from rllib_envs.experiments.algorithms.own_module import rehearse_own_module
 from rllib_envs.experiments.algorithms.table import ALGORITHMS
@@ -26,6 +26,7 @@ from rllib_envs.experiments.runs.trials import STEPS, Trial
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.experiments.training.halving import Halving
 from rllib_envs.experiments.training.logs import RunLogs
+from rllib_envs.experiments.training.population import Populations
 from rllib_envs.experiments.training.search import Variants
 from rllib_envs.rllib.compat.cluster import available_resources, environment
 from rllib_envs.rllib.compat.noise import ray_output_to
@@ -43,8 +44,11 @@ def trial_config(experiment: Experiment, is_new: bool = False) -> AlgorithmConfi
     A new experiment is also refused any setting that has no effect.
     """
     per_iteration = experiment.steps // _ITERATIONS
+    refuse_spaces(experiment)
     if experiment.is_offline:
-        config = offline_config(experiment).reporting(min_train_timesteps_per_iteration=per_iteration)
+        config = offline_config(experiment).reporting(
+            min_train_timesteps_per_iteration=per_iteration, min_time_s_per_iteration=0
+        )
     elif experiment.algorithm_row.is_text:
         config = language.language_config(experiment)
         if not (config.num_env_runners or config.num_learners):  # a lone trial computes on every core
@@ -104,28 +108,52 @@ def _cpus_of_a_node() -> int:
 
 
 def _plans(run: Run, variants: Variants, most_runners: int | None) -> Iterator[Plan]:
-    for number, settings in variants:
-        try:
-            experiment = run.experiment.overridden(settings)
-            if most_runners is not None and experiment.env_runners.get("num_env_runners", 0) > most_runners:
-                experiment = experiment.overridden({"env_runners.num_env_runners": most_runners})
-            config = trial_config(experiment)
-        except InputError as error:  # a draw that does not fit the other settings
-            for trial in run.trials_of(number):
+    populations = Populations(run) if run.is_population else None
+    goal = populations.goal if populations else None
+    for number, drawn in variants:
+        built: dict[str, Any] = {}
+        for trial in run.trials_of(number):
+            settings = populations.settings_of(trial) if populations else drawn
+            try:
+                experiment, config = built.get(repr(settings)) or _built(run, settings, most_runners)
+            except InputError as error:  # a draw that does not fit the other settings
                 trial.fail(str(error))
                 variants.note_end_of(trial)
-            continue
-        limits = {
-            STEPS: experiment.steps,
-            "score": experiment.stop.score,
-            "time_total_s": experiment.stop.seconds,
-        }
-        stop = {key: limit for key, limit in limits.items() if limit is not None}
-        for trial in run.trials_of(number):
+                continue
+            built[repr(settings)] = experiment, config
+            limits = {
+                STEPS: goal or experiment.steps,
+                "score": experiment.stop.score,
+                "time_total_s": experiment.stop.seconds,
+            }
             if finished := trial.is_finished():
                 variants.note_end_of(trial)
-            seeded = config.to_dict() | {"seed": trial.seed}
-            yield Plan(trial.path.name, seeded, stop, settings, trial.checkpoints(), finished)
+            if populations and goal:
+                finished |= populations.has_arrived(trial, goal)
+                if hook := populations.inheritance_of(trial):
+                    hooks = [hook, *force_list(config.callbacks_on_checkpoint_loaded)]
+                    config = config.copy(copy_frozen=False).callbacks(on_checkpoint_loaded=hooks)
+            interval = experiment.evaluation.interval or 1
+            yield Plan(
+                name=trial.path.name,
+                config=config.to_dict() | {"seed": trial.seed},
+                stop={key: limit for key, limit in limits.items() if limit is not None},
+                settings=settings,
+                checkpoints=trial.checkpoints(),
+                finished=finished,
+                trainable=_trainable(config),
+                # On an evaluation, so that each checkpoint is ranked by its own score.
+                checkpoint_frequency=interval * max(experiment.checkpoint_interval // interval, 1),
+            )
+
+
+def _built(
+    run: Run, settings: dict[str, Any], most_runners: int | None
+) -> tuple[Experiment, AlgorithmConfig]:
+    experiment = run.experiment.overridden(settings)
+    if most_runners is not None and experiment.env_runners.get("num_env_runners", 0) > most_runners:
+        experiment = experiment.overridden({"env_runners.num_env_runners": most_runners})
+    return experiment, trial_config(experiment)
 
 
 class _Ends(DriverCallback):
@@ -157,7 +185,9 @@ def fit(run: Run, callbacks: list[Any], console: Console) -> None:
     most_runners = None
     while True:
         try:
-            return _fit(run, callbacks, most_runners)
+            _fit(run, callbacks, most_runners)
+            if not (run.is_population and Populations(run).advance()):
+                return
         except _ClusterShrank:
             most_runners = max(_cpus() - 1, 0)
             console.print(
@@ -165,17 +195,18 @@ def fit(run: Run, callbacks: list[Any], console: Console) -> None:
             )
 
 
-def _trainable(experiment: Experiment) -> Any:
+def _trainable(config: AlgorithmConfig) -> Any:
     """By its name if Tune knows it."""
-    is_named = experiment.algorithm in ALGORITHMS and experiment.algorithm_row.config.startswith("ray.")
-    return experiment.algorithm if is_named else experiment.algorithm_row.new_config().algo_class
+    algorithm = config.algo_class
+    is_named = algorithm.__module__.startswith("ray.") and algorithm.__name__ in ALGORITHMS
+    return algorithm.__name__ if is_named else algorithm
 
 
 def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
     experiment, variants = run.experiment, Variants(run)
     registry.register()
     set_aside(run.path, run.path.glob("experiment_state-*.json"))  # Tune reads whichever sorts last
-    interval, search = experiment.evaluation.interval or 1, experiment.search
+    search = experiment.search
     # Optuna is asked as late as possible, when it knows most.
     waiting = 1 if search.searcher == "optuna" else max(_cpus(), 1)
     if on_a_cluster := len(ray.nodes()) > 1:
@@ -185,7 +216,7 @@ def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
         environment({"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}),
     ):
         tune.Tuner(
-            _trainable(experiment),
+            _trainable(experiment.algorithm_row.new_config()),
             tune_config=tune.TuneConfig(
                 metric="score",
                 mode="max",
@@ -195,14 +226,13 @@ def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
             run_config=tune.RunConfig(
                 name=run.path.name,
                 storage_path=str(run.path.parent),
-                # On an evaluation, so that each checkpoint is ranked by its own score.
-                checkpoint_config=tune.CheckpointConfig(
-                    checkpoint_frequency=interval * max(experiment.checkpoint_interval // interval, 1),
-                    checkpoint_at_end=True,
-                ),
                 # On one machine a failure is the experiment's own, and would only happen again.
                 failure_config=tune.FailureConfig(_RETRIES_ON_A_CLUSTER if on_a_cluster else 0),
-                callbacks=[RunLogs(run.path), _Ends(run.path, variants), *callbacks],
+                callbacks=[
+                    RunLogs(run.path, experiment.steps if run.is_population else 0),
+                    _Ends(run.path, variants),
+                    *callbacks,
+                ],
                 verbose=0,
             ),
         ).fit()

@@ -2,10 +2,11 @@
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -23,7 +24,7 @@ from rllib_envs.utils.files import checked_version, whole_lines
 from rllib_envs.utils.finite import require_finite
 
 FORMAT = 1
-_KEPT_NUMERIC_STEPS = 200
+KEPT_NUMERIC_STEPS = 200
 _FAILURES_IN_A_ROW = 32  # then the rest are not tried
 
 Transcript: TypeAlias = dict[str, Any]
@@ -47,6 +48,9 @@ class Episode:
         self._observations, self._infos = map(self._per_agent, env.reset(seed=seed, options=options))
         if not self._multi_agent:
             env.action_space.seed(derive_seed("actions", seed))
+        elif hasattr(env, "spaces_of"):
+            for agent in env.possible_agents:
+                env.spaces_of(agent)[1].seed(derive_seed("actions", seed, agent))
         self._takes_text = isinstance(env.action_space, gym.spaces.Text)
         self._waiting, self._actions = list(self._observations), dict[Any, Any]()
         self.failure: str | None = None  # why it was cut short, if that was not the game's doing
@@ -87,11 +91,11 @@ class Episode:
         agent = self._waiting.pop(0)
         observation, self._actions[agent] = self._observations[agent], action
         seen, said = self._narrator(self.env, action) if self._narrator else (observation, action)
-        seen = seen.copy() if isinstance(seen, np.ndarray) else seen  # an env may reuse its buffer
+        seen = seen if isinstance(seen, str) else copy.deepcopy(seen)  # an env may reuse its buffer
         if isinstance(observation, str):
             self._unanswered[agent] = len(self.steps)
         reward = {} if self._waiting else self._step()
-        if isinstance(seen, str) or len(self.steps) < _KEPT_NUMERIC_STEPS:
+        if isinstance(seen, str) or len(self.steps) < KEPT_NUMERIC_STEPS:
             self.steps.append({"agent": agent, "observation": seen, "reply": said, "reward": reward})
 
     def _step(self) -> Any:
@@ -179,7 +183,7 @@ class EnvEpisodes(contextlib.ExitStack):
         return Batch(
             np.array(list(self._running)),
             np.array(agents, object),
-            np.stack(seen) if isinstance(seen[0], np.ndarray) else list(seen),
+            np.stack(seen) if _are_alike(seen) else list(seen),
             np.array([episode.returns[agent] for episode, agent in zip(episodes, agents, strict=True)]),
             [episode.env for episode in episodes],
         )
@@ -215,6 +219,10 @@ def transcribed(
     ) as episodes:
         play_episodes(episodes, policy)
     return kept
+
+
+def _are_alike(observations: Sequence[Any]) -> bool:
+    return all(isinstance(each, np.ndarray) and each.shape == observations[0].shape for each in observations)
 
 
 def _is_nan(value: object) -> bool:

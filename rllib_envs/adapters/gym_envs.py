@@ -1,6 +1,6 @@
 """Any `Game` as a Gymnasium env or vector env."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import gymnasium as gym
@@ -26,6 +26,42 @@ def outcome_of(game: Game) -> dict[str, Any]:
     for name, values in game.labels.items():
         outcome[name] = values[0]
     return outcome
+
+
+def in_numbers(observation: Any) -> str:
+    return np.array2string(np.asarray(observation), precision=3, suppress_small=True, max_line_width=100)
+
+
+class Rendered:
+    """`render_mode="ansi"` for an env of one slot: its last move, and then its situation or its outcome."""
+
+    metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012 - Gymnasium's convention
+    render_mode: str | None = None
+    narrator: Callable[[Any, Any], tuple[str, str]] | None = None
+    game: Game
+    _move = ""
+
+    def _note_move(self, action: Any) -> None:
+        if self.render_mode:
+            space = spaces_of(self.game)[1]
+            action = whole_numbers(action, space.shape or ())
+            is_told = self.narrator and np.asarray(action, space.dtype)[()] in space
+            self._move = f"Move: {self.narrator(self, action)[1] if self.narrator and is_told else action}\n"
+
+    def render(self) -> Any:
+        game = self.game
+        if not self.render_mode:
+            return None
+        if game.slots["done"][0]:
+            values = (
+                f"{name} {v:.6g}" if isinstance(v, float) else f"{name} {v}"
+                for name, v in outcome_of(game).items()
+            )
+            return f"{self._move}Outcome: {', '.join(values)}"
+        any_move = np.zeros(spaces_of(game)[1].shape or (), np.int64)[()]
+        return self._move + (
+            self.narrator(self, any_move)[0] if self.narrator else in_numbers(game.observations[0])
+        )
 
 
 class OneSlot:
@@ -56,7 +92,7 @@ class OneSlot:
         return outcome_of(game)
 
 
-class GameEnv(gym.Env[Array, Array]):
+class GameEnv(Rendered, gym.Env[Array, Array]):
     def __init__(self, game: Game) -> None:
         self.game = game
         self.outcome_schema = game.outcome_schema
@@ -73,9 +109,11 @@ class GameEnv(gym.Env[Array, Array]):
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
         self._slot.reset(seed, options)
+        self._move = ""
         return self.game.observations[0].copy(), {}
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        self._note_move(action)
         outcome = self._slot.step(action)
         info = {} if outcome is None else {"outcome": outcome}
         return self.game.observations[0].copy(), self.game.rewards.item(0), outcome is not None, False, info
@@ -93,7 +131,7 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
         self.num_envs = game.size
         self.possible_agents = game.agents
         self.outcome_schema = game.outcome_schema
-        self.metadata = {"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP, "render_modes": []}
+        self.metadata = {"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP, "render_modes": ["ansi"]}
         self.single_observation_space, self.single_action_space = spaces_of(game)
         self.observation_space = batch_space(self.single_observation_space, game.size)
         self.action_space = batch_space(self.single_action_space, game.size)
@@ -122,6 +160,10 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
             info |= {"outcome": self._outcome_info(done), "_outcome": done}
         rewards = game.rewards if len(game.agents) > 1 else game.rewards[:, 0]
         return game.observations.copy(), rewards.copy(), done.copy(), np.zeros(game.size, np.bool_), info
+
+    def render(self) -> Any:
+        """Each row's observation. A task's words are for one env at a time."""
+        return tuple(map(in_numbers, self.game.observations)) if self.render_mode else None
 
     @property
     def envs(self) -> NoReturn:

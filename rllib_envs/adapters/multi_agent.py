@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from gymnasium import Space, spaces
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from rllib_envs.adapters.gym_envs import OneSlot, spaces_of
+from rllib_envs.adapters.gym_envs import OneSlot, Rendered, spaces_of
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.game import Game, TurnGame
 
@@ -76,7 +76,7 @@ class TakingTurns(MultiAgentEnv, ABC):
         """The agent's observation and info."""
 
 
-class TurnEnv(TakingTurns):
+class TurnEnv(Rendered, TakingTurns):
     game: TurnGame
 
     def __init__(self, game: TurnGame) -> None:
@@ -85,8 +85,10 @@ class TurnEnv(TakingTurns):
 
     def start_episode(self, seed: int | None, options: dict[str, Any] | None) -> None:
         self._slot.reset(seed, options)
+        self._move = ""
 
     def play_turn(self, action: object) -> dict[str, Any] | None:
+        self._note_move(action)
         return self._slot.step(action)
 
     def _show(self, agent: str) -> tuple[Array, dict[str, Any]]:

@@ -17,5 +17,18 @@ class NoRoom(Exception):
     """An env cannot start an episode while so many of its copies are running."""
 
 
-def endless_episode() -> InputError:
-    return InputError(f"an episode ran for {MAX_EPISODE_STEPS:,} steps; give the env a time limit")
+class Endless(InputError):
+    """An episode reached `MAX_EPISODE_STEPS`."""
+
+
+def endless_episode() -> Endless:
+    return Endless(
+        f"an episode ran for {MAX_EPISODE_STEPS:,} steps; give the env a time limit, or set max_episode_steps"
+    )
+
+
+def is_past_limit(steps: int, limit: int | None) -> bool:
+    """Whether to cut an episode that is still running."""
+    if limit is None and steps >= MAX_EPISODE_STEPS:
+        raise endless_episode()
+    return steps == limit

@@ -31,6 +31,35 @@ class WrongOutcome(InputError, TypeError):
     """An env's outcome is not what it declares, or cannot be counted."""
 
 
+class Share(float):
+    """The share of agents for which a flag is set. It is reported as the flag would be."""
+
+
+def outcomes_in(infos: Mapping[Any, Any]) -> dict[Any, Mapping[str, Any]]:
+    """Each agent's, from a multi-agent step. One that is given for all is under `__common__`."""
+    infos = {**infos, "__common__": infos} if "outcome" in infos else infos
+    return {
+        agent: info["outcome"]
+        for agent, info in infos.items()
+        if isinstance(info, Mapping) and isinstance(info.get("outcome"), Mapping)
+    }
+
+
+def joint_outcome(outcomes: Mapping[Any, Mapping[str, Any]]) -> dict[str, Any]:
+    """Each agent's values as `AGENT_NAME`, and their mean as `NAME`. What is under None is for all."""
+    own = {agent: outcome for agent, outcome in outcomes.items() if agent is not None}
+    joint = {f"{agent}_{name}": value for agent, outcome in own.items() for name, value in outcome.items()}
+    for name, column in as_columns(list(own.values())).items():
+        values = [value for value in column.tolist() if value is not None and value == value]
+        if not values or any(isinstance(value, str) for value in values):
+            joint |= {name: values[0]} if len(set(values)) == 1 else {}
+        else:
+            mean = float(_as_floats(name, np.array(values, object)).mean())
+            is_flag = isinstance(values[0], bool | np.bool_)
+            joint[name] = values[0] if len(set(values)) == 1 else Share(mean) if is_flag else mean
+    return joint | dict(outcomes.get(None, {}))
+
+
 def schema_of(fields: DTypeLike) -> dict[str, type]:
     record = np.dtype(fields)
     return {name: bool if record[name] == np.bool_ else float for name in record.names or ()}
@@ -87,7 +116,7 @@ class Tally:
             if any(issubclass(kind, str) for kind in kinds):
                 labels[name] = column
             else:
-                self._is_flag[name] = self._is_flag.get(name, False) or bool(kinds & {bool, np.bool_})
+                self._is_flag[name] = self._is_flag.get(name, False) or bool(kinds & {bool, np.bool_, Share})
                 numbers[name] = _as_floats(name, column)
         table = np.array(list(numbers.values())).reshape(len(numbers), episodes)
         if np.isinf(table).any():

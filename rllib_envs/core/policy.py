@@ -20,6 +20,7 @@ class Batch:
         observations: An array with a row for each move, or on a text env a `Turn` for each.
         returns: What each of these agents has earned so far in its episode.
         source: The `Game`, or else each episode's env. They hold secrets, so only baselines read them.
+        log_probs: While recording, each action's log probability, which is NaN until a policy calls `note`.
     """
 
     slots: Array
@@ -27,6 +28,12 @@ class Batch:
     observations: Any
     returns: Array
     source: Any
+    log_probs: Array | None = None
+
+    def note(self, log_probs: Any) -> None:
+        """Says how likely each of the actions that the policy is about to return was."""
+        if self.log_probs is not None:
+            self.log_probs[:] = log_probs
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -99,6 +106,8 @@ class BySeat:
         for policy in self._policies:
             own = [batch.agents == agent for agent, seated in self.seats.items() if seated is policy]
             if len(rows := np.flatnonzero(np.any(own, axis=0))):
-                for row, action in zip(rows.tolist(), policy.act(batch.only(rows)), strict=True):
+                for row, action in zip(rows.tolist(), policy.act(part := batch.only(rows)), strict=True):
                     actions[row] = action
+                if batch.log_probs is not None:
+                    batch.log_probs[rows] = part.log_probs
         return actions

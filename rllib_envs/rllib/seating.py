@@ -1,4 +1,4 @@
-"""Which module plays each agent. Both of these are a `policy_mapping_fn` that reads nothing of the episode."""
+"""Which module plays each agent. Each of these is a `policy_mapping_fn` that reads nothing of the episode."""
 
 import dataclasses
 from typing import Any
@@ -18,3 +18,11 @@ class ByRole:
 
     def __call__(self, agent_id: str, episode: Any, **_: Any) -> str:
         return role_of(agent_id, self.roles)
+
+
+@dataclasses.dataclass(frozen=True)
+class ByTable:
+    seats: tuple[tuple[str, str], ...]  # each agent, with its module
+
+    def __call__(self, agent_id: str, episode: Any, **_: Any) -> str:
+        return dict(self.seats)[agent_id]

@@ -16,6 +16,8 @@ class NotFinite(InputError):
 
 def require_finite(value: Any, source: object, what: str) -> None:
     """Looks into mappings and tuples. Text and whole numbers pass."""
+    if isinstance(value, float | int) and abs(value) <= LARGEST:
+        return
     if isinstance(value, Mapping | tuple):
         for name, part in value.items() if isinstance(value, Mapping) else enumerate(value):
             require_finite(part, source, f"{what}[{name!r}]")

@@ -118,7 +118,10 @@ def test_a_stored_evaluation_goes_on_with_the_goals_that_it_drew(tmp_path):
     first, second = (STORED / "shop-transcripts.jsonl").read_text().splitlines(keepends=True)
     (log := tmp_path / "log").write_text(first)
     baseline("WebShopText-v0", "first_result", episodes=2, transcripts=log)
-    assert results_of(tmp_path, "log") == [json.loads(first), json.loads(second) | {"labels": mock.ANY}]
+    assert results_of(tmp_path, "log") == [
+        json.loads(first),
+        json.loads(second) | {"labels": mock.ANY, "cut_off": 0},
+    ]
 
 
 @pytest.mark.parametrize("env_config", [{}, {"sampling": "uniform"}, {"split_by": "goal"}])

@@ -141,7 +141,7 @@ def test_wrappers_shape_what_is_learnt_and_not_the_score(env, headline, most, wr
         ('learner = "parts:Stamp"', "not a subclass of PPOTorchLearner"),
         ('wrappers = "parts:absent"', "cannot load the wrapper"),
         ('wrappers = "parts:Stamp"', "the wrapper parts:Stamp failed"),
-        ('algorithm = "parts:Stamp"', "not a subclass of the config of PPO"),
+        ('algorithm = "parts:Stamp"', "not a subclass of AlgorithmConfig"),
     ],
 )
 def test_a_bad_hook_is_named_before_anything_is_written(text, cause, write, tmp_path):

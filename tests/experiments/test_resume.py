@@ -2,14 +2,13 @@
 
 import csv
 import itertools
-import os
 import shutil
 import signal
 import subprocess
 
 import pytest
 from ray import tune
-from support import PROGRAM, private_mounts, results_of, wait_for
+from support import PROGRAM, private_mounts, results_of, stopped
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rllib_envs import InputError
@@ -20,20 +19,6 @@ from rllib_envs.experiments.runs.trials import Trial
 pytestmark = pytest.mark.slow
 
 INTERVAL = 5
-
-
-def stopped(arguments, when, how):
-    """Returns the exit status and the output."""
-    options = {
-        "stdout": subprocess.PIPE,
-        "stderr": subprocess.STDOUT,
-        "text": True,
-        "start_new_session": True,
-    }
-    with subprocess.Popen([PROGRAM, *map(str, arguments)], **options) as process:
-        wait_for(lambda: process.poll() is not None or when())
-        os.killpg(process.pid, how)
-        return process.wait(100), process.stdout.read()
 
 
 def test_kills_and_ctrl_c_cost_at_most_an_interval_and_leave_whole_curves(ray_cluster, tmp_path):

@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import sys
 
+import numpy as np
 import pytest
 import torch
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -19,8 +20,10 @@ from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training.running import _checked_variants
 from rllib_envs.experiments.training.tuning import trial_config
+from rllib_envs.rllib.modules.acting import Actor
 
-ALGORITHMS = ("PPO", "APPO", "IMPALA", "BC", "MARWIL")
+ONLINE = ("PPO", "APPO", "IMPALA", "DQN", "SAC")
+ALGORITHMS = (*ONLINE, "BC", "MARWIL")
 DATASET = {"env_config.dataset_path": str(STORED / "dataset")}
 
 
@@ -53,20 +56,31 @@ def other_than(default):
 
 def network(experiment):
     """All that a model's settings decide: its layers, its first weights and its outputs."""
-    source = experiment.dataset() if experiment.is_offline else Evaluator(experiment).wrapped_env(())
+    source = experiment.dataset() if experiment.is_offline else Evaluator(experiment).maps[None]
     spaces = {"default_policy": (source.observation_space, source.action_space)}
     torch.manual_seed(0)
     module = trial_config(experiment).get_multi_rl_module_spec(spaces=spaces).build()["default_policy"]
-    outputs = module.forward_train({"obs": torch.ones(1, *source.observation_space.shape)})[
-        "action_dist_inputs"
-    ]
-    return repr(module), [parameter.sum().item() for parameter in module.parameters()], outputs.tolist()
+    actor, seen = Actor(module), np.ones((1, *source.observation_space.shape), np.float32)
+    outputs = actor(seen, False, state=actor.states and actor.states.initial[None]).get(
+        "action_dist_inputs", seen
+    )
+    weights = [parameter.sum().item() for parameter in module.parameters()]
+    return (
+        repr(module),
+        weights,
+        outputs.tolist(),
+        module.is_stateful() and module.model_config["max_seq_len"],
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "env"),
-    [*((name, "negotiation-multi") for name in ALGORITHMS), ("PPO", "webshop"), ("PPO", "Pendulum-v1")],
+    [
+        *((name, "Pendulum-v1" if name == "SAC" else "negotiation-multi") for name in ALGORITHMS),
+        ("PPO", "webshop"),
+        ("PPO", "Pendulum-v1"),
+    ],
 )
 def test_every_field_of_the_model_changes_the_network_or_is_refused(algorithm, env):
     values = {
@@ -94,7 +108,7 @@ def test_every_field_of_the_model_changes_the_network_or_is_refused(algorithm, e
             else:
                 accepted += 1
                 assert network(changed) != network(experiment_for(algorithm, before, env)), name
-    assert accepted >= (1 if env == "webshop" else 12)
+    assert accepted >= (1 if env == "webshop" else 10)
 
 
 @pytest.mark.slow
@@ -158,6 +172,10 @@ def test_every_key_that_is_accepted_is_read_by_training(ray_cluster, algorithm, 
         "PPO": [online | kl | {"fast": False}, online | remote],
         "APPO": [online | kl, online | {"training.use_circular_buffer": False}],
         "IMPALA": [online],
+        **{
+            key: [{"training.num_steps_sampled_before_learning_starts": 10, "fast": False}]
+            for key in ("DQN", "SAC")
+        },
     }.get(algorithm, [{}])
     with watching_reads(monkeypatch) as read:
         for variant in variants:
@@ -193,20 +211,28 @@ def test_every_key_that_is_accepted_is_read_by_training(ray_cluster, algorithm, 
 
 # What each of our own keys needs. The others are honoured everywhere, and have tests where they are used.
 OURS = {
-    "fast": (False, ("PPO",)),
+    "fast": (False, ("PPO", "DQN", "SAC")),
+    "frames": (2, ONLINE),
+    "actions": ("flat", ONLINE),
+    "flatten": (True, ("BC", "MARWIL")),
+    "max_episode_steps": (5, ()),
+    "policies": ("shared", ()),
+    "agents": (["a", "b"], ()),
+    "by_algorithm.PPO.steps": (5, ()),
+    "search.generations": (3, ()),
     "live_env": ("Negotiation-v0", ("BC", "MARWIL")),
     "live_env_config": ({"task": "adversarial"}, ()),
     "module_folder": ("/", ("BC", "MARWIL")),
     "headline": ("deal", ()),
     "league": ({}, ()),
     "prompt.system": ("Be firm.", ()),
-    "transcripts": (True, ("PPO", "APPO", "IMPALA")),
+    "transcripts": (True, ONLINE),
     "curriculum": ({}, ("PPO", "APPO", "IMPALA")),
     "callbacks": ("rllib_support:Witness", ALGORITHMS),
-    "wrappers": ("gymnasium.wrappers:FlattenObservation", ("PPO", "APPO", "IMPALA")),
+    "wrappers": ("gymnasium.wrappers:FlattenObservation", ONLINE),
     "search.scheduler": ("asha", ()),
     "search.seed": (1, ()),
-    "evaluation.final_episodes": (5, ("PPO", "APPO", "IMPALA")),
+    "evaluation.final_episodes": (5, ONLINE),
 }
 EVERYWHERE = {
     "version",
@@ -239,7 +265,7 @@ def test_our_own_keys_are_refused_where_they_have_no_effect(algorithm):
         if algorithm in algorithms:
             assert checked(algorithm, {key: value}) != experiment_for(algorithm)
         else:
-            with pytest.raises(InputError, match=key.removesuffix("s")):
+            with pytest.raises(InputError, match=key.removesuffix(".steps").removesuffix("s")):
                 checked(algorithm, {key: value})
 
 

@@ -3,14 +3,17 @@
 import numpy as np
 import pytest
 import torch
+import tree
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+from ray.rllib.examples.rl_modules.classes.action_masking_rlm import ActionMaskingTorchRLModule
 from rllib_support import repeatable
 from support import Countdown
+from user_envs import MaskedCountdown
 
 from rllib_envs.experiments import ArrayLearner, add_metrics, fast_path, ppo_config, scripted_opponent
 
@@ -29,9 +32,10 @@ class StockLearner(PPOTorchLearner):
                 columns["advantages"] = (advantages - advantages[real].mean()) / advantages[real].std(
                     correction=0
                 )
-                self.real_rows[module_id] = {
-                    k: columns[k][real] for k in ("obs", "advantages", "value_targets")
-                }
+                self.real_rows[module_id] = tree.map_structure(
+                    lambda column, real=real: column[real],
+                    {k: columns[k] for k in ("obs", "advantages", "value_targets")},
+                )
         return batch
 
 
@@ -55,6 +59,21 @@ def countdown(fast, **env_config):
     return add_metrics(fast_path(config) if fast else config)
 
 
+def boxed(fast, **model):
+    return countdown(fast, continuous=True).rl_module(model_config={"fcnet_hiddens": [16], **model})
+
+
+def with_memory(config, length):
+    model = {"fcnet_hiddens": [16], "use_lstm": True, "lstm_cell_size": 8, "max_seq_len": length}
+    return config.rl_module(model_config=model | {"vf_share_layers": False})
+
+
+def own_dict(fast):
+    """With the module from RLlib's own example."""
+    config = countdown(fast).environment(MaskedCountdown)
+    return config.rl_module(rl_module_spec=RLModuleSpec(module_class=ActionMaskingTorchRLModule))
+
+
 def scripted(fast):
     specs = {"buyer": RLModuleSpec(), "supplier": scripted_opponent("supplier", TASK)}
     config = duel(fast).multi_agent(policies_to_train=["buyer"])
@@ -65,6 +84,17 @@ CASES = {
     "unequal lengths and cuts": negotiation,
     "truncation and KL": countdown,
     "continuous actions": lambda fast: countdown(fast, continuous=True),
+    "continuous, by hand": lambda fast: boxed(fast, vf_share_layers=False).training(entropy_coeff=0.1),
+    "a clipped spread": lambda fast: boxed(fast, vf_share_layers=False, log_std_clip_param=0.3).training(
+        use_kl_loss=False
+    ),
+    "a free spread": lambda fast: boxed(fast, vf_share_layers=False, free_log_std=True),
+    "memory": lambda fast: with_memory(negotiation(fast), 20),
+    "memory in short sequences": lambda fast: with_memory(countdown(fast, continuous=True), 3),
+    "memory for two agents": lambda fast: with_memory(duel(fast), 20).env_runners(episode_lookback_horizon=4),
+    "a Dict with a mask": own_dict,
+    "the same behind our map": lambda fast: ppo_config("user_envs:MaskedCountdown", fast=fast),
+    "images": lambda fast: ppo_config("user_envs:Picture", fast=fast),
     "masks": lambda fast: ppo_config("Negotiation-v0", TASK | {"shared_spaces": True}, fast=fast).training(
         use_kl_loss=True
     ),
@@ -114,7 +144,7 @@ def build(config):
 
 
 def in_order(columns):
-    table = np.column_stack([columns["obs"], columns["value_targets"], columns["advantages"]])
+    table = np.column_stack([*tree.flatten(columns["obs"]), columns["value_targets"], columns["advantages"]])
     return table[np.lexsort(table[:, :-2].T)]
 
 

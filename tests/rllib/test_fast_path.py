@@ -1,4 +1,5 @@
 import collections
+import copy
 import re
 
 import gymnasium as gym
@@ -15,12 +16,14 @@ from rllib_support import small_config, weights
 from support import Countdown, CountdownBatch
 
 from rllib_envs.callbacks import NegotiationMetrics
-from rllib_envs.experiments import add_metrics, fast_path
+from rllib_envs.experiments import ArrayLearner, add_metrics, fast_path
 from rllib_envs.rllib.fast import categorical, runner
 from rllib_envs.rllib.fast.sgd import minibatch_rows
 from rllib_envs.rllib.modules.acting import Actor
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
+
+MEMORY = {"use_lstm": True, "max_seq_len": 4}
 
 
 class StepCounter(RLlibCallback):
@@ -51,12 +54,14 @@ class OwnEnd(NegotiationMetrics):
         ("Negotiation-v0", lambda c: c.learners(learner_class=PPOTorchLearner), "subclass of ArrayLearner"),
         (
             "Negotiation-v0",
-            lambda c: c.rl_module(model_config={"use_lstm": True, "max_seq_len": 4}),
+            lambda c: c.rl_module(model_config=MEMORY).learners(
+                learner_class=type("Own", (ArrayLearner,), {})
+            ),
             "recurrent",
         ),
         (
             "NegotiationDuel-v0",
-            lambda c: c.rl_module(model_config={"use_lstm": True, "max_seq_len": 4}),
+            lambda c: c.rl_module(model_config=MEMORY).multi_agent(policies_to_train=lambda *_: True),
             "recurrent",
         ),
         (
@@ -151,6 +156,28 @@ def test_a_remote_learner_takes_blocks():
     assert algorithm.env_runner.obstacle is None
     assert (weights(algorithm.get_module()) != before).any()
     algorithm.stop()
+
+
+def test_two_learners_take_the_step_that_one_takes():
+    one, two = (small_config().learners(num_learners=count).build_algo() for count in (0, 2))
+    two.learner_group.set_weights(before := copy.deepcopy(one.learner_group.get_weights()))
+    while len((blocks := one.env_runner.sample(num_timesteps=64))[0]) % 2:
+        pass  # unequal shares would weigh the steps unequally, as they do in stock RLlib
+    for algorithm in (one, two):
+        algorithm.learner_group.update(episodes=blocks, num_epochs=3, timesteps={})
+    assert two.env_runner.obstacle is None
+    expected = weights(one.learner_group._learner.module)
+    assert (
+        np.abs(
+            one.learner_group.get_weights()["default_policy"]["pi.net.mlp.0.bias"]
+            - before["default_policy"]["pi.net.mlp.0.bias"]
+        ).max()
+        > 1e-3
+    )
+    for each in two.learner_group.foreach_learner(lambda learner: weights(learner.module)):
+        assert np.mean(np.abs(each.get() - expected) < 2e-5) > 0.999  # Adam magnifies rounding near zero
+    assert np.isfinite(two.train()["learners"]["default_policy"]["total_loss"])
+    two.stop()
 
 
 @pytest.mark.parametrize("env_id", ["Negotiation-v0", "NegotiationDuel-v0"])

@@ -18,6 +18,7 @@ from rllib_envs.core.compiled import Array
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.finite import require_finite
 
+LOG_PROB = "action_logp"
 _DAMAGE = (
     *(OSError, EOFError, ValueError, TypeError, LookupError, AttributeError, AssertionError, RuntimeError),
     *(MemoryError, OverflowError, csv.Error, pickle.UnpicklingError, zlib.error),
@@ -34,6 +35,7 @@ class Track:
     terminated: bool  # otherwise it was truncated, or the recording stopped
     truncated: bool
     infos: list[dict[str, Any]] | None = None  # T + 1, from the reset's
+    log_probs: Array | None = None  # of each action under the policy that took it
 
 
 Episode = tuple[Track, ...]

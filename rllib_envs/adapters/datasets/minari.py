@@ -12,7 +12,7 @@ import numpy as np
 import tree
 from gymnasium import Space
 
-from rllib_envs.adapters.datasets.dataset import Dataset, Episode, Track, naming
+from rllib_envs.adapters.datasets.dataset import LOG_PROB, Dataset, Episode, Track, naming
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.extras import require
 from rllib_envs.utils.files import appearing_whole
@@ -118,5 +118,6 @@ def _fields(track: Track) -> dict[str, Any]:
         "rewards": track.rewards,
         "terminations": last & track.terminated,
         "truncations": last & track.truncated,
-        "infos": {key: np.array([info[key] for info in infos]) for key in shared},
+        "infos": {key: np.array([info[key] for info in infos]) for key in shared}
+        | ({} if track.log_probs is None else {LOG_PROB: np.append(0.0, track.log_probs)}),
     }

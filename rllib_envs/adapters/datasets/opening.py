@@ -109,7 +109,7 @@ class Flattened(Dataset):
         super().__init__(inner.path)
         self._inner, self.size, self.recorded_in = inner, inner.size * inner.agents, inner.recorded_in
         self.episodes_per_group = inner.agents
-        seen, acted = inner.observation_space, inner.action_space
+        self.own_spaces = seen, acted = inner.observation_space, inner.action_space
         has_text = any(isinstance(leaf, spaces.Text) for (leaf,) in columns.leaves(seen))
         if has_text or not isinstance(acted, spaces.Discrete | spaces.MultiDiscrete | spaces.Box):
             raise InputError(

@@ -1,5 +1,6 @@
 """RLlib's recordings with one row per episode, which is also the form that `record` writes."""
 
+import dataclasses
 import json
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 from gymnasium import Space
 
 from rllib_envs.adapters.datasets import columns, rllib_format
-from rllib_envs.adapters.datasets.dataset import Dataset, Episode, Track, naming
+from rllib_envs.adapters.datasets.dataset import LOG_PROB, Dataset, Episode, Track, naming
 from rllib_envs.adapters.datasets.parquet import Rows
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import replace_file
@@ -79,9 +80,12 @@ class RLlibEpisodes(Dataset):
         rewards, infos = (state[key]["data"][state[key]["lookback"] :] for key in ("rewards", "infos"))
         observations = _column(self.observation_space, state["observations"])
         infos = [info or {} for info in infos]
-        return self.track(
+        track = self.track(
             observations, actions, rewards, state["is_terminated"], state["is_truncated"], infos
         )
+        if noted := (state.get("extra_model_outputs") or {}).get(LOG_PROB):
+            return dataclasses.replace(track, log_probs=np.asarray(noted["data"][noted["lookback"] :]))
+        return track
 
 
 def _column(space: Space[Any], buffer: Mapping[str, Any]) -> columns.Column:
@@ -139,7 +143,10 @@ def _state(
     )
     return {
         "id_": name,
-        **dict.fromkeys(("agent_id", "module_id", "multi_agent_episode_id", "extra_model_outputs")),
+        **dict.fromkeys(("agent_id", "module_id", "multi_agent_episode_id")),
+        "extra_model_outputs": None
+        if track.log_probs is None
+        else {LOG_PROB: buffer(track.log_probs), "action_prob": buffer(np.exp(track.log_probs))},
         **dict.fromkeys(("_start_time", "_last_step_time")),
         "observations": buffer(track.observations),
         "actions": buffer(actions),

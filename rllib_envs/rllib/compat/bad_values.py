@@ -3,7 +3,9 @@
 import functools
 from typing import Any, NoReturn
 
+from rllib_envs.adapters.user_agents import UserAgents
 from rllib_envs.adapters.user_env import UserEnv
+from rllib_envs.core.lifecycle import Endless
 from rllib_envs.core.outcomes import OutcomeSchema, WrongOutcome
 from rllib_envs.registry import find_spec
 from rllib_envs.rllib.fast.blocks import Block
@@ -27,7 +29,7 @@ class _FailedMetrics(dict[str, Any]):
 
 def checks_itself(config: Any) -> bool:
     """Whether outcomes are known to fit their schema: by the wrapper, or as a task's own records."""
-    return config.env is UserEnv or find_spec(config.env) is not None
+    return config.env in (UserEnv, UserAgents) or find_spec(config.env) is not None
 
 
 def declared_schema(runner: Any) -> OutcomeSchema | None:
@@ -45,14 +47,14 @@ def stop_on_bad_values(runner: Any) -> None:
 def _sample(runner: Any, *arguments: Any, **keywords: Any) -> Any:
     try:
         episodes = type(runner).sample(runner, *arguments, **keywords)
-        if runner.config.env is not UserEnv:
+        if runner.config.env not in (UserEnv, UserAgents):
             _check(episodes)
         return episodes
-    except (NotFinite, WrongOutcome, RuntimeError) as error:
+    except (NotFinite, WrongOutcome, Endless, RuntimeError) as error:
         cause = (
             error.__cause__ if isinstance(error, RuntimeError) else error
         )  # RLlib wraps what a step raises
-        if not isinstance(cause, NotFinite | WrongOutcome):
+        if not isinstance(cause, NotFinite | WrongOutcome | Endless):
             raise
         if runner.worker_index:
             runner.get_metrics = functools.partial(_FailedMetrics, cause)

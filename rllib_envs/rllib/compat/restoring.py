@@ -12,6 +12,7 @@ from typing import Any
 from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_LEARNER_GROUP, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.utils.checkpoints import Checkpointable
 
+from rllib_envs.adapters.user_agents import UserAgents
 from rllib_envs.adapters.user_env import UserEnv
 from rllib_envs.registry import find_spec
 from rllib_envs.utils.errors import InputError
@@ -58,7 +59,7 @@ def _take_state(runner: Any, state: dict[str, Any]) -> None:
 def start_from_weights(*, algorithm: Any, weights: dict[str, Any], **_: Any) -> None:
     """An `on_algorithm_init` hook. A single agent's weights also fit the env's first role, and back."""
     config = algorithm.config
-    spec = find_spec(config.env_config["name"] if config.env is UserEnv else config.env)
+    spec = find_spec(config.env_config["name"] if config.env in (UserEnv, UserAgents) else config.env)
     first = next(iter(spec.roles if spec else ()), DEFAULT_MODULE_ID)
     weights = {first: weights.get(DEFAULT_MODULE_ID), DEFAULT_MODULE_ID: weights.get(first)} | weights
     own = {name: weights[name] for name in algorithm.config.policies if weights.get(name)}
@@ -68,6 +69,23 @@ def start_from_weights(*, algorithm: Any, weights: dict[str, Any], **_: Any) -> 
     ):  # RLlib would skip the misfits
         raise InputError("start_from names a run whose policies or layers differ from this one's")
     set_weights(algorithm, own)
+
+
+def inherit(*, algorithm: Any, iteration: int, checkpoint: str, **_: Any) -> None:
+    """An `on_checkpoint_loaded` hook. At this iteration, takes another trial's weights and optimisers."""
+    if algorithm.iteration != iteration:
+        return
+    steps = algorithm.metrics.peek(("env_runners", "num_env_steps_sampled_lifetime"), default=0)
+    learners = algorithm.learner_group
+    learners.foreach_learner(lambda learner: setattr(learner, "_weights_seq_no", 0))
+    _then_sync(algorithm, learners.restore_from_path)(f"{checkpoint}/{COMPONENT_LEARNER_GROUP}")
+    learners.foreach_learner(functools.partial(_use_own_rates, steps=steps))
+
+
+def _use_own_rates(learner: Any, steps: int) -> None:
+    """An optimiser's state holds the learning rate of whoever saved it."""
+    for optimizer, schedule in learner._optimizer_lr_schedules.items():
+        learner._set_optimizer_lr(optimizer, schedule.update(timestep=steps))
 
 
 def set_weights(algorithm: Any, weights: dict[str, Any]) -> None:

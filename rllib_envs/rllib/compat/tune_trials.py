@@ -11,7 +11,7 @@ from typing import Any
 
 from ray import tune
 from ray.train._internal.session import _TrainingResult
-from ray.tune.experiment import Trial
+from ray.tune.experiment import Experiment, Trial
 from ray.tune.experiment.config_parser import _create_trial_from_spec, _make_parser
 from ray.tune.search import SearchAlgorithm
 
@@ -24,6 +24,8 @@ class Plan:
     settings: dict[str, Any]  # what sets it apart from the other trials
     checkpoints: Mapping[Path, dict[str, Any]]  # oldest first, each with its iteration's result
     finished: bool
+    trainable: Any  # a class, or a name that Tune knows
+    checkpoint_frequency: int
 
 
 class PlannedTrials(SearchAlgorithm):
@@ -46,6 +48,10 @@ class PlannedTrials(SearchAlgorithm):
             self.set_finished()
             return None
         spec = self._spec | {"config": plan.config, "stop": plan.stop}
+        spec["run"] = Experiment.register_if_needed(plan.trainable)
+        spec["checkpoint_config"] = tune.CheckpointConfig(
+            checkpoint_frequency=plan.checkpoint_frequency, checkpoint_at_end=True
+        )
         trial = self._latest = _create_trial_from_spec(spec, self._parser, evaluated_params=plan.settings)
         trial.custom_trial_name = trial.relative_logdir = trial.storage.trial_dir_name = plan.name
         trial.init_local_path()

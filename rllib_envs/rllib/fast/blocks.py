@@ -1,5 +1,6 @@
 """Samples as arrays: what a runner records step by step, and the block it hands to the learner."""
 
+import builtins
 import dataclasses
 from collections import defaultdict
 from typing import NoReturn, TypeAlias
@@ -28,19 +29,31 @@ class Transitions:
 
 @dataclasses.dataclass
 class Block:
-    """Takes the place of a sample call's episodes."""
+    """Takes the place of a sample call's episodes.
+
+    RLlib slices it to share it among learners. Each slice keeps every row, since advantages need what follows.
+    """
 
     modules: dict[str, Transitions]
     steps: int
+    share: range | None = None  # the steps to learn from, if not all
+
+    def slice(self, part: builtins.slice, **_: object) -> "Block":
+        return dataclasses.replace(
+            self, share=(range(self.steps) if self.share is None else self.share)[part]
+        )
+
+    __getitem__ = slice
+
+    def in_share(self, rows: int) -> Array:
+        """For each of a module's rows, whether it is in this slice."""
+        share, steps = self.share or range(self.steps), np.arange(rows) * self.steps // rows
+        return (steps >= share.start) & (steps < share.stop)
 
     def __len__(self) -> int:
-        return self.steps
+        return self.steps if self.share is None else len(self.share)
 
-    def env_steps(self) -> int:
-        return self.steps
-
-    def agent_steps(self) -> int:
-        return self.steps
+    env_steps = agent_steps = __len__
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(

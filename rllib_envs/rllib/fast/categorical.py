@@ -14,7 +14,9 @@ import torch
 from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical, TorchMultiCategorical
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
-from rllib_envs.core.compiled import Array, compiled
+from rllib_envs.core.compiled import Array, compiled, vectorised
+
+_LEAST_EXPONENT = np.float32(-80)  # a probability below this is 0, since tinier numbers are slow
 
 
 def head_sizes(module: Any) -> list[int] | None:
@@ -22,19 +24,21 @@ def head_sizes(module: Any) -> list[int] | None:
     space = module.action_space
     if not isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete) or len(space.shape or ()) > 1:
         return None
-    if not isinstance(module, TorchRLModule):
-        return None
-    getters = (
-        module.get_exploration_action_dist_cls,
-        module.get_inference_action_dist_cls,
-        module.get_train_action_dist_cls,
-    )
-    try:
-        if not all(_is_plain_categorical(getter()) for getter in getters):
-            return None
-    except ValueError:  # it has no distribution, and returns actions itself
+    if not (used := distributions_of(module)) or not all(map(_is_plain_categorical, used)):
         return None
     return [int(space.n)] if isinstance(space, gym.spaces.Discrete) else space.nvec.tolist()
+
+
+def distributions_of(module: Any) -> list[type]:
+    """Empty if it has none, and returns actions itself."""
+    if not isinstance(module, TorchRLModule):
+        return []
+    try:
+        return [
+            getattr(module, f"get_{use}_action_dist_cls")() for use in ("exploration", "inference", "train")
+        ]
+    except ValueError:
+        return []
 
 
 def _is_plain_categorical(distribution: Any) -> bool:
@@ -46,9 +50,9 @@ def _is_plain_categorical(distribution: Any) -> bool:
     return distribution in (TorchCategorical, TorchMultiCategorical)
 
 
-def without_infinities(logits: torch.Tensor) -> torch.Tensor:
+def without_infinities(logits: Array) -> Array:
     """A module may mask an option with minus infinity, which times its probability of 0 would be NaN."""
-    return logits.clamp_min(-1e30)
+    return np.maximum(logits, -1e30, dtype=np.float32)
 
 
 @contextlib.contextmanager
@@ -62,22 +66,69 @@ def flushing_denormals() -> Iterator[None]:
         torch.set_flush_denormal(already)
 
 
-def log_probabilities(logits: torch.Tensor, heads: list[int]) -> torch.Tensor:
-    """From options x batch, to the same shape."""
-    return torch.cat([head.log_softmax(0) for head in logits.contiguous().split_with_sizes(heads)])
+def log_probabilities(logits: Array, heads: Array) -> tuple[Array, Array]:
+    """From options x batch, to the same shape: log probabilities, and probabilities."""
+    log_probs = _below_greatest(np.ascontiguousarray(logits), heads)
+    probs = np.exp(np.maximum(log_probs, _LEAST_EXPONENT))
+    totals = _normalise(probs, log_probs, heads)
+    _subtract(log_probs, np.log(totals), heads)
+    return log_probs, probs
 
 
-@flushing_denormals()
-def choose(logits: torch.Tensor, heads: list[int], explore: bool) -> tuple[Array, Array]:
+def choose(logits: Array, heads: Array, explore: bool) -> tuple[Array, Array]:
     """Actions, batch x heads, and their log probabilities. Exploring draws from torch's generator."""
-    log_probs = log_probabilities(logits, heads)
+    log_probs, probs = log_probabilities(logits, heads)
     if explore:
-        actions = _invert_cdf(
-            log_probs.exp().numpy(), np.array(heads), torch.rand(len(heads), logits.shape[1]).numpy()
-        )
+        actions = _invert_cdf(probs, heads, torch.rand(len(heads), logits.shape[1]).numpy())
     else:
-        actions = np.stack([head.numpy().argmax(0) for head in log_probs.split_with_sizes(heads)], axis=1)
-    return actions, _log_probability(log_probs.numpy(), np.array(heads), actions)
+        actions = np.stack([head.argmax(0) for head in np.split(log_probs, heads.cumsum()[:-1])], axis=1)
+    return actions, _log_probability(log_probs, heads, actions)
+
+
+@vectorised
+def _below_greatest(logits: Array, heads: Array) -> Array:
+    shifted, first = logits.copy(), 0
+    greatest = np.empty((len(heads), logits.shape[1]), np.float32)
+    for head, size in enumerate(heads):
+        most = greatest[head]
+        most[:] = -np.inf
+        for option in logits[first : first + size]:
+            for row in range(len(most)):
+                most[row] = option[row] if option[row] > most[row] else most[row]
+        first += size
+    _subtract(shifted, greatest, heads)
+    return shifted
+
+
+@compiled
+def _subtract(values: Array, of_heads: Array, heads: Array) -> None:
+    first = 0
+    for head, size in enumerate(heads):
+        amounts = of_heads[head]
+        for option in range(first, first + size):
+            own = values[option]
+            for row in range(len(own)):
+                own[row] -= amounts[row]
+        first += size
+
+
+@vectorised
+def _normalise(weights: Array, exponents: Array, heads: Array) -> Array:
+    """Makes each head's weights sum to 1, and returns what they summed to."""
+    totals, first = np.zeros((len(heads), weights.shape[1]), np.float32), 0
+    for head, size in enumerate(heads):
+        total = totals[head]
+        for option in range(first, first + size):
+            own, exponent = weights[option], exponents[option]
+            for row in range(len(own)):
+                own[row] = np.float32(0) if exponent[row] <= _LEAST_EXPONENT else own[row]
+                total[row] += own[row]
+        for option in range(first, first + size):
+            own = weights[option]
+            for row in range(len(own)):
+                own[row] /= total[row]
+        first += size
+    return totals
 
 
 @compiled

@@ -9,6 +9,10 @@ from ray.rllib.core.columns import Columns
 
 from rllib_envs.core.compiled import Array, compiled
 from rllib_envs.rllib.fast.blocks import TERMINAL, Block, Transitions
+from rllib_envs.rllib.fast.mlp import PlainNetwork
+from rllib_envs.rllib.fast.rows import as_tensors
+from rllib_envs.rllib.fast.sequences import NEXT_ROW, PADDING, distances, sequences_of
+from rllib_envs.rllib.modules.states import States
 
 # Values are computed a slice at a time, so that the hidden layers stay in the CPU's cache.
 _VALUE_SLICE = 2048
@@ -24,38 +28,55 @@ class BlocksToBatch(ConnectorV2):
     ) -> dict[str, Any]:
         """Adds a batch of tensors for each module in `rl_module` that made a decision."""
         for module_id, module in rl_module.items():
-            parts = [
-                self._with_targets(module, block.modules[module_id])
-                for block in episodes
-                if module_id in block.modules
-            ]
-            if not parts:
+            if not (blocks := [block for block in episodes if module_id in block.modules]):
                 continue
+            parts = [self._with_targets(module, block.modules[module_id]) for block in blocks]
             columns = {name: _joined([part[name] for part in parts]) for name in parts[0]}
             advantages = columns[Columns.ADVANTAGES]
             columns[Columns.ADVANTAGES] = (advantages - advantages.mean()) / max(1e-4, advantages.std())
-            batch[module_id] = {name: self._tensor(column) for name, column in columns.items()}
+            if any(block.share for block in blocks):
+                own = _joined([block.in_share(len(block.modules[module_id].successors)) for block in blocks])
+                columns = {name: column[own] for name, column in columns.items()}
+            batch[module_id] = {name: as_tensors(column, self._device) for name, column in columns.items()}
+            if columns[Columns.OBS].dtype.names:
+                with torch.no_grad():  # RLlib's masking module takes the batch apart here, and relies on that
+                    module.compute_values(batch[module_id])
         return batch
 
     def _with_targets(self, module: Any, transitions: Transitions) -> dict[str, Array]:
-        columns = transitions.columns
-        observations = self._tensor(np.concatenate([columns[Columns.OBS], transitions.cut_observations]))
-        with torch.no_grad():
-            slices = [
-                module.compute_values({Columns.OBS: part}) for part in torch.split(observations, _VALUE_SLICE)
-            ]
-        values = torch.cat(slices).cpu().numpy()
-        advantages = _advantages(
-            columns[Columns.REWARDS], values, transitions.successors, self._gamma, self._lambda
-        )
+        columns, successors = dict(transitions.columns), transitions.successors
+        observations = np.concatenate([columns[Columns.OBS], transitions.cut_observations])
+        if module.is_stateful():
+            at_cuts = columns.pop(Columns.STATE_OUT)[successors >= len(successors)]
+            states = np.concatenate([columns[Columns.STATE_IN], at_cuts])
+            values = self._remembered_values(module, observations, states, successors)
+            columns[NEXT_ROW] = distances(successors, len(successors))
+        else:
+            values = self._values(module, observations)
+        advantages = _advantages(columns[Columns.REWARDS], values, successors, self._gamma, self._lambda)
         return columns | {
             Columns.ADVANTAGES: advantages,
             Columns.VALUE_TARGETS: advantages + values[: len(advantages)],
         }
 
-    def _tensor(self, column: Array) -> torch.Tensor:
-        # Arrays from Ray's object store are read-only, which torch does not support.
-        return torch.from_numpy(np.require(column, requirements=["C", "W"])).to(self._device)
+    @torch.no_grad()
+    def _values(self, module: Any, observations: Array) -> Array:
+        slices = np.split(observations, range(_VALUE_SLICE, len(observations), _VALUE_SLICE))
+        if (network := PlainNetwork.of(module)) and network.value:
+            return np.concatenate([network.value.forward(part)[0] for part in slices])
+        values = [module.compute_values({Columns.OBS: as_tensors(part, self._device)}) for part in slices]
+        return torch.cat(values).cpu().numpy()
+
+    @torch.no_grad()
+    def _remembered_values(self, module: Any, observations: Array, states: Array, successors: Array) -> Array:
+        ahead = np.pad(distances(successors, len(observations)), (0, len(observations) - len(successors)))
+        rows, values = (
+            sequences_of(ahead, module.model_config["max_seq_len"]),
+            np.empty(len(ahead), np.float32),
+        )
+        inputs = States(module).inputs(as_tensors(observations[rows]), as_tensors(states[rows[:, 0]]))
+        values[rows[rows != PADDING]] = module.compute_values(inputs).numpy()[rows != PADDING]
+        return values
 
 
 def _joined(parts: list[Array]) -> Array:

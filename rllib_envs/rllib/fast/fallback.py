@@ -16,7 +16,9 @@ from ray.rllib.utils import force_list
 from rllib_envs.core.task import EnvSpec
 from rllib_envs.registry import find_spec, is_our_creator
 from rllib_envs.rllib.compat.private import changed_hook, tune_env_creator
-from rllib_envs.rllib.fast.learner import ArrayLearner
+from rllib_envs.rllib.fast.learner import ArrayLearner, descends_directly
+from rllib_envs.rllib.fast.rows import fits_a_record
+from rllib_envs.rllib.fast.sgd import has_tuned_loss
 
 # The settings that may differ from RLlib's defaults. A name that ends in "_" stands for all that begin so.
 _SETTINGS = """
@@ -149,8 +151,8 @@ def _learning_obstacle(config: AlgorithmConfig) -> str | None:
         return obstacle
     if not issubclass(config.learner_class, ArrayLearner):
         return f"{config.learner_class.__name__} is not a subclass of ArrayLearner"
-    if config.num_learners > 1:
-        return "several learners divide a batch by episode"
+    if config.num_learners > 1 and config.is_multi_agent:
+        return "several learners divide a multi-agent batch by episode"
     return _override(config.learner_class, ArrayLearner, _OF_A_LEARNER)
 
 
@@ -167,6 +169,15 @@ def _override(subclass: type, base: type, served: Collection[str]) -> str | None
     return None
 
 
+def _serves_memory(config: Any, module: Any) -> bool:
+    return config.in_evaluation or (
+        descends_directly(config, config.learner_class)
+        and config.num_learners <= 1
+        and has_tuned_loss(module)
+        and "max_seq_len" in module.model_config
+    )
+
+
 def built_obstacle(runner: Any) -> str | None:
     """What shows only once the runner has its env and modules."""
     if runner.module is None:
@@ -174,11 +185,12 @@ def built_obstacle(runner: Any) -> str | None:
     if runner.config.is_multi_agent and type(runner.module) is not MultiRLModule:
         return f"{type(runner.module).__name__} runs its modules together"
     for module in runner.module.values() if runner.config.is_multi_agent else [runner.module]:
-        if module.is_stateful():
-            return f"{type(module).__name__} is recurrent"
+        if module.is_stateful() and not _serves_memory(runner.config, module):
+            return f"{type(module).__name__} is recurrent, with a loss, a GPU or learners that need episodes"
         space = module.observation_space
-        if type(space) is not gym.spaces.Box or not np.issubdtype(space.low.dtype, np.floating):
-            return "observations are not a Box of floats"
+        is_floats = type(space) is gym.spaces.Box and np.issubdtype(space.low.dtype, np.floating)
+        if not (is_floats or (fits_a_record(space) and not module.is_stateful())):
+            return "observations are not a Box of floats or, for a feed-forward module, a Dict of numbers"
         if type(module.action_space) not in _ACTION_SPACES:
             return "actions are not Discrete, MultiDiscrete or a Box"
     if runner.config.is_multi_agent:

@@ -7,14 +7,14 @@ import torch
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core import ALL_MODULES
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.rl_module.apis import SelfSupervisedLossAPI, ValueFunctionAPI
+from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 
 from rllib_envs.rllib.fast import categorical
 from rllib_envs.rllib.fast.blocks import Block
 from rllib_envs.rllib.fast.connector import BlocksToBatch
-from rllib_envs.rllib.fast.sgd import FusedAdam, MinibatchSGD, minibatch_rows
+from rllib_envs.rllib.fast.sgd import FusedAdam, MinibatchSGD, has_tuned_loss
 from rllib_envs.utils.errors import InputError
 
 _Batches = dict[str, dict[str, torch.Tensor]]
@@ -79,26 +79,18 @@ class ArrayLearner(PPOTorchLearner):
         # A function in `policies_to_train` is given the batch, so the stock `update` has to ask it.
         asks_batch = callable(self.config.policies_to_train)
         return {
-            module_id: module
+            module_id: module.unwrapped()
             for module_id, module in self.module.items()
-            if isinstance(module, ValueFunctionAPI)
+            if isinstance(module.unwrapped(), ValueFunctionAPI)
             and (asks_batch or self.should_module_be_updated(module_id))
         }
 
     def _can_descend_directly(self) -> bool:
-        config = self.config
         return (
-            type(self) is ArrayLearner
+            descends_directly(self.config, type(self))
             and type(self.module) is MultiRLModule
             and self._device.type == "cpu"
-            and not (
-                config.torch_compile_learner or self._grad_scalers is not None or self._lr_scheduler_classes
-            )
-            and not callable(config.policies_to_train)
-            and all(
-                categorical.head_sizes(module) and not isinstance(module, SelfSupervisedLossAPI)
-                for module in self._trained_modules().values()
-            )
+            and all(map(has_tuned_loss, self._trained_modules().values()))
         )
 
     @categorical.flushing_denormals()
@@ -106,20 +98,25 @@ class ArrayLearner(PPOTorchLearner):
         self, batches: _Batches, env_steps: int, epochs: int, minibatch_size: int | None, shuffle: bool
     ) -> None:
         # As in stock PPO, every module takes as many minibatches as the one with the most rows needs.
-        most_rows = max(len(batch[Columns.OBS]) for batch in batches.values())
+        most_rows = max(len(batch[Columns.ADVANTAGES]) for batch in batches.values())
         count = math.ceil(epochs * most_rows / (minibatch_size or most_rows))
+        if has_peers := self.config.num_learners > 1:  # which wait for each other at every step
+            torch.distributed.all_reduce(agreed := torch.tensor(count), torch.distributed.ReduceOp.MAX)
+            count = int(agreed)
         for module_id, batch in batches.items():
-            size = minibatch_size or (most_rows if epochs > 1 else len(batch[Columns.OBS]))
-            config, module = self.config.get_config_for_module(module_id), self.module[module_id]
+            size = minibatch_size or (most_rows if epochs > 1 else len(batch[Columns.ADVANTAGES]))
+            config, module = self.config.get_config_for_module(module_id), self.module[module_id].unwrapped()
             entropy_weight = float(self.entropy_coeff_schedulers_per_module[module_id].get_current_value())
             sgd = MinibatchSGD(
                 module, config, batch, entropy_weight, float(self.curr_kl_coeffs_per_module[module_id])
             )
-            minibatches = minibatch_rows(len(batch[Columns.OBS]), size, shuffle)
+            minibatches = sgd.minibatches(size, shuffle)
             optimizer = FusedAdam(self.get_optimizer(module_id))
             module.zero_grad()
             for remaining in reversed(range(count)):
                 loss = sgd.set_gradients(next(minibatches))
+                if has_peers:
+                    _average_over_learners(module)
                 # The gradients' norm is logged for the last minibatch only.
                 if config.grad_clip or not remaining or not math.isfinite(loss):
                     self._tend_gradients(module_id, config)
@@ -152,6 +149,26 @@ class ArrayLearner(PPOTorchLearner):
                 reduce="lifetime_sum",
                 with_throughput=True,
             )
+
+
+def descends_directly(config: Any, learner_class: type) -> bool:
+    """Whether the tuned loop can take the place of RLlib's, given modules that it knows."""
+    return learner_class is ArrayLearner and not (
+        config.num_gpus_per_learner
+        or config.torch_compile_learner
+        or config._torch_grad_scaler_class
+        or config._torch_lr_scheduler_classes
+        or callable(config.policies_to_train)
+    )
+
+
+def _average_over_learners(module: Any) -> None:
+    gradients = [parameter.grad for parameter in module.parameters() if parameter.grad is not None]
+    torch.distributed.all_reduce(total := torch.cat([each.ravel() for each in gradients]))
+    for gradient, part in zip(
+        gradients, total.split_with_sizes([each.numel() for each in gradients]), strict=True
+    ):
+        torch.div(part.view_as(gradient), torch.distributed.get_world_size(), out=gradient)
 
 
 def _with_loss_mask(batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

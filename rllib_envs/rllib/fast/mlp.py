@@ -4,69 +4,83 @@ At 64 units, recording a graph and passing dictionaries between layers cost as m
 The parameters are the module's own, so checkpoints and optimisers see no difference.
 """
 
+import itertools
 from typing import Any, Self
 
+import numpy as np
 import torch
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from torch import Tensor, nn
 
+from rllib_envs.core.compiled import Array
+from rllib_envs.rllib.fast import layers
 from rllib_envs.rllib.modules.basic import MASKED_LOGIT, Basis, MaskedModule, OrdinalModule
-
-_tanh_backward = torch.ops.aten.tanh_backward.grad_input
 
 
 class Stack:
     """Linear layers with tanh or ReLU between them, from batch x features to outputs x batch."""
 
-    def __init__(self, layers: list[nn.Module], basis: Tensor | None) -> None:
-        self._basis = basis
-        self._parameters = [(layer.weight, layer.bias) for layer in layers if isinstance(layer, nn.Linear)]
+    def __init__(self, modules: list[nn.Module], basis: Tensor | None) -> None:
+        self._basis = None if basis is None else basis.numpy()
+        self._parameters = [(each.weight, each.bias) for each in modules if isinstance(each, nn.Linear)]
         # Views, which follow the parameters as optimisers and `load_state_dict` change them in place.
-        self._hidden = [(weight.data.T, bias.data) for weight, bias in self._parameters[:-1]]
-        self._last = self._parameters[-1][0].data, self._parameters[-1][1].data[:, None]
-        self._is_tanh = [isinstance(layer, nn.Tanh) for layer in layers[1::2]]
-        self._inputs: list[Tensor] = []
+        self._arrays = [(weight.data.numpy(), bias.data.numpy()) for weight, bias in self._parameters]
+        kinds = (layers.TANH if isinstance(each, nn.Tanh) else layers.RELU for each in modules[1::2])
+        self._activations = [*kinds, layers.LINEAR]
+        self._room: list[Array] = []  # for the hidden layers' values
+        self._inputs: list[Array] = []
+        self._gradients = [(np.empty_like(weight), np.empty_like(bias)) for weight, bias in self._arrays]
+        arrays = map(torch.from_numpy, itertools.chain(*self._gradients))
+        self._tensors = list(zip(itertools.chain(*self._parameters), arrays, strict=True))
 
     @classmethod
     def of(cls, encoder: Any, head: Any) -> Self | None:
         parts = [getattr(getattr(model, "net", None), "mlp", None) for model in (encoder, head)]
         if not all(isinstance(part, nn.Sequential) for part in parts):
             return None
-        layers = [layer for part in parts for layer in part or ()]
-        basis = layers.pop().matrix if type(layers[-1]) is Basis else None
+        modules = [each for part in parts for each in part or ()]
+        basis = modules.pop().matrix if type(modules[-1]) is Basis else None
         plain = (
-            len(layers) % 2 == 1
-            and all(type(layer) is nn.Linear and layer.bias is not None for layer in layers[::2])
-            and all(type(layer) in (nn.Tanh, nn.ReLU) for layer in layers[1::2])
-            and all(p.requires_grad and p.is_cpu for layer in layers for p in layer.parameters())
+            len(modules) % 2 == 1
+            and all(type(each) is nn.Linear and each.bias is not None for each in modules[::2])
+            and all(type(each) in (nn.Tanh, nn.ReLU) for each in modules[1::2])
+            and all(
+                p.requires_grad and p.is_cpu and p.dtype == torch.float32 and p.is_contiguous()
+                for each in modules
+                for p in each.parameters()
+            )
         )
-        return cls(layers, basis) if plain else None
+        return cls(modules, basis) if plain else None
 
-    def forward(self, values: Tensor) -> Tensor:
-        self._inputs = [values]
-        for (weight, bias), is_tanh in zip(self._hidden, self._is_tanh, strict=True):
-            values = torch.mm(values, weight).add_(bias)
-            self._inputs.append(values.tanh_() if is_tanh else values.relu_())
-        outputs = torch.mm(self._last[0], values.T).add_(self._last[1])
-        return outputs if self._basis is None else torch.mm(self._basis, outputs)
+    def forward(self, observations: Array) -> Array:
+        rows, sizes = len(observations), [len(bias) for _, bias in self._arrays]
+        if not self._room or len(self._room[0]) < rows:
+            self._room = [
+                torch.empty(rows, size, dtype=torch.float32).numpy() for size in sizes
+            ]  # which is aligned
+        *self._inputs, outputs = values = [
+            np.ascontiguousarray(observations),
+            *(each[:rows] for each in self._room),
+        ]
+        for depth, (weight, bias) in enumerate(self._arrays):
+            layers.forward(values[depth], weight, bias, self._activations[depth], values[depth + 1])
+        return outputs.T.copy() if self._basis is None else np.dot(self._basis, outputs.T)
 
-    def backward(self, gradient: Tensor) -> None:
+    def backward(self, gradient: Array) -> None:
         """Set each parameter's gradient, given that of the last `forward`'s output."""
-        gradient = (gradient if self._basis is None else torch.mm(self._basis.T, gradient)).T
-        for depth in reversed(range(len(self._parameters))):
-            (weight, bias), inputs = self._parameters[depth], self._inputs.pop()
-            weight.grad, bias.grad = torch.mm(gradient.T, inputs), gradient.sum(0)
-            if depth:
-                gradient = torch.mm(gradient, weight.data)
-                if self._is_tanh[depth - 1]:
-                    _tanh_backward(gradient, inputs, grad_input=gradient)
-                else:
-                    gradient.mul_(inputs > 0)
+        gradient = gradient.T.copy() if self._basis is None else np.dot(gradient.T, self._basis)
+        for depth in reversed(range(len(self._arrays))):
+            inputs, below = self._inputs.pop(), self._activations[depth - 1]  # which is LINEAR for the first
+            layers.backward(gradient, inputs, self._arrays[depth][0], below, *self._gradients[depth])
+            gradient = inputs
+        for parameter, tensor in self._tensors:
+            if parameter.grad is not tensor:
+                parameter.grad = tensor
 
 
 class PlainNetwork:
-    def __init__(self, policy: Stack, value: Stack | None, masked: bool) -> None:
-        self.policy, self.value, self._masked = policy, value, masked
+    def __init__(self, policy: Stack, value: Stack | None, masked: bool, spread_limit: float | None) -> None:
+        self.policy, self.value, self._masked, self._spread_limit = policy, value, masked, spread_limit
 
     @classmethod
     def of(cls, module: Any) -> Self | None:
@@ -75,15 +89,28 @@ class PlainNetwork:
             return None
         if not type(module.catalog).__module__.startswith("ray.rllib."):
             return None
+        if hasattr(module.pi, "log_std") or "mask_at" in module.model_config:
+            return None
         policy = Stack.of(getattr(module.encoder, "actor_encoder", None), module.pi)
         value = Stack.of(getattr(module.encoder, "critic_encoder", None), getattr(module, "vf", None))
         if policy is None or (value is None and not module.inference_only):
             return None
-        return cls(policy, value, type(module) is MaskedModule)
+        limit = float(module.pi.log_std_clip_param) if module.pi.clip_log_std else None
+        return cls(policy, value, type(module) is MaskedModule, limit)
 
-    def logits(self, observations: Tensor) -> Tensor:
+    def logits(self, observations: Array) -> Array:
         """From batch x features to options x batch. Masked options have probability 0, so no gradient."""
         logits = self.policy.forward(observations)
         if self._masked:
-            logits.masked_fill_(observations.T[-len(logits) :] <= 0, MASKED_LOGIT)
+            np.copyto(logits, MASKED_LOGIT, where=observations.T[-len(logits) :] <= 0)
+        if self._spread_limit is not None:
+            spreads = logits[len(logits) // 2 :]
+            spreads.clip(-self._spread_limit, self._spread_limit, out=spreads)
         return logits
+
+    def backward(self, logits: Array, gradient: Array) -> None:
+        """Sets the policy's gradients, given that of the last `logits`."""
+        if self._spread_limit is not None:
+            half = len(logits) // 2
+            gradient[half:] *= np.abs(logits[half:]) < self._spread_limit
+        self.policy.backward(gradient)

@@ -19,6 +19,7 @@ from rllib_envs.core.lifecycle import ENV_FAILURE
 from rllib_envs.rllib.compat.bad_values import checks_itself, declared_schema
 from rllib_envs.rllib.fast.blocks import IDLE, Block, StepBuffer, Table
 from rllib_envs.rllib.fast.fallback import EpisodeStub, batched_spec
+from rllib_envs.rllib.fast.rows import as_rows
 from rllib_envs.rllib.fast.vector_outcomes import (
     check_vector_outcomes,
     copied_outcomes,
@@ -55,6 +56,7 @@ class Rollout:
         self.agents = self.env.possible_agents if self._multi_agent else (DEFAULT_AGENT_ID,)
         shape = (runner.num_envs, len(self.agents))
         self._actors: dict[str, Actor] = {}
+        self._states: dict[str, Array] = {}  # of each recurrent module, as envs x agents x numbers
         self._module_numbers: dict[str, int] = {} if self._multi_agent else {DEFAULT_MODULE_ID: 0}
         self._assigned = np.zeros(shape, np.int64)
         self._returns, self._lengths = np.zeros(shape), np.zeros(shape, np.int64)
@@ -130,7 +132,7 @@ class Rollout:
     def _see(self, observations: Array, info: dict[str, Any], active: Array) -> None:
         if not self._is_game:
             require_finite(observations, "the env", "an observation")
-        self._observations = np.array(observations, np.float32)  # a copy, since an env may reuse its buffer
+        self._observations = as_rows(observations)
         self._current_players = np.where(active, info["mover"] if self._multi_agent else 0, IDLE)
 
     def _finished(self, envs: Array) -> tuple[Array, ...]:
@@ -159,13 +161,22 @@ class Rollout:
                 continue
             actor = self._actor(module_id)
             timestep = runner.num_env_steps_sampled_lifetime + taken * (config.num_env_runners or 1)
-            outputs = actor(self._observations.take(envs, axis=0), explore, timestep)
+            state = self._state(module_id, actor.states.initial, envs) if actor.states else None
+            outputs = actor(self._observations.take(envs, axis=0), explore, timestep, state)
+            if actor.states:
+                self._states[module_id][envs, self._current_players[envs]] = outputs[Columns.STATE_OUT]
             decisions.append((module_id, envs, outputs))
             chosen, space = outputs[Columns.ACTIONS], actor.module.action_space
             if isinstance(space, gym.spaces.Box) and (config.normalize_actions or config.clip_actions):
                 chosen = (unsquash_action if config.normalize_actions else clip_action)(chosen, space)
             actions[envs] = chosen
         return actions, decisions
+
+    def _state(self, module_id: str, initial: Array, envs: Array) -> Array:
+        if module_id not in self._states:
+            self._states[module_id] = np.tile(initial, (*self._lengths.shape, 1))
+        seats = envs, self._current_players[envs]
+        return np.where(self._lengths[seats][:, None] > 0, self._states[module_id][seats], initial)
 
     def _actor(self, module_id: str) -> Actor:
         module = self._runner.module[module_id] if self._multi_agent else self._runner.module

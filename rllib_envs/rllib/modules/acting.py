@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
-import tree
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.spaces.space_utils import (
@@ -16,11 +16,14 @@ from ray.rllib.utils.spaces.space_utils import (
 )
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.policy import Batch, Memoryless
-from rllib_envs.rllib.fast import categorical
+from rllib_envs.core.policy import Batch
+from rllib_envs.rllib.fast import categorical, gaussian
 from rllib_envs.rllib.fast.mlp import PlainNetwork
-from rllib_envs.utils.errors import InputError
+from rllib_envs.rllib.fast.rows import as_tensors
+from rllib_envs.rllib.modules.states import Memory, States
 from rllib_envs.utils.finite import NotFinite, require_finite
+
+_AFTER_ANY_SCHEDULE = 2**62  # DQN explores by the number of steps so far
 
 
 class Actor:
@@ -28,11 +31,16 @@ class Actor:
         self.module = module
         self._device = device
         self._heads = categorical.head_sizes(module)
-        self._network = PlainNetwork.of(module) if self._heads else None
+        self._head_array = np.array(self._heads or ())
+        self._is_gaussian = gaussian.is_plain(module)
+        self._network = PlainNetwork.of(module) if self._heads or self._is_gaussian else None
+        self.states = States(module) if module.is_stateful() else None
 
-    def __call__(self, observations: Array, explore: bool, timestep: int = 0) -> dict[str, Array]:
-        """The module's outputs, which always include `actions`."""
-        outputs = self._outputs(observations, explore, timestep)
+    def __call__(
+        self, observations: Array, explore: bool, timestep: int = 0, state: Array | None = None
+    ) -> dict[str, Array]:
+        """The module's outputs, which always include `actions`. A recurrent one takes and gives rows of state."""
+        outputs = self._outputs(observations, explore, timestep, state)
         for name in outputs.keys() & {Columns.ACTIONS, Columns.ACTION_LOGP}:
             try:
                 require_finite(outputs[name], "the policy", name)
@@ -42,26 +50,33 @@ class Actor:
                 ) from None
         return outputs
 
-    def _outputs(self, observations: Array, explore: bool, timestep: int) -> dict[str, Array]:
-        inputs = torch.from_numpy(observations).to(self._device, torch.float32)
+    def _outputs(
+        self, observations: Array, explore: bool, timestep: int, state: Array | None
+    ) -> dict[str, Array]:
         if self._network:
-            return self._choose(self._network.logits(inputs), explore)
+            logits = self._network.logits(np.asarray(observations, np.float32))
+            return gaussian.choose(logits, explore) if self._is_gaussian else self._choose(logits, explore)
+        inputs = as_tensors(observations, self._device)
         module, batch = self.module, {Columns.OBS: inputs}
+        if self.states:
+            batch = self.states.inputs(inputs[:, None], torch.as_tensor(state, device=self._device))
         output = module.forward_exploration(batch, t=timestep) if explore else module.forward_inference(batch)
+        if self.states:
+            output = self.states.after_one_step(output) | {Columns.STATE_IN: state}
         if Columns.ACTIONS not in output:
             logits = output[Columns.ACTION_DIST_INPUTS]
             if self._heads:
-                output = self._choose(logits.detach().cpu().T, explore) | output
+                output = self._choose(logits.detach().float().cpu().numpy().T, explore) | output
             else:
                 output = self._draw(logits, explore) | output
         return dict(convert_to_numpy(output))
 
-    def _choose(self, logits: torch.Tensor, explore: bool) -> dict[str, Array]:
-        actions, log_probs = categorical.choose(logits, self._heads or [], explore)
+    def _choose(self, logits: Array, explore: bool) -> dict[str, Array]:
+        actions, log_probs = categorical.choose(logits, self._head_array, explore)
         return {
             Columns.ACTIONS: actions.reshape(len(actions), *self.module.action_space.shape),
             Columns.ACTION_LOGP: log_probs,
-            Columns.ACTION_DIST_INPUTS: logits.numpy().T,
+            Columns.ACTION_DIST_INPUTS: logits.T,
         }
 
     def _draw(self, logits: torch.Tensor, explore: bool) -> dict[str, Any]:
@@ -72,8 +87,8 @@ class Actor:
         return {Columns.ACTIONS: actions, Columns.ACTION_LOGP: distribution.logp(actions)}
 
 
-class ModulePolicy(Memoryless):
-    """A trained module as a function from an observation, or a batch of them, to actions; and as a `Policy`.
+class ModulePolicy:
+    """A trained module as a `Policy`, on the observations and actions that it was trained on.
 
     `config` has the `normalize_actions` and `clip_actions` that it was trained with, if not RLlib's defaults.
     """
@@ -81,19 +96,34 @@ class ModulePolicy(Memoryless):
     def __init__(self, module: Any, explore: bool, config: Mapping[str, Any] | None = None) -> None:
         self.observation_space, self.action_space = module.observation_space, module.action_space
         self._actor, self._explore, self._config = Actor(module), explore, config or {}
+        self._memory = Memory()
 
-    def __call__(self, observation: Any) -> Any:
-        observations, shape = np.array(observation, np.float32), self.observation_space.shape
-        if observations.shape == shape:
-            return tree.map_structure(lambda part: np.asarray(part[0]), self(observations[None]))
-        if observations.shape[1:] != shape:
-            raise InputError(f"this policy takes observations of shape {shape}, not {observations.shape}")
-        actions = self._actor(observations, self._explore)[Columns.ACTIONS]
-        spaces = get_base_struct_from_space(self.action_space)
-        if self._config.get("normalize_actions", True):
-            return unsquash_action(actions, spaces)
-        return clip_action(actions, spaces) if self._config.get("clip_actions") else actions
+    def reset(self, slots: Array) -> None:
+        self._memory.forget(slots)
 
     def act(self, batch: Batch) -> Any:
-        actions = self(batch.observations)
+        state, observations = None, np.array(batch.observations, np.float32)
+        if states := self._actor.states:
+            kept = self._memory.recall(batch.slots, batch.agents)
+            state = np.stack([states.initial if row is None else row for row in kept])
+        outputs = self._actor(observations, self._explore, _AFTER_ANY_SCHEDULE, state)
+        if states:
+            self._memory.keep(batch.slots, batch.agents, outputs[Columns.STATE_OUT])
+        batch.note(self._log_probs(outputs) if self._explore else 0.0)
+        actions, spaces = outputs[Columns.ACTIONS], get_base_struct_from_space(self.action_space)
+        if self._config.get("normalize_actions", True):
+            actions = unsquash_action(actions, spaces)
+        elif self._config.get("clip_actions"):
+            actions = clip_action(actions, spaces)
         return actions if isinstance(actions, np.ndarray) else unbatch(actions)
+
+    def _log_probs(self, outputs: Mapping[str, Array]) -> Any:
+        """A density is over the env's own actions, before they are clipped."""
+        space, log_probs = self.action_space, outputs.get(Columns.ACTION_LOGP, np.nan)
+        if (
+            isinstance(space, gym.spaces.Box)
+            and space.is_bounded()
+            and self._config.get("normalize_actions", True)
+        ):
+            return log_probs - np.log((space.high - space.low) / 2).sum()
+        return log_probs

@@ -56,19 +56,22 @@ class OrdinalModule(DefaultPPOTorchRLModule):
 
 
 class MaskedModule(OrdinalModule):
-    """For flat observations that end with a mask: 1 for each option that is allowed, 0 for the others."""
+    """For flat observations that end with a mask: 1 for each option that is allowed, 0 for the others.
+
+    If the mask is elsewhere, `model_config["mask_at"]` says where it begins.
+    """
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        return _masked(super()._forward(batch, **kwargs), batch)
+        return self._masked(super()._forward(batch, **kwargs), batch)
 
     def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        return _masked(super()._forward_train(batch, **kwargs), batch)
+        return self._masked(super()._forward_train(batch, **kwargs), batch)
 
-
-def _masked(output: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
-    logits = output[Columns.ACTION_DIST_INPUTS]
-    allowed = batch[Columns.OBS][..., -logits.shape[-1] :] > 0
-    return output | {Columns.ACTION_DIST_INPUTS: torch.where(allowed, logits, MASKED_LOGIT)}
+    def _masked(self, output: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
+        logits = output[Columns.ACTION_DIST_INPUTS]
+        start = self.model_config.get("mask_at", -logits.shape[-1])
+        allowed = batch[Columns.OBS].narrow(-1, start, logits.shape[-1]) > 0
+        return output | {Columns.ACTION_DIST_INPUTS: torch.where(allowed, logits, MASKED_LOGIT)}
 
 
 class ScriptedModule(RLModule):

@@ -1,8 +1,9 @@
-"""A module that needs episodes, because it is recurrent or was trained behind connectors of its own."""
+"""A module that needs episodes, because it was trained behind connectors of its own or on nested spaces."""
 
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ray.rllib.connectors.env_to_module import EnvToModulePipeline
 from ray.rllib.connectors.module_to_env import ModuleToEnvPipeline
 from ray.rllib.core.columns import Columns
@@ -14,11 +15,11 @@ from rllib_envs.rllib.compat.private import stop_learning_statistics
 
 
 class ConnectedPolicy:
-    """Greedy, through the checkpoint's own pipelines, as RLlib's runner would act."""
+    """Through the checkpoint's own pipelines, as RLlib's runner would act."""
 
-    def __init__(self, module: Any, checkpoint: Path) -> None:
+    def __init__(self, module: Any, checkpoint: Path, explore: bool = False) -> None:
         home = checkpoint / "env_runner" if (checkpoint / "env_runner").is_dir() else checkpoint
-        self._module = module
+        self._module, self._explore = module, explore
         self._before = EnvToModulePipeline.from_checkpoint(home / "env_to_module_connector")
         self._after = ModuleToEnvPipeline.from_checkpoint(home / "module_to_env_connector")
         stop_learning_statistics(self._before)
@@ -36,10 +37,10 @@ class ConnectedPolicy:
         for slot, seen, earned in zip(slots, batch.observations, batch.returns, strict=True):
             self._observe(slot, seen, earned)
         shared = {"episodes": [self._episodes[slot] for slot in slots], "rl_module": self._module}
-        shared |= {"explore": False, "shared_data": {}}
-        outputs = self._after(
-            batch=self._module.forward_inference(self._before(batch={}, **shared)), **shared
-        )
+        shared |= {"explore": self._explore, "shared_data": {}}
+        forward = self._module.forward_exploration if self._explore else self._module.forward_inference
+        outputs = self._after(batch=forward(self._before(batch={}, **shared)), **shared)
+        batch.note(np.nan if self._explore else 0.0)
         actions = outputs.pop(Columns.ACTIONS)
         for_env = outputs.pop(Columns.ACTIONS_FOR_ENV, actions)
         for row, slot in enumerate(slots):

@@ -1,6 +1,7 @@
 """`Replay-v0`: recorded episodes, played back whatever the action."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -39,6 +40,8 @@ def kept(action: Any) -> Any:
 
 
 class ReplayEnv(gym.Env[Any, Any]):
+    metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012 - Gymnasium's convention
+
     def __init__(self, arguments: DatasetArguments) -> None:
         self.shard = Shard(arguments)
         dataset = self.shard.dataset
@@ -74,3 +77,15 @@ class ReplayEnv(gym.Env[Any, Any]):
         if not self._steps:
             step[4]["outcome"] = agreement.outcome(self.action_space, [self._track], [self._actions])
         return step
+
+    def render(self) -> Any:
+        if not self.render_mode or self.episode_index is None:
+            return None
+        return rendered(self.episode_index, len(self._actions), self._steps[-1:])
+
+
+def rendered(episode: int, played: int, coming: Sequence[Step]) -> str:
+    actions = ", ".join(str(step[4]["data_action"]) for step in coming)
+    return f"Episode {episode}, after {played} steps. " + (
+        f"Recorded next: {actions}" if coming else "It is over."
+    )

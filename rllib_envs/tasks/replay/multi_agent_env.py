@@ -12,11 +12,13 @@ from rllib_envs.adapters.datasets.arguments import DatasetArguments
 from rllib_envs.adapters.datasets.shards import Shard
 from rllib_envs.adapters.multi_agent import PerAgent
 from rllib_envs.core.lifecycle import no_episode
-from rllib_envs.tasks.replay.env import Step, kept, playback
+from rllib_envs.tasks.replay.env import ReplayEnv, Step, kept, playback, rendered
 from rllib_envs.utils.errors import refuse_unknown
 
 
 class ReplayMultiAgentEnv(MultiAgentEnv):
+    metadata = ReplayEnv.metadata
+
     def __init__(self, arguments: DatasetArguments) -> None:
         self.shard = Shard(arguments)
         dataset = self.shard.dataset
@@ -55,6 +57,11 @@ class ReplayMultiAgentEnv(MultiAgentEnv):
                 info["outcome"] = dict(outcome)
         terminated["__all__"], truncated["__all__"] = all(terminated.values()), any(truncated.values())
         return observations, rewards, terminated, truncated, infos
+
+    def render(self) -> Any:
+        if not self.render_mode or self.episode_index is None:
+            return None
+        return rendered(self.episode_index, len(self._actions[0]), self._steps[-1] if self._steps else ())
 
     def _by_agent(self, results: tuple[Any, ...]) -> tuple[PerAgent, ...]:
         return tuple(dict(zip(self.agents, part, strict=True)) for part in zip(*results, strict=True))

@@ -1,0 +1,42 @@
+"""One of a policy's episodes, as text."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from rllib_envs.adapters.episodes import KEPT_NUMERIC_STEPS
+from rllib_envs.experiments.evaluation.evaluator import Evaluator
+from rllib_envs.experiments.evaluation.of_policies import experiment_of
+from rllib_envs.experiments.evaluation.policies import seated
+from rllib_envs.experiments.runs.store import holds_checkpoints, is_run
+from rllib_envs.experiments.spec.experiment import Overrides
+from rllib_envs.utils.errors import InputError
+
+
+def episode_lines(
+    source: str, policy: str | None, opponent: str | None, number: int, overrides: Overrides
+) -> Iterator[str]:
+    """The episode with this number in an evaluation."""
+    is_trained = Path(source).expanduser().is_dir() and holds_checkpoints(Path(source).expanduser())
+    if policy is None and not is_trained:
+        raise InputError(f"{source} holds no checkpoint; add --policy NAME")
+    if is_trained and not is_run(source):
+        from rllib_envs.experiments.evaluation.trained import Checkpoint  # which needs Ray and torch
+
+        experiment = experiment_of(Checkpoint(source).env_experiment(), overrides)
+    else:
+        experiment = experiment_of(source, overrides)
+    evaluator = Evaluator(experiment, overrides=overrides)
+    told = evaluator.transcripts(seated(policy or Path(source), opponent, evaluator), [number])[number]
+    for count, step in enumerate(told["steps"], 1):
+        paid = step["reward"] if isinstance(step["reward"], dict) else {"": step["reward"]}
+        rewards = ", ".join(f"{agent} {reward:.4g}".strip() for agent, reward in paid.items() if reward)
+        yield f"{count}. {step['observation']}"
+        yield f"   {step['agent'] or 'action'}: {step['reply']}" + (
+            f"  (reward: {rewards})" if rewards else ""
+        )
+    if len(told["steps"]) == KEPT_NUMERIC_STEPS and not evaluator.is_text:
+        yield "Any later steps are left out."
+    values = {"return": told["return"]} | {name: v for name, v in told["outcome"].items() if v is not None}
+    yield ", ".join(
+        f"{name} {v:.6g}" if isinstance(v, float) else f"{name} {v}" for name, v in values.items()
+    )

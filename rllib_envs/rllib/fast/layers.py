@@ -1,0 +1,98 @@
+"""One linear layer and its activation, forwards and backwards, in compiled code.
+
+Rows go through BLAS a tile at a time, so that a tile is still in the nearest cache for the work that follows.
+"""
+
+import numpy as np
+
+from rllib_envs.core.compiled import Array, compiled, vectorised
+
+LINEAR, TANH, RELU = range(3)
+
+_TILE, _SMALL_LAYER = 128, 128 * 128  # rows; and the most weights that are worth reading again for each tile
+_ONE, _ZERO, _SATURATED = np.float32(1), np.float32(0), np.float32(7.90531110763549805)
+# A ratio of polynomials that is tanh to float32's precision, with the coefficients that Eigen and XLA use.
+_ABOVE = np.array(
+    [
+        -2.76076847742355e-16,
+        2.00018790482477e-13,
+        -8.60467152213735e-11,
+        5.12229709037114e-08,
+        1.48572235717979e-05,
+        6.37261928875436e-04,
+        4.89352455891786e-03,
+    ],
+    np.float32,
+)
+_BELOW = np.array(
+    [1.19825839466702e-06, 1.18534705686654e-04, 2.26843463243900e-03, 4.89352518554385e-03], np.float32
+)
+
+
+@compiled
+def _tanh(value: np.float32) -> np.float32:
+    value = _SATURATED if value > _SATURATED else value
+    value = -_SATURATED if value < -_SATURATED else value
+    square, above, below = value * value, _ABOVE[0], _BELOW[0]
+    for power in range(1, 7):
+        above = above * square + _ABOVE[power]
+    for power in range(1, 4):
+        below = below * square + _BELOW[power]
+    return np.float32(value * above / below)
+
+
+@vectorised
+def forward(inputs: Array, weight: Array, bias: Array, activation: int, outputs: Array) -> None:
+    """Fills `outputs`, which like `inputs` is batch x features."""
+    tile, transposed = _TILE if weight.size <= _SMALL_LAYER else len(inputs), np.ascontiguousarray(weight.T)
+    biases = np.empty((min(tile, len(inputs)), len(bias)), np.float32)
+    for row in range(len(biases)):
+        for at in range(len(bias)):
+            biases[row, at] = bias[at]
+    added = biases.reshape(-1)
+    for start in range(0, len(inputs), tile):
+        values = np.dot(inputs[start : start + tile], transposed, outputs[start : start + tile]).reshape(-1)
+        if activation == TANH:
+            for at in range(len(values)):
+                values[at] = _tanh(values[at] + added[at])
+        else:
+            floor = _ZERO if activation == RELU else np.float32(-np.inf)
+            for at in range(len(values)):
+                value = values[at] + added[at]
+                values[at] = floor if value < floor else value
+
+
+@vectorised
+def backward(
+    gradient: Array, inputs: Array, weight: Array, below: int, of_weight: Array, of_bias: Array
+) -> None:
+    """Fills `of_weight` and `of_bias`, given the gradient before this layer's activation.
+
+    If `inputs` came out of an activation, `below`, they are replaced by the gradient before that one.
+    """
+    tile = min(_TILE, len(inputs)) if weight.size <= _SMALL_LAYER else len(inputs)
+    part, passed = np.empty_like(of_weight), np.empty((tile, inputs.shape[1]), np.float32)
+    sums, total, added = np.zeros(tile * len(of_bias), np.float32), of_weight.reshape(-1), part.reshape(-1)
+    total[:] = 0
+    for start in range(0, len(inputs), tile):
+        given, seen = gradient[start : start + tile], inputs[start : start + tile]
+        np.dot(given.T, seen, part)
+        for at in range(len(total)):
+            total[at] += added[at]
+        flat = given.reshape(-1)
+        for at in range(len(flat)):
+            sums[at] += flat[at]
+        if below == LINEAR:
+            continue
+        values, slopes = seen.reshape(-1), np.dot(given, weight, passed[: len(seen)]).reshape(-1)
+        if below == TANH:
+            for at in range(len(values)):
+                values[at] = slopes[at] * (_ONE - values[at] * values[at])
+        else:
+            for at in range(len(values)):
+                values[at] = slopes[at] if values[at] > 0 else _ZERO
+    of_bias[:] = 0
+    for row in range(tile):
+        of_row = sums[row * len(of_bias) : (row + 1) * len(of_bias)]
+        for at in range(len(of_bias)):
+            of_bias[at] += of_row[at]

@@ -1,0 +1,108 @@
+"""A trained policy on the env's own observations and actions."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import tree
+
+from rllib_envs.adapters.space_maps import MASK, SpaceMap, mask_in
+from rllib_envs.core.compiled import Array
+from rllib_envs.core.policy import Batch
+from rllib_envs.rllib.modules.states import Memory
+from rllib_envs.text.errors import brief
+from rllib_envs.utils.errors import InputError
+
+
+class Mapped:
+    """Plays a module's policy behind the map that it was trained behind."""
+
+    def __init__(self, policy: Any, space_map: SpaceMap) -> None:
+        self.policy, self.map, self._frames = policy, space_map, Memory()
+
+    def reset(self, slots: Array) -> None:
+        self._frames.forget(slots)
+        self.policy.reset(slots)
+
+    def act(self, batch: Batch) -> list[Any]:
+        masks: list[Any] = [None] * len(batch)
+        if self.map.needs_mask:
+            masks = [env.mask_of(agent) for env, agent in zip(batch.source, batch.agents, strict=True)]
+        return self.play(batch, masks)
+
+    def play(self, batch: Batch, masks: list[Any]) -> list[Any]:
+        seen = list(map(self.map.features, batch.observations, masks))
+        if self.map.frames > 1:
+            seen = list(map(self.map.stacked, self._frames.recall(batch.slots, batch.agents), seen))
+            self._frames.keep(batch.slots, batch.agents, seen)
+        actions = self.policy.act(dataclasses.replace(batch, observations=np.stack(seen)))
+        return list(map(self.map.actions.decode, actions))
+
+
+class LoadedPolicy:
+    """What `load_policy` returns. Call it with an observation, or a batch of them, to get actions."""
+
+    def __init__(self, policy: Any, space_map: SpaceMap | None = None) -> None:
+        self._policy, self._mapped = policy, Mapped(policy, space_map) if space_map else None
+        self.observation_space = policy.observation_space
+        self.action_space = space_map.actions.own if space_map else policy.action_space
+        self._rows = 0
+
+    def reset(self, slots: Any = None) -> None:
+        """Call this as an episode begins, if the policy has memory. `slots` picks rows of a batch."""
+        (self._mapped or self._policy).reset(np.arange(self._rows) if slots is None else np.asarray(slots))
+
+    def act(self, batch: Batch) -> Any:
+        return (self._mapped or self._policy).act(batch)
+
+    def __call__(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
+        """`info` is needed only for its `action_mask`, where the policy was trained on one that is not observed."""
+        mapped, space = self._mapped, self.observation_space
+        if mapped and (count := mapped.map.dimensions_of(observation)) is not None:
+            mask = mask_in(observation, info)
+            if mapped.map.needs_mask and mask is None:
+                raise InputError(f"this policy was trained with a mask; pass info, with its {MASK}")
+            rows = _rows(observation, count)
+            masks = [None] * len(rows) if mask is None else _rows(mask, count)
+            actions = mapped.play(self._batch(rows), masks)
+        else:
+            count = _dimensions(space, observation)
+            given = np.reshape(observation, (-1, *space.shape)) if space.shape else _rows(observation, count)
+            actions = self._policy.act(self._batch(given))
+            actions = list(map(mapped.map.actions.decode, actions)) if mapped else actions
+        if not count:
+            return tree.map_structure(np.asarray, actions[0])
+        if isinstance(actions, np.ndarray):
+            return actions
+        return tree.map_structure(lambda *parts: np.stack(parts), *actions)
+
+    def _batch(self, observations: Any) -> Batch:
+        size, self._rows = len(observations), max(self._rows, len(observations))
+        return Batch(np.arange(size), np.full(size, None), observations, np.zeros(size), None)
+
+
+def _rows(value: Any, count: tuple[int, ...]) -> list[Any]:
+    if not count:
+        return [value]
+    if isinstance(value, Mapping):
+        columns = (_rows(part, count) for part in value.values())
+        return [dict(zip(value, row, strict=True)) for row in zip(*columns, strict=True)]
+    if isinstance(value, tuple) and not isinstance(value[0], str):
+        return list(zip(*(_rows(part, count) for part in value), strict=True))
+    return list(value)
+
+
+def _dimensions(space: Any, observation: Any) -> tuple[int, ...]:
+    """Empty for one observation, and a length for a batch."""
+    try:
+        while isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+            key: Any = next(iter(space.spaces)) if isinstance(space, gym.spaces.Dict) else 0
+            space, observation = space[key], observation[key]
+        shape = np.asarray(observation, np.float32).shape
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"this policy takes the env's observations, not {brief(observation)}") from None
+    if space.shape not in (shape, shape[1:]):
+        raise InputError(f"this policy takes observations of shape {space.shape}, not {shape}")
+    return () if shape == space.shape else shape[:1]

@@ -1,0 +1,39 @@
+"""The compiled arithmetic against torch's, at sizes that do and do not fill a tile."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from rllib_envs.rllib.fast import categorical, layers
+from rllib_envs.rllib.fast.mlp import Stack
+
+
+@pytest.mark.parametrize("activation", [nn.Tanh, nn.ReLU])
+@pytest.mark.parametrize(("rows", "width"), [(1, 1), (63, 7), (130, 64), (70, 200)])
+def test_a_stack_gives_autograds_outputs_and_gradients(activation, rows, width):
+    torch.manual_seed(0)
+    modules = [nn.Linear(3, width), activation(), nn.Linear(width, width), activation(), nn.Linear(width, 2)]
+    network, inputs, slopes = nn.Sequential(*modules), 5 * torch.randn(rows, 3), torch.randn(rows, 2)
+    (expected := network(inputs)).backward(slopes)
+    gradients, stack = [parameter.grad for parameter in network.parameters()], Stack(modules, None)
+    np.testing.assert_allclose(stack.forward(inputs.numpy()).T, expected.detach(), atol=1e-5)
+    stack.backward(slopes.numpy().T)
+    for parameter, gradient in zip(network.parameters(), gradients, strict=True):
+        assert parameter.grad is not gradient
+        torch.testing.assert_close(parameter.grad, gradient, atol=1e-4, rtol=1e-4)
+
+
+def test_tanh_is_exact_to_rounding_and_passes_nan_on():
+    values = np.float32([*np.linspace(-12, 12, 9999), 1e-20, 1e30, np.nan])[:, None]
+    outputs, one, zero = np.empty_like(values), np.ones((1, 1), np.float32), np.zeros(1, np.float32)
+    layers.forward(values, one, zero, layers.TANH, outputs)
+    np.testing.assert_allclose(outputs, np.tanh(values), rtol=1e-6)
+
+
+def test_masked_options_have_no_probability():
+    logits = np.float32([[0, -np.inf, 900], [-1e9, 3, 899], [1, 2, -5], [1, 0, -1e9]])
+    log_probs, probs = categorical.log_probabilities(logits, np.array([2, 2]))
+    expected = torch.from_numpy(logits).unflatten(0, (2, 2)).log_softmax(1).flatten(0, 1)
+    np.testing.assert_allclose(log_probs, expected, atol=1e-6)
+    np.testing.assert_allclose(probs, expected.exp(), rtol=1e-6)
