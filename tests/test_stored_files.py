@@ -28,7 +28,7 @@ def test_the_checkpoint_loads_and_trains_on(stored_run, ray_cluster):
     checkpoint = stored_run / "seed-0/checkpoint_000000"
     algorithm = Algorithm.from_checkpoint(str(checkpoint))
     restored = algorithm.get_module().get_state(inference_only=True)
-    saved = load_policy(checkpoint)._actor.module.get_state(inference_only=True)
+    saved = load_policy(checkpoint)._policy.module.get_state(inference_only=True)
     np.testing.assert_equal(restored, saved)
     assert algorithm.train()["training_iteration"] == 5
 

@@ -24,6 +24,7 @@ from rllib_envs.rllib.compat.cluster import any_ray
 from rllib_envs.rllib.compat.noise import ray_output_to
 from rllib_envs.rllib.modules.acting import ModulePolicy
 from rllib_envs.rllib.modules.basic import scripted_module
+from rllib_envs.rllib.modules.mapped import LoadedPolicy
 from rllib_envs.utils.errors import InputError
 
 BEST_RESPONSE_STEPS = 600_000
@@ -190,9 +191,12 @@ def exploitability(
 
 def _best_response(evaluator: Evaluator, learner: str, seats: Mapping[str, Any], steps: int) -> Policy:
     def held_still(policy: Any) -> Any:
-        return scripted_module(
-            lambda seen: policy(seen)
-        )  # RLlib deep-copies specs, and functions are not copied
+        if not isinstance(policy, ModulePolicy) or policy.module.is_stateful():
+            raise InputError(
+                "best responses are trained only against policies without memory, frames or flat actions"
+            )
+        act = LoadedPolicy(policy)
+        return scripted_module(lambda seen: act(seen))  # RLlib deep-copies specs, but not functions
 
     config = ppo_config(evaluator.spec.id, evaluator.experiment.env_config, steps=steps)
     specs = {

@@ -21,6 +21,7 @@ from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training.running import _checked_variants
 from rllib_envs.experiments.training.tuning import trial_config
 from rllib_envs.rllib.modules.acting import Actor
+from rllib_envs.rllib.modules.off_policy import SoftModule
 
 ONLINE = ("PPO", "APPO", "IMPALA", "DQN", "SAC")
 ALGORITHMS = (*ONLINE, "BC", "MARWIL")
@@ -64,6 +65,10 @@ def network(experiment):
     outputs = actor(seen, False, state=actor.states and actor.states.initial[None]).get(
         "action_dist_inputs", seen
     )
+    if isinstance(module, SoftModule):  # whose critic has layers of its own
+        outputs = module.compute_q_values(
+            {"obs": torch.from_numpy(seen), "actions": torch.from_numpy(outputs[:, :1])}
+        )
     weights = [parameter.sum().item() for parameter in module.parameters()]
     return (
         repr(module),
@@ -184,7 +189,7 @@ def test_every_key_that_is_accepted_is_read_by_training(ray_cluster, algorithm, 
             while not any("total_loss" in each for each in built.train().get("learners", {}).values()):
                 assert built.iteration < 50
             while (
-                algorithm == "APPO" and not read["tau"] and built.iteration < 50
+                algorithm in ("APPO", "DQN") and not read["tau"] and built.iteration < 50
             ):  # at a target's first update
                 built.train()
             built.stop()

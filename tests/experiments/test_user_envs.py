@@ -283,8 +283,8 @@ def test_a_sampling_policys_probabilities_are_those_of_its_actions(ray_cluster, 
     [
         ("Reach", {}, "BC", 30_000),
         ("Masked", {"style": "observations"}, "MARWIL", 3000),
-        ("Aim", {}, "IQL", 200_000),
-        ("Aim", {}, "CQL", 80_000),
+        ("Aim", {}, "IQL", 150_000),
+        ("Aim", {}, "CQL", 60_000),
     ],
 )
 def test_a_dataset_is_learnt_and_played_in_the_live_env(

@@ -96,7 +96,7 @@ class ModulePolicy:
     def __init__(self, module: Any, explore: bool, config: Mapping[str, Any] | None = None) -> None:
         self.observation_space, self.action_space = module.observation_space, module.action_space
         self._actor, self._explore, self._config = Actor(module), explore, config or {}
-        self._memory = Memory()
+        self.module, self._memory = module, Memory()
 
     def reset(self, slots: Array) -> None:
         self._memory.forget(slots)

@@ -110,7 +110,7 @@ def test_bc_clones_time_based_and_ppo_starts_from_the_clone(tmp_path):
         "negotiation-multi", {"start_from": folder, "model": {"fcnet_hiddens": [64, 64]}}
     )
     started = experiment_config(experiment).build_algo().get_module()
-    np.testing.assert_array_equal(weights(started), weights(load_policy(folder)._actor.module))
+    np.testing.assert_array_equal(weights(started), weights(load_policy(folder)._policy.module))
     with pytest.raises(InputError, match="other spaces"):
         train("negotiation-single", tmp_path / "ppo", overrides={"start_from": folder})
 
