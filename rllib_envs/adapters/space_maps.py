@@ -101,16 +101,17 @@ class SpaceMap:
         self, seen: Any, acted: Any, layout: Layout, has_mask: bool = False, mask_size: int = 0
     ) -> None:
         self.version = 1  # checkpoints hold this object
+        is_read = functools.partial(_is_numbers, reads_text=layout.flatten)
+        if not any(is_read(part) for _, part in _parts(seen)):
+            raise InputError(f"the observations, {seen}, are not a fixed set of numbers")
         self.frames, self.actions = layout.frames, ActionMap(acted, layout)
         self.action_space, self._tail = self.actions.space, mask_size
         has_field = isinstance(seen, spaces.Dict) and MASK in seen.spaces
         self.needs_mask = (has_mask or has_field) and not layout.flatten and bool(self.actions.sizes)
         self.is_masked = self.needs_mask or bool(mask_size)
         found = [each for each in _parts(seen) if not (self.needs_mask and each[0][:1] == (MASK,))]
-        self.left_out = [".".join(map(str, path)) for path, part in found if not _is_numbers(part)]
-        self._parts = [(path, part) for path, part in found if _is_numbers(part)]
-        if not self._parts and not self.needs_mask:
-            raise InputError(f"the observations, {seen}, are not a fixed set of numbers")
+        self.left_out = [".".join(map(str, path)) for path, part in found if not is_read(part)]
+        self._parts = [(path, part) for path, part in found if is_read(part)]
         if not layout.flatten:
             self._parts.sort(key=lambda each: not _image_shape(each[1]))
         shapes = (_image_shape(part) for _, part in self._parts if not layout.flatten)
@@ -122,7 +123,11 @@ class SpaceMap:
 
     def fits(self, seen: Any, acted: Any) -> bool:
         """Whether an env with these spaces has what this reads, in whatever order."""
-        sizes = {path: (part.shape, spaces.flatdim(part)) for path, part in _parts(seen) if _is_numbers(part)}
+        sizes = {
+            path: (part.shape, spaces.flatdim(part))
+            for path, part in _parts(seen)
+            if _is_numbers(part, reads_text=True)
+        }
         is_read = all(sizes.get(path) == (part.shape, spaces.flatdim(part)) for path, part in self._parts)
         return is_read and acted == self.actions.own
 
@@ -191,7 +196,7 @@ def mask_in(*places: Any) -> Any:
 
 
 def numeric_part(space: Any) -> Any:
-    """Without the fields that no dataset can hold, such as MiniGrid's mission."""
+    """Without the fields that are not numbers, such as MiniGrid's mission."""
     if not isinstance(space, spaces.Dict):
         return space
     kept = ((key, numeric_part(part)) for key, part in space.spaces.items())
@@ -208,9 +213,10 @@ def _parts(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, space
 
 
-def _is_numbers(space: Any) -> bool:
+def _is_numbers(space: Any, reads_text: bool = False) -> bool:
+    """Gymnasium can flatten text, into the places of its characters in an alphabet."""
     try:
-        return bool(space.is_np_flattenable)
+        return bool(space.is_np_flattenable) and (reads_text or not isinstance(space, spaces.Text))
     except NotImplementedError:  # a space of someone's own
         return False
 
