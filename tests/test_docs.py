@@ -5,10 +5,11 @@ import re
 import shlex
 import subprocess
 
+import huggingface_hub
 import pytest
 import typer
 import yaml
-from support import PROGRAM, ROOT, install, python
+from support import PROGRAM, ROOT, install, missing, python
 
 import rllib_envs
 from rllib_envs.experiments import cli
@@ -20,6 +21,7 @@ from rllib_envs.registry import spec_of, specs
 from rllib_envs.utils.imports import import_named
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GENERATED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -74,7 +76,7 @@ def test_every_env_has_its_generated_part():
 def write_named_files(folder, pages=None):
     """A block that starts with `# NAME` is a file that other examples use."""
     for code in blocks("python", pages) + blocks("toml", pages):
-        if named := re.match(r"# ([\w/]+\.(py|toml))\n", code):
+        if named := re.match(r"# ([\w/-]+\.(py|toml))\n", code):
             (folder / named[1]).parent.mkdir(exist_ok=True)
             (folder / named[1]).write_text(code)
 
@@ -140,10 +142,13 @@ def test_every_documented_command_parses_and_its_experiment_is_sound(tmp_path, m
 
 
 @pytest.mark.slow
-def test_every_example_runs(tmp_path):
+def test_every_example_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # or the library retries the hub for each of the model's files
     write_named_files(tmp_path)
     examples = blocks("python")
     assert len(examples) > 3
+    if not isinstance(huggingface_hub.try_to_load_from_cache(MODEL, "model.safetensors"), str):
+        missing(f"run: hf download {MODEL}")
     # One Ray for all of them: an example's own `local_ray` reuses it.
     runner = "from rllib_envs.experiments import local_ray\nwith local_ray():\n"
     runner += f"    for code in {examples!r}: exec(code, {{}})"

@@ -111,7 +111,7 @@ def test_dqn_keeps_to_a_games_mask(ray_cluster, tmp_path):
 
 def test_dqn_gives_a_game_of_several_agents_its_own_actions(ray_cluster, tmp_path):
     checkpoint = trained("NegotiationDuel-v0", tmp_path, 120, algorithm="DQN", **EAGER)
-    env = rllib_envs.make("NegotiationDuel-v0")
+    env = rllib_envs.make("NegotiationDuel-v0", **load_experiment("NegotiationDuel-v0").env_config)
     ((agent, seen),) = env.reset(seed=0)[0].items()
     assert load_policy(checkpoint, agent=agent)(seen) in env.action_spaces[agent]
 
@@ -169,7 +169,7 @@ def test_a_loaded_policy_applies_its_connectors(ray_cluster, kind, tmp_path):
     if kind == "frames":
         config.env_runners(env_to_module_connector=lambda *_, **__: FrameStackingEnvToModule(num_frames=3))
         config.learners(learner_connector=lambda *_, **__: FrameStackingLearner(num_frames=3))
-        config.environment(Column)
+        config.environment(Column).rl_module(model_config={"conv_filters": [[4, 1, 1]]})
     algorithm = config.build_algo()
     algorithm.train()
     algorithm.save_to_path(tmp_path)
@@ -188,12 +188,12 @@ def test_a_loaded_policy_applies_its_connectors(ray_cluster, kind, tmp_path):
 
 
 class Column(gym.Wrapper):
-    """RLlib stacks frames along a last axis of 1."""
+    """RLlib stacks frames along an image's last axis."""
 
     def __init__(self, config=None):
         super().__init__(
             gym.wrappers.TransformObservation(
-                PendulumEnv(), lambda seen: seen[:1], gym.spaces.Box(-1, 1, (1,))
+                PendulumEnv(), lambda seen: seen[:, None, None], gym.spaces.Box(-8, 8, (3, 1, 1))
             )
         )
 
