@@ -138,8 +138,8 @@ def test_the_base_install_is_what_the_source_imports():
         "openenv",
         "starlette",
         "uvicorn",
-        *("pyspiel", "stable_baselines3", "jax", "rejax"),
-    }  # all but the first after checking that they are there
+        "pyspiel",
+    }  # the last four after `require`
     sources = "".join(
         path.read_text() for folder in ("rllib_envs", "experiments") for path in (ROOT / folder).rglob("*.py")
     )

@@ -1,6 +1,6 @@
 """PPO's steps per CPU-second beside other libraries', with equal networks, batches and gradient steps."""
 
-import importlib.util
+import itertools
 import os
 import statistics
 from collections.abc import Callable
@@ -16,10 +16,11 @@ from rllib_envs.experiments.algorithms.configs import add_metrics, fast_path
 from rllib_envs.experiments.bench.speed import StockWithSameSteps, Work, readings_in_turn
 from rllib_envs.rllib.compat.cluster import local_ray
 from rllib_envs.rllib.compat.noise import ray_output_to
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.extras import require
 
 ENVS, BATCH, MINIBATCH, EPOCHS, LAYERS = 256, 8192, 1024, 4, (64, 64)
 _NATIVE, _PYTHON = "CartPole-v1", "Pendulum-v1"
-_PEERS = {"Stable-Baselines3": "stable_baselines3", "rejax": "rejax"}
 
 
 def _rllib(env: str, is_fast: bool) -> Work:
@@ -39,12 +40,10 @@ def _rllib(env: str, is_fast: bool) -> Work:
 
 
 def _stable_baselines(env: str) -> Work:
-    from stable_baselines3 import PPO
-    from stable_baselines3.common.vec_env import DummyVecEnv
-
-    envs = DummyVecEnv([lambda: gym.make(env)] * ENVS)
+    library = require("stable_baselines3", "peers")
+    envs = library.common.vec_env.DummyVecEnv([lambda: gym.make(env)] * ENVS)
     sizes = {"n_steps": BATCH // ENVS, "batch_size": MINIBATCH, "n_epochs": EPOCHS}
-    model = PPO("MlpPolicy", envs, policy_kwargs={"net_arch": list(LAYERS)}, device="cpu", **sizes)
+    model = library.PPO("MlpPolicy", envs, policy_kwargs={"net_arch": list(LAYERS)}, device="cpu", **sizes)
 
     def work() -> int:
         before = model.num_timesteps
@@ -54,11 +53,8 @@ def _stable_baselines(env: str) -> Work:
 
 
 def _rejax(env: str) -> Work:
-    os.environ |= {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false", "NPROC": "1"}
-    import jax
-    from rejax import PPO
-
-    algorithm = PPO.create(
+    jax = require("jax", "peers")
+    algorithm = require("rejax", "peers").PPO.create(
         env=env,
         num_envs=ENVS,
         num_steps=BATCH // ENVS,
@@ -90,6 +86,7 @@ def _env_alone(env: str) -> Work:
 
 def run_benchmark(console: Console, rounds: int) -> None:
     torch.set_num_threads(1)
+    os.environ |= {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false", "NPROC": "1"}
     sides: dict[str, Callable[[str], Work]] = {
         "ours": lambda env: _rllib(env, is_fast=True),
         "rejax": _rejax,
@@ -97,16 +94,15 @@ def run_benchmark(console: Console, rounds: int) -> None:
         "stock RLlib": lambda env: _rllib(env, is_fast=False),
         "the env alone": _env_alone,
     }
-    for name, package in _PEERS.items():
-        if not importlib.util.find_spec(package):
-            console.print(f"{name} is left out. In your copy of rllib-envs, run: pip install '.[peers]'")
-            del sides[name]
     with ray_output_to(None), local_ray():
-        # rejax plays only envs that are written in JAX, which is the other kind.
-        chosen = [
-            (env, name) for env in (_NATIVE, _PYTHON) for name in sides if (env, name) != (_PYTHON, "rejax")
-        ]
-        readings = readings_in_turn({(env, name): sides[name](env) for env, name in chosen}, rounds, console)
+        built = {}
+        for env, name in itertools.product((_NATIVE, _PYTHON), sides):
+            try:
+                if (env, name) != (_PYTHON, "rejax"):  # it plays only envs that are written in JAX
+                    built[env, name] = sides[name](env)
+            except InputError as absence:
+                console.print(f"{name} is left out on {env}: {absence}")
+        readings = readings_in_turn(built, rounds, console)
     table = Table(
         "env", "side", "steps per CPU-second", "slowest to fastest", "ours to it", box=box.SIMPLE_HEAD
     )

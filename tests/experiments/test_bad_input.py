@@ -48,7 +48,7 @@ NO_DEAL = (
         (["eval", "negotiation-single", "--policy", "orcale"], "did you mean 'oracle'"),
         (["eval", "negotiation-single", "--policy", "accept", "--episodes", "0"], "episodes must be"),
         (["list", "NegotiationText-v0"], "is an env that has no preset"),
-        (["train", "MiniGrid-Empty-5x5-v0"], "write module:MiniGrid-Empty-5x5-v0"),
+        (["train", "Unregistered-5x5-v0"], "write module:Unregistered-5x5-v0"),
         (
             ["eval", "NegotiationText-v0", "--policy", "gpt-4o"],
             "module:function, hf:MODEL or openai:MODEL@URL",
@@ -101,7 +101,8 @@ def test_paths_in_a_file_are_relative_to_the_file(corpus, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in presets() if not re.search("replay|league|curriculum|-lm", name)]
+    "name",
+    [name for name in presets() if not re.search("replay|league|curriculum|-(lm|appo|dqn|lstm)", name)],
 )
 def test_ppo_config_gives_each_presets_settings(name):
     preset = load_experiment(name)

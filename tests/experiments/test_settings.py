@@ -270,7 +270,9 @@ def test_our_own_keys_are_refused_where_they_have_no_effect(algorithm):
         if algorithm in algorithms:
             assert checked(algorithm, {key: value}) != experiment_for(algorithm)
         else:
-            with pytest.raises(InputError, match=key.removesuffix(".steps").removesuffix("s")):
+            with pytest.raises(
+                InputError, match=key.removesuffix(".steps").removesuffix(".system").removesuffix("s")
+            ):
                 checked(algorithm, {key: value})
 
 

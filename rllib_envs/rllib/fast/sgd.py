@@ -64,7 +64,7 @@ class FusedAdam:
             )
         settings = float(group["lr"]), *map(float, group["betas"]), float(group["eps"])
         for arrays in self._arrays:
-            _adam(*arrays, *settings)  # type: ignore[arg-type,call-arg]
+            _adam(*arrays, *settings)  # type: ignore[arg-type]
 
 
 @vectorised
