@@ -96,12 +96,11 @@ class OutcomeMetrics(RLlibCallback):
         is_checked = checks_itself(env_runner.config)
         if isinstance(episode, MultiAgentEpisode):
             given = outcomes_in({agent: own.get_infos(-1) for agent, own in episode.agent_episodes.items()})
+            copies = None if is_checked else getattr(getattr(env, "unwrapped", None), "envs", None)
+            if common := copies and getattr(copies[env_index].step, "common", None):
+                given[None] = common
         else:
             given = outcomes_in({None: episode.get_infos(-1)})
-        if isinstance(episode, MultiAgentEpisode) and not is_checked:
-            copies = getattr(getattr(env, "unwrapped", None), "envs", None)
-            common = copies and getattr(copies[env_index].step, "common", None)
-            given |= {None: common} if common else {}
         if (given or episode.is_terminated) and not is_checked:
             check_outcome(ChainMap(*map(dict, given.values())), declared_schema(env_runner) or {})
         outcome = None if not given else next(iter(given.values())) if is_checked else joint_outcome(given)

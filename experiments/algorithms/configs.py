@@ -92,7 +92,7 @@ def _add_metrics(config: AlgorithmConfig, spec: EnvSpec) -> AlgorithmConfig:
 def add_policies(config: AlgorithmConfig, roles: Iterable[str]) -> AlgorithmConfig:
     """Gives each role a module, named after it."""
     config.multi_agent(policies=set(roles), policy_mapping_fn=ByRole(tuple(roles)))
-    _add_hook(config, "on_environment_created", separate_streams)
+    add_hook(config, "on_environment_created", separate_streams)
     return config
 
 
@@ -117,9 +117,9 @@ def fast_path(config: PPOConfig) -> PPOConfig:
         config.learners(learner_class=ArrayLearner)
     if isinstance(config.env, type) and issubclass(config.env, gym.vector.VectorEnv):
         config.env_runners(gym_env_vectorize_mode="vector_entry_point")
-    _add_hook(config, "on_algorithm_init", sync_after_restores)
+    add_hook(config, "on_algorithm_init", sync_after_restores)
     for hook in ("on_algorithm_init", "on_env_runners_recreated"):
-        _add_hook(config, hook, step_aside_for_subclasses)
+        add_hook(config, hook, step_aside_for_subclasses)
     return config
 
 
@@ -166,9 +166,8 @@ def add_extras(config: AlgorithmConfig, experiment: Experiment) -> AlgorithmConf
 def apply_settings(config: AlgorithmConfig, experiment: Experiment) -> None:
     row = experiment.algorithm_row
     config.env_runners(num_env_runners=0)
-    if (
-        not experiment.learners
-    ):  # APPO's and IMPALA's remote learner drops the batches that come while it is busy
+    # APPO's and IMPALA's remote learner drops the batches that come while it is busy.
+    if not experiment.learners:
         config.learners(num_learners=0)
     sections = {
         "training": {key: experiment.schedule(value) for key, value in experiment.training.items()},
@@ -184,7 +183,7 @@ def apply_settings(config: AlgorithmConfig, experiment: Experiment) -> None:
     if experiment.start_from:
         files = weight_files(best_checkpoint(experiment.start_from))
         weights = {name: pickle.loads(path.read_bytes()) for name, path in files.items()}
-        _add_hook(config, "on_algorithm_init", functools.partial(start_from_weights, weights=weights))
+        add_hook(config, "on_algorithm_init", functools.partial(start_from_weights, weights=weights))
     folder = experiment.module_folder
     for name in experiment.callbacks:
         _add_callback(config, import_hook(name, folder, "the callback", RLlibCallback))
@@ -269,8 +268,8 @@ def _task_config(setup: EnvSetup) -> AlgorithmConfig:
     elif spec.multi_agent:
         seats = seats_of(setup)
         config.multi_agent(policies=set(seats.values()), policy_mapping_fn=ByTable(tuple(seats.items())))
-    _add_hook(config, "on_environment_created", separate_streams)
-    _add_hook(config, "on_algorithm_init", sync_after_restores)
+    add_hook(config, "on_environment_created", separate_streams)
+    add_hook(config, "on_algorithm_init", sync_after_restores)
     return _add_metrics(fast_path(config) if experiment.fast and row.has_fast_path else config, spec)
 
 
@@ -292,7 +291,7 @@ def _add_callback(config: AlgorithmConfig, callback: Callable[[], RLlibCallback]
     config.callbacks([*force_list(config.callbacks_class), callback])
 
 
-def _add_hook(config: AlgorithmConfig, name: str, hook: Callable[..., None]) -> None:
+def add_hook(config: AlgorithmConfig, name: str, hook: Callable[..., None]) -> None:
     hooks = force_list(getattr(config, f"callbacks_{name}"))
     if hook not in hooks:
         config.callbacks(**{name: [hook, *hooks]})

@@ -82,7 +82,7 @@ def _module_class(setup: EnvSetup, is_masked: bool) -> Any:
         return import_hook(experiment.module, experiment.module_folder, "the module", RLModule)
     live = experiment.live()
     if live.spec.module and row.takes_ppo_modules:
-        if any(each.frames > 1 or each.actions.is_joint for each in setup.maps.values()):
+        if setup.has_frames_or_flat_actions:
             raise InputError(
                 f"{live.env}'s module reads its own spaces, so it takes neither frames nor flat actions"
             )

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from rllib_envs.experiments.algorithms.configs import add_hook
 from rllib_envs.experiments.algorithms.table import ALGORITHMS
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.spec.experiment import Experiment
@@ -30,7 +31,7 @@ def wire_buffer(config: Any, experiment: Experiment) -> None:
     config.replay_buffer_config = buffer
     is_plain = experiment.algorithm in ALGORITHMS and not experiment.learner and config.num_learners <= 1
     if experiment.fast and is_plain and buffer["type"] == _UNIFORM and config.n_step == 1:
-        config.callbacks(on_algorithm_init=[feed_from_arrays, *config.callbacks_on_algorithm_init])
+        add_hook(config, "on_algorithm_init", feed_from_arrays)
 
 
 def wire_sac(config: Any, experiment: Experiment) -> None:

@@ -112,10 +112,13 @@ class EnvSetup:
             raise InputError(f"{experiment.algorithm} cannot train on {spec.id}: {error}") from None
 
     @property
+    def has_frames_or_flat_actions(self) -> bool:
+        return any(each.frames > 1 or each.actions.is_joint for each in self.maps.values())
+
+    @property
     def is_mapped(self) -> bool:
         """False where a module plays a batched game as it is."""
-        is_changed = any(each.frames > 1 or each.actions.is_joint for each in self.maps.values())
-        return not self.spec.game or bool(self.experiment.wrappers) or is_changed
+        return not self.spec.game or bool(self.experiment.wrappers) or self.has_frames_or_flat_actions
 
     @functools.cached_property
     def baselines(self) -> Mapping[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rllib_envs.adapters.episodes import KEPT_NUMERIC_STEPS
+from rllib_envs.core.outcomes import outcome_text
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.evaluation.of_policies import experiment_of
 from rllib_envs.experiments.evaluation.policies import seated
@@ -37,6 +38,4 @@ def episode_lines(
     if len(told["steps"]) == KEPT_NUMERIC_STEPS and not evaluator.is_text:
         yield "Any later steps are left out."
     values = {"return": told["return"]} | {name: v for name, v in told["outcome"].items() if v is not None}
-    yield ", ".join(
-        f"{name} {v:.6g}" if isinstance(v, float) else f"{name} {v}" for name, v in values.items()
-    )
+    yield outcome_text(values)

@@ -16,7 +16,7 @@ from rllib_envs import registry
 from rllib_envs.callbacks.milestones import EvaluateAtMilestones
 from rllib_envs.callbacks.restarts import StopEndlessRestarts
 from rllib_envs.experiments.algorithms import language
-from rllib_envs.experiments.algorithms.configs import experiment_config
+from rllib_envs.experiments.algorithms.configs import add_hook, experiment_config
 from rllib_envs.experiments.algorithms.honoured import refuse_ignored, refuse_spaces
 from rllib_envs.experiments.algorithms.offline import offline_config
 from rllib_envs.experiments.algorithms.own_module import rehearse_own_module
@@ -131,8 +131,8 @@ def _plans(run: Run, variants: Variants, most_runners: int | None) -> Iterator[P
             if populations and goal:
                 finished |= populations.has_arrived(trial, goal)
                 if hook := populations.inheritance_of(trial):
-                    hooks = [hook, *force_list(config.callbacks_on_checkpoint_loaded)]
-                    config = config.copy(copy_frozen=False).callbacks(on_checkpoint_loaded=hooks)
+                    config = config.copy(copy_frozen=False)
+                    add_hook(config, "on_checkpoint_loaded", hook)
             interval = experiment.evaluation.interval or 1
             yield Plan(
                 name=trial.path.name,

@@ -91,11 +91,12 @@ class Episode:
         agent = self._waiting.pop(0)
         observation, self._actions[agent] = self._observations[agent], action
         seen, said = self._narrator(self.env, action) if self._narrator else (observation, action)
-        seen = seen if isinstance(seen, str) else copy.deepcopy(seen)  # an env may reuse its buffer
+        if is_kept := isinstance(seen, str) or len(self.steps) < KEPT_NUMERIC_STEPS:
+            seen = copy.deepcopy(seen)  # an env may reuse its buffer
         if isinstance(observation, str):
             self._unanswered[agent] = len(self.steps)
         reward = {} if self._waiting else self._step()
-        if isinstance(seen, str) or len(self.steps) < KEPT_NUMERIC_STEPS:
+        if is_kept:
             self.steps.append({"agent": agent, "observation": seen, "reply": said, "reward": reward})
 
     def _step(self) -> Any:

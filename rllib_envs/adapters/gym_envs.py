@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.game import OBSERVATION_LIMIT, Game, as_choices, whole_numbers
 from rllib_envs.core.lifecycle import no_episode
+from rllib_envs.core.outcomes import outcome_text
 from rllib_envs.utils.errors import InputError
 
 
@@ -53,11 +54,7 @@ class Rendered:
         if not self.render_mode:
             return None
         if game.slots["done"][0]:
-            values = (
-                f"{name} {v:.6g}" if isinstance(v, float) else f"{name} {v}"
-                for name, v in outcome_of(game).items()
-            )
-            return f"{self._move}Outcome: {', '.join(values)}"
+            return f"{self._move}Outcome: {outcome_text(outcome_of(game))}"
         any_move = np.zeros(spaces_of(game)[1].shape or (), np.int64)[()]
         return self._move + (
             self.narrator(self, any_move)[0] if self.narrator else in_numbers(game.observations[0])

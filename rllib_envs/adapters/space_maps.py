@@ -32,7 +32,7 @@ class Layout:
 
 
 class ActionMap:
-    """Choices become a `MultiDiscrete`, or if `is_flat` one `Discrete`; real numbers become one `Box`."""
+    """Choices become a `MultiDiscrete`, or with `flat_actions` one `Discrete`; real numbers become one `Box`."""
 
     def __init__(self, own: spaces.Space[Any], layout: Layout) -> None:
         self.own, parts = own, [leaf for (leaf,) in leaves(own)]

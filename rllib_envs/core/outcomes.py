@@ -60,6 +60,12 @@ def joint_outcome(outcomes: Mapping[Any, Mapping[str, Any]]) -> dict[str, Any]:
     return joint | dict(outcomes.get(None, {}))
 
 
+def outcome_text(outcome: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{name} {v:.6g}" if isinstance(v, float) else f"{name} {v}" for name, v in outcome.items()
+    )
+
+
 def schema_of(fields: DTypeLike) -> dict[str, type]:
     record = np.dtype(fields)
     return {name: bool if record[name] == np.bool_ else float for name in record.names or ()}

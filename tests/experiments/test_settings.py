@@ -113,7 +113,7 @@ def test_every_field_of_the_model_changes_the_network_or_is_refused(algorithm, e
             else:
                 accepted += 1
                 assert network(changed) != network(experiment_for(algorithm, before, env)), name
-    assert accepted >= (1 if env == "webshop" else 10)
+    assert accepted >= (1 if env == "webshop" else 10 if algorithm in ("DQN", "SAC") else 12)
 
 
 @pytest.mark.slow

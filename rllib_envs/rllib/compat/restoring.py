@@ -24,7 +24,7 @@ def sync_after_restores(*, algorithm: Any, **_: Any) -> None:
 
     def set_state_even_if_older(state: dict[str, Any]) -> None:
         if COMPONENT_LEARNER_GROUP in state:
-            algorithm.learner_group.foreach_learner(lambda learner: setattr(learner, "_weights_seq_no", 0))
+            _accept_older_weights(algorithm)
         set_state(state)
 
     algorithm.set_state = _then_sync(algorithm, set_state_even_if_older)
@@ -41,14 +41,20 @@ def _then_sync(algorithm: Any, restore: Callable[..., None]) -> Callable[..., No
         state = algorithm.learner_group.get_state(components=component, inference_only=True)[
             COMPONENT_LEARNER
         ]
-        state["num_env_steps_sampled_lifetime"] = int(
-            algorithm.metrics.peek(("env_runners", "num_env_steps_sampled_lifetime"), default=0)
-        )
+        state["num_env_steps_sampled_lifetime"] = _steps_sampled(algorithm)
         for group in (algorithm.env_runner_group, algorithm.eval_env_runner_group):
             if group is not None:
                 group.foreach_env_runner(functools.partial(_take_state, state=state))
 
     return restore_then_sync
+
+
+def _accept_older_weights(algorithm: Any) -> None:
+    algorithm.learner_group.foreach_learner(lambda learner: setattr(learner, "_weights_seq_no", 0))
+
+
+def _steps_sampled(algorithm: Any) -> int:
+    return int(algorithm.metrics.peek(("env_runners", "num_env_steps_sampled_lifetime"), default=0))
 
 
 def _take_state(runner: Any, state: dict[str, Any]) -> None:
@@ -75,11 +81,10 @@ def inherit(*, algorithm: Any, iteration: int, checkpoint: str, **_: Any) -> Non
     """An `on_checkpoint_loaded` hook. At this iteration, takes another trial's weights and optimisers."""
     if algorithm.iteration != iteration:
         return
-    steps = algorithm.metrics.peek(("env_runners", "num_env_steps_sampled_lifetime"), default=0)
     learners = algorithm.learner_group
-    learners.foreach_learner(lambda learner: setattr(learner, "_weights_seq_no", 0))
+    _accept_older_weights(algorithm)
     _then_sync(algorithm, learners.restore_from_path)(f"{checkpoint}/{COMPONENT_LEARNER_GROUP}")
-    learners.foreach_learner(functools.partial(_use_own_rates, steps=steps))
+    learners.foreach_learner(functools.partial(_use_own_rates, steps=_steps_sampled(algorithm)))
 
 
 def _use_own_rates(learner: Any, steps: int) -> None:

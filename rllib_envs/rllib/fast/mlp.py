@@ -22,16 +22,16 @@ class Stack:
 
     def __init__(self, modules: list[nn.Module], basis: Tensor | None) -> None:
         self._basis = None if basis is None else basis.numpy()
-        self._parameters = [(each.weight, each.bias) for each in modules if isinstance(each, nn.Linear)]
+        parameters = [(each.weight, each.bias) for each in modules if isinstance(each, nn.Linear)]
         # Views, which follow the parameters as optimisers and `load_state_dict` change them in place.
-        self._arrays = [(weight.data.numpy(), bias.data.numpy()) for weight, bias in self._parameters]
+        self._arrays = [(weight.data.numpy(), bias.data.numpy()) for weight, bias in parameters]
         kinds = (layers.TANH if isinstance(each, nn.Tanh) else layers.RELU for each in modules[1::2])
         self._activations = [*kinds, layers.LINEAR]
         self._room: list[Array] = []  # for the hidden layers' values
         self._inputs: list[Array] = []
         self._gradients = [(np.empty_like(weight), np.empty_like(bias)) for weight, bias in self._arrays]
         arrays = map(torch.from_numpy, itertools.chain(*self._gradients))
-        self._tensors = list(zip(itertools.chain(*self._parameters), arrays, strict=True))
+        self._tensors = list(zip(itertools.chain(*parameters), arrays, strict=True))
 
     @classmethod
     def of(cls, encoder: Any, head: Any) -> Self | None:
@@ -55,9 +55,8 @@ class Stack:
     def forward(self, observations: Array) -> Array:
         rows, sizes = len(observations), [len(bias) for _, bias in self._arrays]
         if not self._room or len(self._room[0]) < rows:
-            self._room = [
-                torch.empty(rows, size, dtype=torch.float32).numpy() for size in sizes
-            ]  # which is aligned
+            # torch aligns its arrays for vector instructions, where NumPy does not.
+            self._room = [torch.empty(rows, size, dtype=torch.float32).numpy() for size in sizes]
         *self._inputs, outputs = values = [
             np.ascontiguousarray(observations),
             *(each[:rows] for each in self._room),

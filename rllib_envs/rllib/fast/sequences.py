@@ -4,9 +4,8 @@ import numpy as np
 
 from rllib_envs.core.compiled import Array, compiled
 
-NEXT_ROW = (
-    "next_row"  # a column: how many rows later the same agent's next decision is, or 0 if there is none
-)
+# A column: how many rows later the same agent's next decision is, or 0 if there is none.
+NEXT_ROW = "next_row"
 PADDING = -1
 
 
