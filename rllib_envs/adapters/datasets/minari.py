@@ -56,14 +56,14 @@ class MinariDataset(Dataset):
             yield (track,)
 
     def _from_arrow(self, index: int) -> dict[str, Any]:
-        """Alone, because Minari takes each batch of a long episode for another episode."""
+        """Alone, because Minari 0.5 takes each batch of a long episode for another episode."""
         storage = self._stored.storage
         episode: dict[str, Any] = next(iter(storage.get_episodes([index])))
         expected = next(iter(storage.get_episode_metadata([index])))["total_steps"]
         if len(episode["rewards"]) != expected:
             raise InputError(
                 f"episode {index} of {self.path} has a length of {expected:,}, but Minari reads "
-                f"{len(episode['rewards']):,} steps from its Arrow file; save the dataset as hdf5"
+                f"{len(episode['rewards']):,} steps from its Arrow file; install Minari 0.6 or later"
             )
         return episode
 

@@ -23,7 +23,7 @@ from support import episode
 from rllib_envs import InputError, make
 from rllib_envs.adapters.datasets import columns, rllib_format
 from rllib_envs.adapters.datasets.dataset import Track
-from rllib_envs.adapters.datasets.minari import write_minari
+from rllib_envs.adapters.datasets.minari import MinariDataset, write_minari
 from rllib_envs.adapters.datasets.rllib_episodes import write_episodes
 from rllib_envs.adapters.datasets.shards import torch_permutation
 from rllib_envs.experiments import record
@@ -193,6 +193,7 @@ def test_a_bad_dataset_names_its_cause(tmp_path, changes, arguments, cause):
 
 
 def test_a_long_arrow_episode_is_never_misread(tmp_path):
+    import minari
     from minari.data_collector import EpisodeBuffer
     from minari.dataset.minari_storage import MinariStorage
 
@@ -203,8 +204,12 @@ def test_a_long_arrow_episode_is_never_misread(tmp_path):
     storage.update_episodes(
         [EpisodeBuffer(observations=np.append(zeros, 0), actions=zeros, rewards=zeros * 1.0, **flags)]
     )
-    with pytest.raises(InputError, match="length of 40,000"):
-        make("Replay-v0", dataset_path=tmp_path).reset()
+    if minari.__version__.startswith("0.5."):
+        with pytest.raises(InputError, match="length of 40,000"):
+            make("Replay-v0", dataset_path=tmp_path).reset()
+    else:
+        ((track,),) = MinariDataset(tmp_path).read([0])
+        assert len(track.rewards) == 40_000
 
 
 def table_episodes(path, **names):
