@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 from rllib_envs import _moved, registry
 from rllib_envs.core.task import EnvSpec, Metric, Task
 from rllib_envs.registry import make, register
-from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.errors import InputError, NotApplicable
 
 if TYPE_CHECKING:
     from rllib_envs.core.charts import Chart, ChartData, Series
+    from rllib_envs.core.fields import Field
     from rllib_envs.core.game import Game, TurnGame, random_player
     from rllib_envs.core.policy import Batch, Policy
     from rllib_envs.core.settings import Section, Settings
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 # Loaded on first use, since Numba and pydantic are slow to import.
 _HOMES = {
     "core.charts": ("Chart", "ChartData", "Series"),
+    "core.fields": ("Field",),
     "core.game": ("Game", "TurnGame", "random_player"),
     "core.policy": ("Batch", "Policy"),
     "core.settings": ("Section", "Settings"),
@@ -32,9 +34,11 @@ __all__ = [
     "Chart",
     "ChartData",
     "EnvSpec",
+    "Field",
     "Game",
     "InputError",
     "Metric",
+    "NotApplicable",
     "Policy",
     "Section",
     "Series",

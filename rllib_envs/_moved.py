@@ -19,7 +19,7 @@ _REHOUSED = {
     ("", "core"): "compiled lifecycle outcomes streams",
     ("", "utils"): "cache extras files terminal",
     ("", "adapters"): "multi_agent",
-    ("", "tasks"): "compression negotiation replay",
+    ("", "tasks"): "compression replay",
     (
         "compression",
         "tasks.compression",
@@ -46,7 +46,7 @@ _REHOUSED = {
     ("experiments", "experiments.spec"): "experiment loading sections",
     ("experiments", "experiments.training"): "logs nodes progress search trackers tuning",
 }
-_OLD_PACKAGES = ("compression", "compression.sandbox", "negotiation", "replay")
+_OLD_PACKAGES = ("compression", "compression.sandbox", "replay")
 
 # From each old module to those that have its contents.
 MODULES = {

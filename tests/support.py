@@ -239,3 +239,22 @@ def experiment_keys():
     from rllib_envs.experiments.spec.experiment import Experiment
 
     return [*Experiment.model_fields, *(name for task in registry.tasks().values() for name in task.sections)]
+
+
+PUMPS = {
+    "version": 2,
+    "name": "pumps",
+    "currency": "EUR",
+    "persona": "cooperative",
+    "rounds": 8,
+    "target": 11.5,
+    "budget": 14.2,
+    "worst": 15.0,
+    "tick": 0.05,
+    "opening": [13.8, 15.0],
+    "floor": [11.8, 12.8],
+    "issues": [
+        {"name": "delivery_weeks", "values": [12, 10, 8, 6, 4], "worth": [0.4, 1.2], "cost": [0.2, 1.5]},
+        {"name": "incoterm", "values": ["EXW", "FCA", "DAP"], "worth": [0.3, 0.3], "cost": [0.1, 0.6]},
+    ],
+}

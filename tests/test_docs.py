@@ -34,7 +34,20 @@ def fields_table(model, heading):
     return "\n".join(rows) + "\n"
 
 
+def observation_table(env_id, agent="0", task=None):
+    game, rows, start = spec_of(env_id).make_game({"task": task} if task else {}, 1), [], 0
+    for field in game.observation_fields(int(agent)):
+        place = f"{start} to {start + field.size - 1}" if field.size > 1 else start
+        rows.append(
+            f"| {place} | `{field.name}` | {field.meaning} | {field.scale:.4g} | {field.offset + 0:.4g} |\n"
+        )
+        start += field.size
+    return "| Index | Name | Quantity | Scale | Offset |\n|---|---|---|---|---|\n" + "".join(rows)
+
+
 def generated(name):
+    if name.startswith("observation:"):
+        return observation_table(*name.split(":")[1:])
     if name not in specs():
         return fields_table(import_named(f"rllib_envs.{name}"), "Field")
     spec, about = spec_of(name), ""

@@ -30,7 +30,17 @@ from rllib_envs.tasks.negotiation.scenario import Scenario
 from rllib_envs.tasks.negotiation.sections import CurriculumSettings, LeagueSettings
 
 PINNED = ROOT / "tests/stored/public-names.txt"
-PACKAGES = ("", ".callbacks", ".experiments", ".grpo", ".openenv", ".testing", ".text", ".webshop")
+PACKAGES = (
+    "",
+    ".callbacks",
+    ".experiments",
+    ".grpo",
+    ".negotiation",
+    ".openenv",
+    ".testing",
+    ".text",
+    ".webshop",
+)
 SETTINGS = (Model, Training, Scenario, ModelSettings, sections.Evaluating, sections.Stopping, sections.Search)
 
 

@@ -53,7 +53,7 @@ def _row(name: str, folder: Path) -> list[str]:
     summary: Any = stored(folder, "evaluation")
     metric, overall = summary["headline"], summary["over_seeds"]
     baselines = {rival: row["metrics"][metric] for rival, row in summary["baselines"].items()}
-    best = max(baselines.keys() - {"oracle"}, key=baselines.__getitem__)
+    best = max(baselines.keys() - {"oracle", "bayes"}, key=baselines.__getitem__)
     seconds = statistics.fmean([*trial.results()][-1]["time_total_s"] for trial in run.trials())
     return [
         f"`{name}`",

@@ -190,16 +190,17 @@ def tournament(
 
 
 def export(
-    run: Annotated[Path, typer.Argument(help="A language model's run, Tune folder or checkpoint.")],
-    out: Annotated[Path, typer.Option(help="A new folder for the adapter.")],
+    run: Annotated[Path, typer.Argument(help="A run, a Tune folder or a checkpoint.")],
+    out: Annotated[Path, typer.Option(help="A new folder.")],
     seed: Annotated[
         int | None, typer.Option(help="Take this seed's best checkpoint; by default, the best of all.")
     ] = None,
+    agent: Annotated[str | None, typer.Option(help="With several policies, the one to write.")] = None,
 ) -> None:
-    """Write a trained language model's adapter, which plain transformers loads."""
+    """Write a trained policy for use elsewhere: as ONNX or, for a language model, as an adapter."""
     from rllib_envs.experiments.evaluation.exporting import export
 
-    print(f"Wrote the adapter to {printable(export(run, out, seed=seed))}")
+    print(f"Wrote the policy to {printable(export(run, out, seed=seed, agent=agent))}")
 
 
 def cross_play(

@@ -29,6 +29,18 @@ function format(value, name = "") {
 // A cell has the text to show, and the value to sort by and to download.
 const cell = (value, name) => ({ value, text: format(value, name) });
 
+// An outcome that is a string shows its commonest value.
+function metricCell(metrics, { name, decimals }) {
+  const groups = Object.entries(metrics[`by_${name}`] ?? {}).toSorted(([, a], [, b]) => b.episodes - a.episodes);
+  if (groups.length) {
+    const share = groups[0][1].episodes / groups.reduce((sum, [, { episodes }]) => sum + episodes, 0);
+    return cell(`${groups[0][0]} (${(100 * share).toFixed(0)}%)`);
+  }
+  const key = metricKey(metrics, name);
+  if (!isNumber(decimals) || !isNumber(metrics[key])) return cell(metrics[key], key);
+  return { value: metrics[key], text: metrics[key].toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals }) };
+}
+
 // With the wider side, rounded up; or with both ends, where one side is much the wider.
 function marginText(mean, [low, high], name) {
   if (!isNumber(low)) return "";

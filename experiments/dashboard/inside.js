@@ -2,7 +2,7 @@
 
 function seriesTraces({ name, x, y, kind, low, high }, at) {
   const colour = COLOURS[at % COLOURS.length];
-  if (kind === "bars") return [{ type: "bar", name, x: x.map((each) => (isNumber(each) ? each : label(each))), y, meta: { x }, marker: { color: colour } }];
+  if (kind === "bars" || kind === "stacked") return [{ type: "bar", name, x: x.map((each) => (isNumber(each) ? each : label(each))), y, meta: { x }, marker: { color: colour } }];
   if (kind === "points") return [{ name, x, y, mode: "markers", marker: x.length > 40 ? { color: `${colour}55`, size: 5 } : { color: colour, size: 9 } }];
   if (kind === "reference") return [line(name, x, y, "#1b2330", { line: { color: "#1b2330", width: 1.3, dash: "dash" } })];
   return [...(low && high ? band(name, x, low, high, colour) : []), line(name, x, y, colour, { mode: x.length > 40 ? "lines" : "lines+markers" })];
@@ -13,6 +13,8 @@ function taskChart({ title, series, x_label: x, y_label: y, x_unit: xUnit, y_uni
   const coloured = series.filter(({ kind }) => kind !== "reference");
   const traces = series.flatMap((each) => seriesTraces(each, Math.max(coloured.indexOf(each), 0)));
   const layout = { xaxis: axis(xUnit), yaxis: axis(yUnit) };
+  if (series.some(({ kind }) => kind === "stacked")) Object.assign(layout, { barmode: "stack", showlegend: true });
+  if (series.some(({ x: values }) => values.some((each) => !isNumber(each)))) layout.xaxis.type = "category";
   const xs = series.flatMap((each) => each.x);
   if (xs.every((each) => Number.isInteger(each) && Math.abs(each) <= 12)) layout.xaxis.dtick = series.some(({ kind }) => kind === "points") ? null : 1;
   // One bar for each series, under its own name, needs no legend.
@@ -74,7 +76,8 @@ function transcript(key, title, { steps, more, final_observation: final, outcome
 
 function runSection(run) {
   const { details, kept = [] } = run;
-  const charts = (details?.charts ?? []).map(taskChart);
+  const charts = groupedBy(details?.charts ?? [], ({ section }) => section ?? "").flatMap((same) =>
+    [same[0].section && element("h2", {}, same[0].section), element("div", { className: "grid" }, same.map(taskChart))]);
   const scoreOf = (episode) => format(episode.outcome[run.evaluation?.labels[0].name] ?? episode.return);
   const episodes = Object.entries(details?.episodes ?? {}).map(([rank, episode]) =>
     transcript(`${run.name}/${rank}`, `The ${rank} episode: ${scoreOf(episode)}`, episode, true));
@@ -84,10 +87,11 @@ function runSection(run) {
   return [
     element("h2", {}, `Inside ${run.name}`),
     details && note(`${format(details.count)} episodes${details.trial ? ` of the best checkpoint, which is ${details.trial}'s` : ""}.`),
-    element("div", { className: "grid" }, charts),
+    ...charts,
     run.lineage?.length && lineageTable(run.lineage),
     run.cross_play && crossPlay(run.cross_play),
     run.exploitability && exploitabilityTable(run.exploitability),
+    episodes.length && element("h2", {}, "Episodes"),
     element("div", { className: "grid" }, episodes),
     earlier.length && folded(`${run.name}/kept`, "Episodes kept while training", false, earlier),
   ].filter(Boolean);

@@ -1,11 +1,11 @@
 // The tables: final keys beside the baselines, and every trial with its settings.
 
 function resultsTable(runs) {
-  const { headline, labels, episodes, bound, baselines, env_config: { split } } = runs[0].evaluation;
+  const { headline, labels, episodes, bound, optimum, baselines, env_config: { split } } = runs[0].evaluation;
   const groups = runs.flatMap((run) => run.groups).filter((group) => group.final?.metrics);
   const keys = labels.map(({ name }) => metricKey(groups[0]?.final.metrics ?? {}, name));
-  const metricCells = ({ metrics, intervals }) => keys.map((name) =>
-    name === headline ? estimateCell(metrics[name], intervals[name], name) : cell(metrics[name], name));
+  const metricCells = ({ metrics, intervals }) => keys.map((name, at) =>
+    name === headline ? estimateCell(metrics[name], intervals[name], name) : metricCell(metrics, labels[at]));
   const gap = (estimate) => estimate && estimateCell(estimate.mean, estimate.interval, "_mean", true);
   const rivals = Object.keys(baselines);
   const first = groups.find((group) => group.against)?.against.name;
@@ -15,7 +15,7 @@ function resultsTable(runs) {
       ...rivals.map((rival) => gap(final.differences?.[rival]))],
   }));
   rows.push(...rivals.map((name) => ({ cells: [cell(name), ...metricCells(baselines[name])] })));
-  if (isNumber(bound)) rows.push({ cells: [cell("bound"), cell(bound, "_mean")] });
+  for (const [name, value] of Object.entries({ optimum, bound })) if (isNumber(value)) rows.push({ cells: [cell(name), cell(value, "_mean")] });
   const headings = ["policy", ...labels.map(headingOf), "seeds", ...(first ? [`minus ${brief(first)}`] : []), ...rivals.map((name) => `minus ${name}`)];
   const usage = runs.filter((run) => run.usage).map(({ name, usage: used }) =>
     `${name}: ${format(used.invalid_reply_rate, "_rate")} of ${format(used.replies)} replies were invalid; ${format(used.prompt_tokens + used.completion_tokens)} tokens.`);

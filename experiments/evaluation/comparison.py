@@ -47,6 +47,7 @@ def summary_of(
         "labels": labels_of(spec.metrics),
         "ranges": ranges,
         "bound": evaluator.bound(everyone[0]),
+        "optimum": evaluator.optimum(),
         "trials": rows,
         "over_seeds": over_seeds(rows, ranges),
         "baselines": {name: metrics_of(played, ranges) for name, played in baselines.items()},

@@ -80,9 +80,11 @@ def _play(evaluator: Evaluator, seats: Mapping[str, Policy], agent: str) -> Play
 
 def _scripts(evaluator: Evaluator, agents: Sequence[str]) -> dict[str, dict[str, Policy]]:
     """The opponents that all of these agents have, or else the baselines."""
-    offered = {agent: evaluator.opponents(agent) or evaluator.baselines for agent in agents}
+    offered = {
+        agent: evaluator.scripts(evaluator.opponents(agent) or evaluator.baselines) for agent in agents
+    }
     return {
-        name: {agent: evaluator.script(offered[agent][name]) for agent in agents}
+        name: {agent: offered[agent][name] for agent in agents}
         for name in offered[agents[0]]
         if all(name in own for own in offered.values())
     }

@@ -16,7 +16,7 @@ from rllib_envs.core.policy import GameScript, Policy, Script
 from rllib_envs.core.task import USER_TASK, role_of
 from rllib_envs.experiments.evaluation.examining import examined
 from rllib_envs.experiments.spec.experiment import Experiment
-from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.errors import InputError, NotApplicable
 from rllib_envs.utils.imports import add_to_path
 
 Spaces = tuple[gym.Space[Any], gym.Space[Any]]
@@ -134,6 +134,14 @@ class EnvSetup:
         with contextlib.closing(self.make_env()) as env:
             player = baseline(env)
         return player if isinstance(player, Policy) else Script(player)
+
+    def scripts(self, baselines: Mapping[str, Any]) -> dict[str, Policy]:
+        """Those of the baselines that apply to this env's arguments."""
+        scripts = {}
+        for name, baseline in baselines.items():
+            with contextlib.suppress(NotApplicable):
+                scripts[name] = self.script(baseline)
+        return scripts
 
 
 class Wrapped:

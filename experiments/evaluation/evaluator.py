@@ -23,7 +23,7 @@ from rllib_envs.experiments.evaluation.env_setup import EnvSetup, Wrapped
 from rllib_envs.experiments.evaluation.policies import with_opponent
 from rllib_envs.experiments.spec.experiment import Experiment, Overrides
 from rllib_envs.text.env import TextEnv
-from rllib_envs.utils.errors import InputError, unknown
+from rllib_envs.utils.errors import InputError, NotApplicable, unknown
 from rllib_envs.utils.imports import cause_of
 from rllib_envs.utils.terminal import printable
 
@@ -57,6 +57,7 @@ class Evaluator(EnvSetup):
         self.episodes = default if episodes is None else episodes
         if not 1 <= self.episodes <= MAX_EPISODES:
             raise InputError(f"episodes must be between 1 and {MAX_EPISODES:,}, not {episodes}")
+        self.spec = self.spec.given(self.experiment.env_config)
         self.ranges = spec.ranges(self.experiment.env_config)
         self.is_ordered = True  # whether a text env may choose each episode; version 0.1.0 drew them
 
@@ -101,7 +102,7 @@ class Evaluator(EnvSetup):
         return played
 
     def play_baselines(self, numbers: Sequence[int] | None = None) -> dict[str, Played]:
-        return {name: self.play(self.script(baseline), numbers) for name, baseline in self.baselines.items()}
+        return {name: self.play(script, numbers) for name, script in self.scripts(self.baselines).items()}
 
     def rehearse(self) -> None:
         """Meets any mistake in the env, its wrappers or its metrics. Baselines that fit themselves are too slow."""
@@ -121,6 +122,12 @@ class Evaluator(EnvSetup):
             return self.spec.bound
         return float(np.nanmean(played.numbers(self.spec.headline) + played.numbers("regret")))
 
+    def optimum(self) -> float | None:
+        if self.spec.optimum and not self.experiment.opponent:
+            with contextlib.suppress(NotApplicable):
+                return float(self.spec.load("optimum")(self.spec.parse(self.experiment.env_config)))
+        return None
+
     def details(
         self, policy: Policy, policies: Mapping[str, Mapping[str, Any]], is_strict: bool = False
     ) -> dict[str, Any]:
@@ -130,7 +137,7 @@ class Evaluator(EnvSetup):
             episodes = GameEpisodes(self.game(count), self.seed_of(0), keep_states=bool(self.spec.charts))
             played = self._scored(play_episodes(episodes, policy))
             states = np.stack(episodes.states) if episodes.states else None
-            data = ChartData(played.columns, policies, episodes.game, states)
+            data = ChartData(played.columns, policies, episodes.game, states, policy)
         else:
             played = self.play(policy, range(count))
             data = ChartData(played.typed_columns(), policies)

@@ -138,6 +138,7 @@ def reference(experiment: Experiment) -> dict[str, Any]:
     return {
         "episodes": evaluator.episodes,
         "bound": next(map(evaluator.bound, played.values()), evaluator.spec.bound),
+        "optimum": evaluator.optimum(),
         "baselines": {name: metrics_of(each, evaluator.ranges)["metrics"] for name, each in played.items()},
     }
 

@@ -21,7 +21,7 @@ def plain_console(*, stderr: bool = False, quiet: bool = False) -> Console:
     console = Console(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
     console.file = console.file  # stays on this stream when Ray's output is redirected
     if not console.is_terminal:
-        console.width = 140
+        console.width = 200
     return console
 
 
@@ -38,15 +38,22 @@ def number(value: float) -> str:
 
 
 def metric_text(metrics: Mapping[str, Any], metric: Metric) -> str:
+    if groups := metrics.get(f"by_{metric.name}"):
+        commonest = max(groups, key=lambda name: groups[name]["episodes"])
+        share = groups[commonest]["episodes"] / max(sum(group["episodes"] for group in groups.values()), 1)
+        return printable(f"{commonest} ({share:.0%})")
     value = metrics.get(f"{metric.name}_rate", metrics.get(f"{metric.name}_mean"))
     if value is None or math.isnan(value):
         return "-"
     if f"{metric.name}_rate" in metrics:
         return f"{value:.1%}"
     if not _is_money(metric):
-        return number(value)
+        return number(value) if metric.decimals is None else f"{value:,.{metric.decimals}f}"
     size = abs(value)
-    return f"{'-' * (value < 0)}{printable(metric.unit)}{size:,.{0 if size >= 100 else 4 if 0 < size < 1 else 2}f}"
+    decimals = (
+        (0 if size >= 100 else 4 if 0 < size < 1 else 2) if metric.decimals is None else metric.decimals
+    )
+    return f"{'-' * (value < 0)}{printable(metric.unit)}{size:,.{decimals}f}"
 
 
 def margin(mean: float, interval: Sequence[float | None], is_rate: bool = False) -> str:
@@ -116,8 +123,9 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
         add(f"{algorithm}, {len(trials)} seeds", overall, style="bold")
     for name, row in summary["baselines"].items():
         add(name, row)
-    if summary["bound"] is not None:
-        table.add_row("bound", number(summary["bound"]))
+    for name in ("optimum", "bound"):
+        if summary.get(name) is not None:
+            table.add_row(name, number(summary[name]))
     console.print(table, soft_wrap=False)
 
     several = overall["seeds"] > 1
@@ -137,6 +145,10 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
     samples += [f"{held_out:,} held-out recorded episodes"] if held_out else []
     over = f", over episodes and {overall['seeds']} seeds where there are several" if several else ""
     console.print(f"{' and '.join(samples)}; ± and [low, high] are 95% intervals{over}.")
+    if summary.get("optimum") is not None:
+        console.print(
+            "The optimum is the most that can be expected without secrets, and the bound with them."
+        )
     rows = [*trials, *summary["baselines"].values()]
     if partial := [
         metric

@@ -96,13 +96,24 @@ def over_seeds(rows: list[Row], ranges: Ranges | None = None) -> Row:
     gaps = {name: [row["differences"][name] for row in rows] for name in rows[0].get("differences", ())}
     return {
         "seeds": len(rows),
-        "metrics": {name: metric["mean"] for name, metric in metrics.items()},
+        "metrics": {name: metric["mean"] for name, metric in metrics.items()} | _label_counts(rows),
         "intervals": {name: metric["interval"] for name, metric in metrics.items()},
         "differences": {
             name: combined([gap["mean"] for gap in each], [gap["interval"] for gap in each])
             for name, each in gaps.items()
         },
     }
+
+
+def _label_counts(rows: list[Row]) -> dict[str, Any]:
+    """The episodes of all the rows that had each value of each label."""
+    counts: dict[str, Any] = {}
+    for name, groups in (
+        item for row in rows for item in row["metrics"].items() if isinstance(item[1], dict)
+    ):
+        for value, group in groups.items():
+            counts.setdefault(name, {}).setdefault(value, {"episodes": 0})["episodes"] += group["episodes"]
+    return counts
 
 
 def seed_difference(rows: list[Row], others: list[Row], metric: str) -> Estimate:

@@ -283,6 +283,14 @@ def load_policy(
     found = Checkpoint(run, checkpoint, seed)
     if found.algorithm.is_text:
         raise InputError(f"{run} trained a language model; export it, and load that folder with transformers")
+    loaded = LoadedPolicy(*policy_and_map(found, module_named(found, agent), explore))
+    with contextlib.suppress(InputError):
+        trained_in = found.env_experiment()
+        loaded.env, loaded.env_config = trained_in.env, trained_in.env_config
+    return loaded
+
+
+def module_named(found: Checkpoint, agent: str | None) -> str:
     if agent is None and len(found.names) > 1:
         raise InputError(f"this checkpoint has several policies; pass agent= one of {', '.join(found.names)}")
     first_roles = {next(iter(spec.roles), None) for spec in registry.specs().values()}
@@ -293,11 +301,15 @@ def load_policy(
         name = found.seat_of(str(agent))
     if not name:
         raise unknown("agent", str(agent), found.names)
+    return name
+
+
+def policy_and_map(found: Checkpoint, name: str, explore: bool = False) -> tuple[Any, SpaceMap | None]:
     policy, space_map = found.policy(name, explore), found.space_map(name)
     if not space_map and found.config.get("env") is UserEnv and not found.env_experiment().spec.is_declared:
         with contextlib.suppress(InputError):  # without its env, it still takes flat observations
             space_map = _fitting_map(found, name, policy, EnvSetup(found.env_experiment()).spaces()[None])
-    return LoadedPolicy(policy, space_map)
+    return policy, space_map
 
 
 def _find_checkpoint(run: Path, checkpoint: Source | None, seed: int | None) -> Path:

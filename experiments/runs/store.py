@@ -68,10 +68,11 @@ class Run:
         return EnvSpec(id=self.experiment.env, metrics=metrics, roles=self.stored_spec["roles"])
 
     def create(self, own_dataset: Path | None = None) -> None:
+        spec = self.spec.given(self.experiment.env_config)
         record = {
             "experiment": self.experiment.model_dump(mode="json", exclude={"seeds"}),
             "seeds": self.experiment.seeds,
-            "spec": {"metrics": list(map(dataclasses.asdict, self.spec.metrics)), "roles": self.spec.roles},
+            "spec": {"metrics": list(map(dataclasses.asdict, spec.metrics)), "roles": spec.roles},
             "fingerprint": self.fingerprint,
             "other_inputs": self.other_inputs,
             "libraries": {"python": platform.python_version()}

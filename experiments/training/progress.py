@@ -22,7 +22,7 @@ class TrainingProgress(DriverCallback):
     """Shows the greedy policy's metrics on the validation episodes, or training's if there are none."""
 
     def __init__(self, run: Run, console: Console) -> None:
-        self._spec, self._console = run.experiment.spec, console
+        self._spec, self._console = run.experiment.spec.given(run.experiment.env_config), console
         self._population_steps = run.experiment.steps if run.is_population else None
         self._left = sum(not trial.is_finished() for trial in run.trials())
         self._bars = progress.Progress(

@@ -44,7 +44,7 @@ class ActionMap:
         if layout.flatten and isinstance(own, spaces.Dict | spaces.Tuple) and not layout.flat_actions:
             self.space = _from_zero(own)
         elif all(map(_is_choice, parts)):
-            self.sizes = [size for part in parts for size in _choices(part)[1].ravel().tolist()]
+            self.sizes = [size for part in parts for size in choices_of(part)[1].ravel().tolist()]
             is_one = layout.flat_actions or isinstance(own, spaces.Discrete)
             if layout.flat_actions and math.prod(self.sizes) > MAX_FLAT_ACTIONS:
                 raise InputError(
@@ -102,14 +102,14 @@ class SpaceMap:
     ) -> None:
         self.version = 1  # checkpoints hold this object
         is_read = functools.partial(_is_numbers, reads_text=layout.flatten)
-        if not any(is_read(part) for _, part in _parts(seen)):
+        if not any(is_read(part) for _, part in parts_of(seen)):
             raise InputError(f"the observations, {seen}, are not a fixed set of numbers")
         self.frames, self.actions = layout.frames, ActionMap(acted, layout)
         self.action_space, self._tail = self.actions.space, mask_size
         has_field = isinstance(seen, spaces.Dict) and MASK in seen.spaces
         self.needs_mask = (has_mask or has_field) and not layout.flatten and bool(self.actions.sizes)
         self.is_masked = self.needs_mask or bool(mask_size)
-        found = [each for each in _parts(seen) if not (self.needs_mask and each[0][:1] == (MASK,))]
+        found = [each for each in parts_of(seen) if not (self.needs_mask and each[0][:1] == (MASK,))]
         self.left_out = [".".join(map(str, path)) for path, part in found if not is_read(part)]
         self._parts = [(path, part) for path, part in found if is_read(part)]
         if not layout.flatten:
@@ -121,11 +121,21 @@ class SpaceMap:
         size += len(self.actions.module_flags(None)) if self._appends_mask else 0
         self.observation_space = spaces.Box(-np.inf, np.inf, (size * self.frames,))
 
+    @property
+    def inputs(self) -> list[tuple[Path, Any]]:
+        """The parts of an observation that are read, images first, each with the keys that lead to it."""
+        return self._parts
+
+    @property
+    def appended_mask(self) -> int | None:
+        """If flags follow them: 0 where the env gives a mask, and else the size of the one that ends observations."""
+        return self._tail if self._appends_mask else None
+
     def fits(self, seen: Any, acted: Any) -> bool:
         """Whether an env with these spaces has what this reads, in whatever order."""
         sizes = {
             path: (part.shape, spaces.flatdim(part))
-            for path, part in _parts(seen)
+            for path, part in parts_of(seen)
             if _is_numbers(part, reads_text=True)
         }
         is_read = all(sizes.get(path) == (part.shape, spaces.flatdim(part)) for path, part in self._parts)
@@ -205,10 +215,10 @@ def numeric_part(space: Any) -> Any:
     )
 
 
-def _parts(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def parts_of(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _parts(part, (*path, key))
+            yield from parts_of(part, (*path, key))
     else:
         yield path, space
 
@@ -221,7 +231,7 @@ def _is_numbers(space: Any, reads_text: bool = False) -> bool:
         return False
 
 
-def _is_channels_first(shape: tuple[int, ...]) -> bool:
+def is_channels_first(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and shape[0] <= 4 < min(shape[1:])
 
 
@@ -230,12 +240,12 @@ def _image_shape(space: Any) -> tuple[int, ...] | None:
         return None
     if len(shape := space.shape) == 2 and space.dtype == np.uint8:
         return (*shape, 1)
-    return None if len(shape) != 3 else (*shape[1:], shape[0]) if _is_channels_first(shape) else shape
+    return None if len(shape) != 3 else (*shape[1:], shape[0]) if is_channels_first(shape) else shape
 
 
 def _image(space: Any, value: Array) -> Array:
     """Bytes are scaled by their root, so that small codes, as in MiniGrid, stay apart as well as pixels do."""
-    value = np.moveaxis(value, 0, -1) if _is_channels_first(space.shape) else value
+    value = np.moveaxis(value, 0, -1) if is_channels_first(space.shape) else value
     return np.sqrt(value, dtype=np.float32) / 8 if space.dtype == np.uint8 else value
 
 
@@ -253,7 +263,7 @@ def _size(space: Any) -> int:
     return math.prod(space.shape)
 
 
-def _choices(space: Any) -> tuple[Any, Array]:
+def choices_of(space: Any) -> tuple[Any, Array]:
     """The first option of each part, and their number."""
     if isinstance(space, spaces.Box):
         return space.low, space.high.astype(np.int64) - space.low + 1
@@ -263,7 +273,7 @@ def _choices(space: Any) -> tuple[Any, Array]:
 
 
 def _shifted(space: Any, numbers: Any) -> Any:
-    first = 0 if _is_real(space) else _choices(space)[0]
+    first = 0 if _is_real(space) else choices_of(space)[0]
     return np.asarray(np.reshape(numbers, space.shape) + first, space.dtype)[()]
 
 
@@ -274,5 +284,5 @@ def _from_zero(space: Any) -> Any:
         return spaces.Tuple(map(_from_zero, space))
     if _is_real(space):
         return spaces.flatten_space(space)
-    sizes = _choices(space)[1]
+    sizes = choices_of(space)[1]
     return spaces.MultiDiscrete(sizes.ravel()) if sizes.ndim else spaces.Discrete(int(sizes))

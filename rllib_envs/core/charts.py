@@ -7,7 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from rllib_envs.core.compiled import Array
+from rllib_envs.core.episodes import GameEpisodes, play_episodes
 from rllib_envs.core.game import Game
+from rllib_envs.core.policy import Policy
 from rllib_envs.utils.errors import InputError, unknown
 
 
@@ -19,7 +21,7 @@ class Series:
         name: Its name in the legend.
         x: Numbers, or for bars also names.
         y: A number for each `x`.
-        kind: `line`, `points`, `bars`, or `reference` for a dashed line.
+        kind: `line`, `points`, `bars`, `stacked` for bars on top of one another, or `reference` for a dashed line.
         low: With `high`, the lower edge of a band around a line.
         high: Its upper edge.
     """
@@ -27,13 +29,13 @@ class Series:
     name: str
     x: Sequence[Any] | Array
     y: Sequence[Any] | Array
-    kind: Literal["line", "points", "bars", "reference"] = "line"
+    kind: Literal["line", "points", "bars", "stacked", "reference"] = "line"
     low: Sequence[Any] | Array | None = None
     high: Sequence[Any] | Array | None = None
 
     def __post_init__(self) -> None:
-        if self.kind not in ("line", "points", "bars", "reference"):
-            raise unknown("kind of series", self.kind, ("line", "points", "bars", "reference"))
+        if self.kind not in ("line", "points", "bars", "stacked", "reference"):
+            raise unknown("kind of series", self.kind, ("line", "points", "bars", "stacked", "reference"))
         for name in ("x", "y", "low", "high"):
             if (values := getattr(self, name)) is not None:
                 if len(values) != len(self.x):
@@ -53,6 +55,7 @@ class Chart:
         x_unit: `%` to show shares as percentages, or a sign such as `$` to put before each number.
         y_unit: The same for the vertical axis.
         note: A sentence below it.
+        section: A heading to put it under, with the others that have the same.
     """
 
     title: str
@@ -62,6 +65,7 @@ class Chart:
     x_unit: str = ""
     y_unit: str = ""
     note: str = ""
+    section: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,12 +78,19 @@ class ChartData:
         game: For a numeric task, the game that was played.
         states: With a game, its `slots` after each step, in an array of steps by episodes. An episode's last
             state is repeated once it is done.
+        policy: With a game, the policy itself, which `play` can put in a changed game with the same spaces.
     """
 
     outcomes: Mapping[str, Array]
     policies: Mapping[str, Mapping[str, Any]]
     game: Game | None = None
     states: Array | None = None
+    policy: Policy | None = None
+
+    def play(self, game: Game, seed: int = 0) -> Mapping[str, Array]:
+        """The policy's outcomes in one episode for each slot of this game."""
+        assert self.policy
+        return play_episodes(GameEpisodes(game, seed), self.policy).columns
 
     def bars(self, title: str, metrics: Mapping[str, str], y_label: str) -> list[Chart]:
         """A chart that compares the policies on these metrics, each with its label. None if they are absent."""

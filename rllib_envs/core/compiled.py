@@ -16,6 +16,11 @@ def compiled(function: _Function) -> _Function:
     return cast(_Function, numba.njit(cache=True, error_model="numpy", forceinline=True)(function))
 
 
+def recursive(function: _Function) -> _Function:
+    """Like `compiled`, for a function that calls itself and so cannot be inlined."""
+    return cast(_Function, numba.njit(cache=True, error_model="numpy")(function))
+
+
 def vectorised(function: _Function) -> _Function:
     """Like `compiled`, but free to reorder sums so that loops use SIMD. NaN and infinity still propagate."""
     options = {"reassoc", "contract", "nsz"}

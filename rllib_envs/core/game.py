@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from rllib_envs.core.compiled import Array
+from rllib_envs.core.fields import Field
 from rllib_envs.core.outcomes import OutcomeSchema, schema_of
 from rllib_envs.core.streams import next_draws, side_draws, stream_starts
 from rllib_envs.utils.errors import InputError
@@ -81,6 +82,14 @@ class Game(ABC):
     @property
     def outcome_schema(self) -> OutcomeSchema:
         return {**schema_of(self.outcomes.dtype), **self.label_values}
+
+    def observation_fields(self, agent: int = 0) -> list[Field]:
+        """What this agent's observation holds, in order. `export` writes it beside the network."""
+        return []
+
+    def action_fields(self, agent: int = 0) -> list[Field]:
+        """The same for the parts of its action."""
+        return []
 
     def clusters(self) -> Array:
         """Per slot, a number shared by episodes that are not independent of each other."""

@@ -1,11 +1,12 @@
 """Checked settings, such as an env's arguments or a table of an experiment file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 import pydantic
 
+from rllib_envs.core.task import Metric
 from rllib_envs.utils.errors import InputError, refuse_unknown
 
 Split: TypeAlias = Literal["train", "validation", "test", "all"]
@@ -48,6 +49,10 @@ class Settings(Checked):
     def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:
         """The least and the most that numeric outcomes can be. Intervals allow for a rare one at either end."""
         return {}
+
+    def metrics(self, declared: Sequence[Metric]) -> Sequence[Metric]:
+        """What to show, where the arguments add to the spec's `metrics` or change their units. Keep the first."""
+        return declared
 
     def idle_arguments(self) -> dict[str, str]:
         """Those that were given and that the others leave without effect, each with what it needs."""

@@ -31,12 +31,16 @@ class Metric:
         label: Its heading. By default, the name with spaces for underscores.
         unit: A currency sign, which is put before each value, or any other unit, which follows the heading.
         lower_is_better: Set this for an error or a cost. Checkpoints are ranked by the headline, higher first.
+        decimals: The digits to show after the point. By default, they depend on the value's size.
+
+    An outcome that is a string is shown as its commonest value.
     """
 
     name: str
     label: str = ""
     unit: str = ""
     lower_is_better: bool = False
+    decimals: int | None = None
 
     def __post_init__(self) -> None:
         default = "return" if self.name == RETURN else self.name.replace("_", " ")
@@ -68,6 +72,8 @@ class EnvSpec:
         multi_agent: Follows from several roles. Set it where several agents share the only role.
         metrics: What to show. The first is the headline, which ranks checkpoints and is compared with baselines.
         bound: The most that the headline can be. By default, the headline plus the outcome's `regret`, if any.
+        optimum: A function from the arguments to the best expected headline of a policy that sees no secrets.
+            It raises `NotApplicable` where that is unknown, as a baseline may.
         final_arguments: Arguments for the final evaluation. If they set `split`, training is scored on
             `split="validation"`.
         final_episodes: The episodes of the final evaluation.
@@ -97,6 +103,7 @@ class EnvSpec:
     multi_agent: bool = False
     metrics: Sequence[Metric] = (Metric(RETURN),)
     bound: float | None = None
+    optimum: Ref | None = None
     final_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     final_episodes: int = 0
     baselines: Ref | None = None
@@ -158,6 +165,12 @@ class EnvSpec:
     def is_declared(self) -> bool:
         """False for the default spec of a user's plain env, whose arguments we know nothing of."""
         return bool(self.game or self.env)
+
+    def given(self, arguments: Mapping[str, Any]) -> "EnvSpec":
+        """With the metrics that these arguments call for."""
+        if not self.is_declared:
+            return self
+        return dataclasses.replace(self, metrics=tuple(self.parse(arguments).metrics(self.metrics)))
 
     def ranges(self, arguments: Mapping[str, Any]) -> "Ranges":
         return self.parse(arguments).outcome_ranges() if self.is_declared else {}

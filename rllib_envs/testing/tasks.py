@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rllib_envs import registry
-from rllib_envs.core.game import random_player
+from rllib_envs.core.game import Game, random_player
 from rllib_envs.core.lifecycle import MAX_EPISODE_STEPS
 from rllib_envs.core.task import RETURN, EnvSpec
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
@@ -65,17 +65,32 @@ def _recorded(spec: EnvSpec, folder: str) -> dict[str, Any]:
 
 
 def _check_spec(spec: EnvSpec, arguments: dict[str, Any], episodes: int) -> None:
-    for field in ("module", "narrate", "charts", "play", "served", "numeric_form", "opponents"):
+    for field in ("module", "narrate", "charts", "play", "served", "numeric_form", "opponents", "optimum"):
         spec.load(field)
     with contextlib.closing(registry.make(spec.id, **arguments)) as env:
         traces = checked_traces(env, episodes, MAX_EPISODE_STEPS)
     if spec.offline:  # its outcomes depend on the dataset, and it has no baselines
         return
     known = {RETURN, *(name for trace in traces for name in trace.outcome or ())}
-    refuse_unknown("outcome", filter(None, [*spec.shown, *spec.roles.values(), spec.won]), known)
+    refuse_unknown(
+        "outcome", filter(None, [*spec.given(arguments).shown, *spec.roles.values(), spec.won]), known
+    )
     if spec.game:
+        _check_fields(spec.make_game(arguments, 1))
         _check_batch(spec, arguments)
     _check_baselines(spec, arguments)
+
+
+def _check_fields(game: Game) -> None:
+    for agent in range(len(game.agents)):
+        seen, parts = (
+            sum(field.size for field in game.observation_fields(agent)),
+            len(game.action_fields(agent)),
+        )
+        assert_that(
+            seen in (0, game.observations.shape[1]), f"its observation_fields describe {seen} numbers"
+        )
+        assert_that(parts in (0, len(game.choices)), f"its action_fields describe {parts} parts")
 
 
 def _check_batch(spec: EnvSpec, arguments: dict[str, Any]) -> None:
@@ -111,7 +126,9 @@ def _check_baselines(spec: EnvSpec, arguments: dict[str, Any]) -> None:
     evaluator = Evaluator(Experiment(env=spec.id, env_config=arguments), count)
     for name, baseline in evaluator.baselines.items():
         with as_assertion(f"the baseline {name}"):
-            played = evaluator.play(script := evaluator.script(baseline))
+            if not (script := evaluator.scripts({name: baseline}).get(name)):
+                continue
+            played = evaluator.play(script)
             score, bound = np.nanmean(played.numbers(spec.headline)), evaluator.bound(played)
             assert_that(
                 bound is None or score <= bound + _ROUNDING,

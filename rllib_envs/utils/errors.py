@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A mistake in an argument or a file."""
 
 
+class NotApplicable(InputError):
+    """A baseline or an optimum does not exist for these arguments. Tables leave it out."""
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     choices = sorted(known)
     close = difflib.get_close_matches(str(name), choices, n=1)

@@ -5,6 +5,7 @@ import json
 import gymnasium as gym
 import numpy as np
 import pytest
+from onnx_support import Exported
 from ray import tune
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
@@ -149,6 +150,9 @@ def test_a_users_tune_folder_plays_through_its_filter_and_its_memory(ray_cluster
     algorithm.stop()
     assert summary["env"] == "Pendulum-v1" and "random" in summary["baselines"]
     assert metrics(summary)["episode_return_mean"] == pytest.approx(np.mean(returns), rel=1e-4)
+    exported, loaded = Exported(checkpoint, tmp_path / "onnx"), load_policy(checkpoint)
+    for seen in np.random.default_rng(0).uniform(-1, 1, (20, 3)).astype(np.float32):
+        np.testing.assert_allclose(exported(seen), loaded(seen), atol=1e-4)
 
 
 @pytest.mark.slow
@@ -162,3 +166,5 @@ def test_a_users_shopper_plays_the_pages_as_it_plays_the_candidates(ray_cluster,
         metrics(in_numbers)["task_score_mean"], abs=0.06
     )
     assert isinstance(load_policy(tmp_path / "mine").action_space, gym.spaces.Discrete)
+    seen = gym.make("WebShop-v0").reset(seed=5)[0]
+    assert Exported(tmp_path / "mine", tmp_path / "onnx")(seen) == load_policy(tmp_path / "mine")(seen)

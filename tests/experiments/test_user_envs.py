@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import user_envs
 from gymnasium.envs.classic_control import PendulumEnv
+from onnx_support import Exported
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.connectors.env_to_module.frame_stacking import FrameStackingEnvToModule
@@ -72,6 +73,7 @@ def played(env, policy, episodes=30):
 def test_an_env_is_solved_and_its_policy_loads(ray_cluster, env, steps, overrides, tmp_path):
     checkpoint = trained(f"user_envs:{env}", tmp_path, steps, **overrides)
     assert score(checkpoint) == 1 == played(getattr(user_envs, env)(), load_policy(checkpoint))
+    assert played(getattr(user_envs, env)(), Exported(checkpoint, tmp_path / "onnx")) == 1
 
 
 def test_a_field_that_is_not_numbers_is_left_out():
@@ -94,6 +96,8 @@ def test_a_masked_env_gets_no_illegal_move(ray_cluster, style, algorithm, tmp_pa
     assert 0.2 < summary["baselines"]["random"]["metrics"]["episode_return_mean"] < 0.5
     assert algorithm == "APPO" or summary["trials"][0]["metrics"]["episode_return_mean"] > 0.7
     if style == "info":
+        exported, masks = Exported(checkpoint, tmp_path / "onnx"), np.eye(6, dtype=int)
+        assert [exported([1], {"action_mask": mask}) for mask in masks] == [*range(6)]
         policy, seen = load_policy(checkpoint, explore=True), np.ones((50, 1), np.float32)
         assert set(policy(seen, {"action_mask": np.tile([0, 1, 0, 0, 1, 0], (50, 1))})) <= {1, 4}
         with pytest.raises(InputError, match="pass info, with its action_mask"):
@@ -107,6 +111,7 @@ def test_dqn_keeps_to_a_games_mask(ray_cluster, tmp_path):
     )
     seen, policy = rllib_envs.make("WebShop-v0").reset(seed=0)[0], load_policy(checkpoint, explore=True)
     assert seen[-policy.action_space.n :][policy(np.tile(seen, (500, 1)))].all()
+    assert Exported(checkpoint, tmp_path / "onnx")(seen) == load_policy(checkpoint)(seen)
 
 
 def test_dqn_gives_a_game_of_several_agents_its_own_actions(ray_cluster, tmp_path):
@@ -114,11 +119,16 @@ def test_dqn_gives_a_game_of_several_agents_its_own_actions(ray_cluster, tmp_pat
     env = rllib_envs.make("NegotiationDuel-v0", **load_experiment("NegotiationDuel-v0").env_config)
     ((agent, seen),) = env.reset(seed=0)[0].items()
     assert load_policy(checkpoint, agent=agent)(seen) in env.action_spaces[agent]
+    exported = Exported(checkpoint, tmp_path / "onnx", agent=agent)
+    np.testing.assert_array_equal(exported(seen), load_policy(checkpoint, agent=agent)(seen))
 
 
 def test_sac_acts_within_the_envs_own_bounds(ray_cluster, tmp_path):
     checkpoint = trained("user_envs:Aim", tmp_path, 1200, algorithm="SAC", **EAGER)
     np.testing.assert_allclose(load_policy(checkpoint)(np.arange(3)).ravel(), [10, 12, 14], atol=0.5)
+    np.testing.assert_allclose(
+        Exported(checkpoint, tmp_path / "onnx")(2), load_policy(checkpoint)(2), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -185,6 +195,11 @@ def test_a_loaded_policy_applies_its_connectors(ray_cluster, kind, tmp_path):
     assert len(calls) == 7
     for seen, action in calls[:-1]:
         np.testing.assert_allclose(policy(seen), action, atol=1e-5)
+    if kind == "frames":
+        with pytest.raises(InputError, match="connector _FrameStacking, which ONNX cannot hold"):
+            Exported(tmp_path, tmp_path / "onnx")
+    else:
+        np.testing.assert_allclose(Exported(tmp_path, tmp_path / "onnx")(seen), action, atol=1e-4)
 
 
 class Column(gym.Wrapper):

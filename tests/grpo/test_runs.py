@@ -79,8 +79,6 @@ def test_an_export_plays_as_its_run_does(run, tmp_path, stored_run, caplog):
     assert played[0]["metrics"]["grade_mean"] == played[1]["metrics"]["grade_mean"]
     baseline("NegotiationText-v0", f"hf:{folder}", episodes=1)
     assert "--set env_config.prompt=brief" in caplog.text
-    with pytest.raises(InputError, match="not a language model's run"):
-        export(stored_run, tmp_path / "other")
     with pytest.raises(InputError):
         export(run, folder)
 

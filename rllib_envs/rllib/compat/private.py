@@ -1,6 +1,7 @@
 """The private parts of Ray that this package relies on, so that a change is noticed before it does harm."""
 
 import inspect
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+from ray.rllib.utils.numpy import SMALL_NUMBER
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
 _RUNNER_HOOKS = {
@@ -42,6 +44,15 @@ def stop_learning_statistics(pipeline: Any) -> None:
     for connector in pipeline.connectors:
         if hasattr(connector, "_update_stats"):
             connector._update_stats = False
+
+
+def filter_of(connector: Any) -> Any:
+    """A single agent's `MeanStdFilter`: what to subtract, what to divide by, and where to clip."""
+    if connector._filters is None:
+        connector._init_new_filters()
+    own = connector._filters[None]
+    mean = own.running_stats.mean if own.demean else 0.0
+    return mean, own.running_stats.std + SMALL_NUMBER if own.destd else 1.0, own.clip or math.inf
 
 
 def trial_folder(algorithm: Any) -> Path:

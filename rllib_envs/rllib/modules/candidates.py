@@ -43,7 +43,7 @@ class CandidateModule(TorchRLModule, ValueFunctionAPI):
     def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         pages, actions, rows, summaries = self._encode(batch[Columns.OBS])
         scores = self.score(rows + summaries.index_select(0, pages))[:, 0]
-        logits = scores.new_full((len(summaries), self._count), MASKED_LOGIT).index_put(
+        logits = scores.new_full((summaries.shape[0], self._count), MASKED_LOGIT).index_put(
             (pages, actions), scores
         )
         return {Columns.ACTION_DIST_INPUTS: logits, Columns.EMBEDDINGS: summaries}
@@ -56,8 +56,13 @@ class CandidateModule(TorchRLModule, ValueFunctionAPI):
         """Each allowed row's page, action and embedding, and each page's summary."""
         pages, actions = observations[:, -self._count :].nonzero(as_tuple=True)
         rows = self.embed(
-            observations[:, : -self._count].reshape(len(observations), self._count, -1)[pages, actions]
+            observations[:, : -self._count].reshape(observations.shape[0], self._count, -1)[pages, actions]
         )
         # A root of summed squares stands in for the maximum, whose gradient is several times slower.
-        pooled = rows.new_zeros(len(observations), rows.shape[1]).index_add(0, pages, rows.square())
+        pooled = rows.new_zeros(observations.shape[0], rows.shape[1])
+        pooled = (
+            pooled.scatter_add(0, pages[:, None].expand_as(rows), rows.square())
+            if torch.jit.is_tracing()
+            else pooled.index_add(0, pages, rows.square())
+        )
         return pages, actions, rows, self.summarise(torch.sqrt(pooled + 1e-6))

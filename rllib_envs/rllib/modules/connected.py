@@ -19,7 +19,7 @@ class ConnectedPolicy:
 
     def __init__(self, module: Any, checkpoint: Path, explore: bool = False) -> None:
         home = checkpoint / "env_runner" if (checkpoint / "env_runner").is_dir() else checkpoint
-        self._module, self._explore = module, explore
+        self.module, self._explore = module, explore
         self._before = EnvToModulePipeline.from_checkpoint(home / "env_to_module_connector")
         self._after = ModuleToEnvPipeline.from_checkpoint(home / "module_to_env_connector")
         stop_learning_statistics(self._before)
@@ -27,6 +27,10 @@ class ConnectedPolicy:
         self.action_space = self._before.input_action_space
         self._episodes: dict[int, SingleAgentEpisode] = {}
         self._last: dict[int, tuple[Any, dict[str, Any], float]] = {}  # action, other outputs, return so far
+
+    @property
+    def connectors(self) -> list[Any]:
+        return [*self._before.connectors, *self._after.connectors]
 
     def reset(self, slots: Array) -> None:
         for slot in slots.tolist():
@@ -36,9 +40,9 @@ class ConnectedPolicy:
         slots = batch.slots.tolist()
         for slot, seen, earned in zip(slots, batch.observations, batch.returns, strict=True):
             self._observe(slot, seen, earned)
-        shared = {"episodes": [self._episodes[slot] for slot in slots], "rl_module": self._module}
+        shared = {"episodes": [self._episodes[slot] for slot in slots], "rl_module": self.module}
         shared |= {"explore": self._explore, "shared_data": {}}
-        forward = self._module.forward_exploration if self._explore else self._module.forward_inference
+        forward = self.module.forward_exploration if self._explore else self.module.forward_inference
         outputs = self._after(batch=forward(self._before(batch={}, **shared)), **shared)
         batch.note(np.nan if self._explore else 0.0)
         actions = outputs.pop(Columns.ACTIONS)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 import gymnasium as gym
@@ -44,6 +45,9 @@ class Mapped:
 class LoadedPolicy:
     """What `load_policy` returns. Call it with an observation, or a batch of them, to get actions."""
 
+    env: str | None = None  # the env that it was trained in, where that has a name, and its arguments
+    env_config: Mapping[str, Any] = MappingProxyType({})
+
     def __init__(self, policy: Any, space_map: SpaceMap | None = None) -> None:
         self._policy, self._mapped = policy, Mapped(policy, space_map) if space_map else None
         self.observation_space = policy.observation_space
@@ -77,6 +81,16 @@ class LoadedPolicy:
         if isinstance(actions, np.ndarray):
             return actions
         return tree.map_structure(lambda *parts: np.stack(parts), *actions)
+
+    def with_value(self, observation: Any, info: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
+        """What a call gives, and the return that the critic expects. That is None without a critic of states."""
+        values: list[Array] = []
+        self._policy.on_values = values.append
+        try:
+            action = self(observation, info)
+        finally:
+            self._policy.on_values = None
+        return action, values[0].squeeze()[()] if values else None
 
     def _batch(self, observations: Any) -> Batch:
         size, self._rows = len(observations), max(self._rows, len(observations))

@@ -8,8 +8,10 @@ import numpy as np
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.game import Player, random_player
+from rllib_envs.tasks.negotiation.bayes import bayes
 from rllib_envs.tasks.negotiation.contracts import ACCEPT
 from rllib_envs.tasks.negotiation.duel_rules import BUYER, SUPPLIER
+from rllib_envs.tasks.negotiation.fixed_package import fixed_package
 from rllib_envs.tasks.negotiation.games import Bargaining, Duel, Negotiation
 from rllib_envs.tasks.negotiation.oracle import duel_oracle, oracle
 from rllib_envs.tasks.negotiation.table import InNumbers
@@ -46,9 +48,16 @@ BASELINES: dict[str, Callable[[Any], Player]] = {
     "random": random_player,
     "accept": accept,
     "time_based": time_based,
+    "bayes": bayes,
     "oracle": oracle,
 }
-DUEL_BASELINES = BASELINES | {"time_based": duel_time_based, "oracle": duel_oracle}
+DUEL_BASELINES: dict[str, Callable[[Any], Player]] = {
+    "random": random_player,
+    "accept": accept,
+    "time_based": duel_time_based,
+    "fixed_package": fixed_package,
+    "oracle": duel_oracle,
+}
 
 
 def _supplier(opening_margin: float) -> Callable[[Any], Player]:

@@ -7,8 +7,9 @@ import numpy as np
 
 from rllib_envs.core.charts import Chart, ChartData, Series
 from rllib_envs.core.compiled import Array
-from rllib_envs.tasks.negotiation import contracts, duel_rules
+from rllib_envs.tasks.negotiation import contracts, duel_rules, money, packages
 from rllib_envs.tasks.negotiation.games import Bargaining
+from rllib_envs.tasks.negotiation.playbook import playbook
 
 _QUARTILES = (25, 50, 75)
 _SHOWN_DEALS = 500
@@ -25,15 +26,17 @@ def charts(data: ChartData) -> list[Chart]:
             "buyer's offer": _prices_by_round(game, played[played["offered"]], "offer"),
             "supplier's quote": _prices_by_round(game, played, "quote"),
         }
-    return charts_of(drawn)
+    if isinstance(game, Bargaining):
+        return [*charts_of(drawn, money.sign_of(game.scenario.currency)), *playbook(data)]
+    return charts_of(drawn, "")
 
 
-def charts_of(drawn: Mapping[str, Any]) -> list[Chart]:
+def charts_of(drawn: Mapping[str, Any], sign: str = "$") -> list[Chart]:
     """From `deal_prices`, `shares` and `rounds`, which is also what runs of version 0.1.0 stored."""
     made = []
     if drawn.get("deal_prices"):
         bars = Series("deals", *np.unique(drawn["deal_prices"], return_counts=True), kind="bars")
-        made.append(Chart("Deal prices", [bars], "price", "deals", x_unit="$"))
+        made.append(Chart("Deal prices", [bars], "price", "deals", x_unit=sign))
     if drawn.get("shares"):
         buyer, supplier = np.transpose(drawn["shares"])
         series = [
@@ -50,7 +53,7 @@ def charts_of(drawn: Mapping[str, Any]) -> list[Chart]:
             Series(name, x, median, "line", low, high) for name, (x, low, median, high) in sides.items()
         ]
         note = "Median and quartiles, of the talks that got that far."
-        made.append(Chart("Offers round by round", series, "round", "price", y_unit="$", note=note))
+        made.append(Chart("Offers round by round", series, "round", "price", y_unit=sign, note=note))
     return made
 
 
@@ -69,6 +72,8 @@ def _prices_by_round(game: Bargaining, states: Array, which: str) -> list[list[f
 
 
 def _shares(game: Bargaining, slot: Any) -> tuple[float, float]:
-    terms, deal = game.terms[0], (slot["deal"], slot["deal_days"], slot["deal_hours"])
-    most = duel_rules.best_contracts(terms, slot)[1] or 1.0
-    return contracts.buyer_utility(terms, slot, *deal) / most, contracts.margin(terms, slot, *deal) / most
+    terms, package, room = game.terms[0], slot["deal_package"], packages.room_for(game.terms[0])
+    which, count, _ = packages.efficient(terms, slot, room)
+    most = duel_rules.best_contracts(terms, room[which, :count])[1] or 1.0
+    gained = contracts.utility(terms, slot["deal"], contracts.extras_worth(terms, slot, package))
+    return gained / most, contracts.margin(terms, slot, slot["deal"], package) / most

@@ -1,16 +1,20 @@
 """The rules that both games share: what is drawn, what a contract is worth, and how an episode ends.
 
-A contract is three integers: ticks above the target, steps of payment days and steps of support hours.
+A contract is two integers. Its price counts ticks above the target. Its package holds the position of each
+issue's value, in five bits for each, so 0 is the supplier's standard terms.
 "Normalised" prices run from 0 at the target to 1 at the worst price.
 """
 
 import math
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
 from rllib_envs.core.compiled import Array, Record, compiled
 from rllib_envs.core.game import SLOT_FIELDS
 from rllib_envs.core.streams import integer, log_uniform, uniform
+from rllib_envs.tasks.negotiation.issues import MAX_ISSUES, MAX_VALUES
 from rllib_envs.tasks.negotiation.scenario import MAX_ROUNDS, TOLERANCE
 
 MAKE_OFFER, ACCEPT, REJECT, BUNDLE = range(4)
@@ -19,31 +23,35 @@ WARM, NEUTRAL, FIRM = range(3)
 RUNNING, DEAL, WALKED_AWAY, TIMED_OUT = range(4)
 NO_ERROR, MALFORMED, ABOVE_BUDGET, BELOW_COST, NO_OFFER = range(5)
 
-DAYS = range(30, 61, 5)
-HOURS = range(80, 151, 10)
-DAY_STEPS, HOUR_STEPS = len(DAYS) - 1, len(HOURS) - 1
+STANDARD = 0
+_BITS = 5
 
 FULL_RAPPORT = 20  # rapport is kept in twentieths, so thresholds compare exactly
 FLAGGED_RAISES = 2
 
 TERMS = np.dtype(
-    [(name, "i8") for name in ("rounds", "budget", "day_options", "hour_options")]
-    + [(name, "f8") for name in ("target_dollars", "tick_dollars", "tick", "reject_factor", "hardening")]
+    [(name, "i8") for name in ("rounds", "budget", "issues", "packages", "offset")]
+    + [(name, "f8") for name in ("target", "tick_money", "tick", "reject_factor", "hardening")]
     + [("opening", "i8", 2)]
     + [(name, "f8", 2) for name in ("floor", "firm_factors", "candour")]
-    + [(name, "f8", 2) for name in ("day_weight", "day_cost", "hour_weight", "hour_cost")]
+    + [(name, "i8", MAX_ISSUES) for name in ("options", "part")]  # an issue that is absent has one option
+    + [(name, "f8", MAX_ISSUES) for name in ("step", "weight_scale", "weight_shift", "cost_scale")]
+    + [(name, "f8", (MAX_ISSUES, 2)) for name in ("weight", "cost")]
+    + [("usual_cost", "f8", MAX_ISSUES), ("value", "f8", (MAX_ISSUES, MAX_VALUES))]
     + [("pace", "f8", MAX_ROUNDS), ("reach", "f8", (2, MAX_ROUNDS))],
     align=True,
 )
 
 SLOT = np.dtype(
     SLOT_FIELDS
-    + [(name, "f8") for name in ("floor", "candour", "day_weight", "hour_weight", "day_cost", "hour_cost")]
+    + [(name, "f8") for name in ("floor", "candour", "concession", "total_weight")]
+    + [(name, "f8", MAX_ISSUES) for name in ("weight", "cost")]
     + [(name, "i8") for name in ("opening", "firm", "round", "turn", "turns", "rapport", "raises")]
-    + [(name, "i8") for name in ("offer", "offer_days", "offer_hours", "previous_offer")]
-    + [(name, "i8") for name in ("quote", "quote_days", "quote_hours", "previous_quote")]
-    + [(name, "i8") for name in ("deal", "deal_days", "deal_hours", "ending", "error", "invalid_actions")]
-    + [("concession", "f8"), ("offered", "?"), ("insulted", "?")],
+    + [(name, "i8") for name in ("offer", "offer_package", "previous_offer")]
+    + [(name, "i8") for name in ("quote", "quote_package", "previous_quote")]
+    + [(name, "i8") for name in ("deal", "deal_package", "ending", "error", "invalid_actions")]
+    + [("answers", "i8")]  # a digest of all that the scripted supplier has said
+    + [("move", "i1"), ("tone", "i1"), ("offered", "?"), ("insulted", "?")],
     align=True,
 )
 
@@ -59,7 +67,34 @@ OUTCOME_FIELDS = [
     ("walked_away", "?"),
     ("conceded", "?"),
     ("invalid_actions", "f8"),
+    ("net_price", "f8"),
 ]
+AGREED = ("agreed", "f8", MAX_ISSUES)  # a game's outcomes show these under the issues' own names
+
+
+def package_of(positions: Iterable[tuple[int, int]]) -> int:
+    """From each issue's place, and the position of its value."""
+    return sum(int(position) << _BITS * place for place, position in positions)
+
+
+@compiled
+def one_step(issue: int) -> int:
+    """What to add to a package to give this issue its next value."""
+    return 1 << _BITS * issue
+
+
+def positions(packages: Any, issue: int) -> Any:
+    """Of this issue's value, in each of an array of packages."""
+    return packages >> _BITS * issue & (1 << _BITS) - 1
+
+
+position: Callable[[int, int], int] = compiled(positions)
+
+
+@compiled
+def share(terms: Record, package: int, issue: int) -> float:
+    """From 0 for the issue's first value to 1 for its last."""
+    return float(position(package, issue) * terms.step[issue])
 
 
 @compiled
@@ -70,19 +105,22 @@ def start(terms: Record, slot: Record) -> None:
     slot.firm = integer(slot, 0, 1)
     slot.candour = uniform(slot, terms.candour[0], terms.candour[1])
     slot.turns = integer(slot, terms.rounds + 1, 2 * terms.rounds)
-    slot.day_weight = slot.day_cost = slot.hour_weight = slot.hour_cost = 0.0
-    if terms.day_options > 1:
-        slot.day_weight = uniform(slot, terms.day_weight[0], terms.day_weight[1])
-        slot.day_cost = log_uniform(slot, terms.day_cost[0], terms.day_cost[1])
-    if terms.hour_options > 1:
-        slot.hour_weight = uniform(slot, terms.hour_weight[0], terms.hour_weight[1])
-        slot.hour_cost = log_uniform(slot, terms.hour_cost[0], terms.hour_cost[1])
+    slot.total_weight = 0.0
+    for issue in range(terms.issues):
+        if terms.options[issue] > 1:
+            slot.weight[issue] = uniform(slot, terms.weight[issue, 0], terms.weight[issue, 1])
+            slot.cost[issue] = log_uniform(slot, terms.cost[issue, 0], terms.cost[issue, 1])
+            slot.total_weight += slot.weight[issue]
+    open_talks(slot)
 
+
+@compiled
+def open_talks(slot: Record) -> None:
     slot.done = slot.offered = slot.insulted = False
     slot.current_player = slot.round = slot.turn = slot.raises = slot.invalid_actions = 0
-    slot.offer = slot.previous_offer = slot.offer_days = slot.offer_hours = 0
-    slot.quote = slot.previous_quote = slot.opening
-    slot.quote_days = slot.quote_hours = 0
+    slot.offer = slot.previous_offer = 0
+    slot.quote = slot.previous_quote = slot.answers = slot.opening
+    slot.offer_package = slot.quote_package = STANDARD
     slot.rapport = FULL_RAPPORT // 2
     slot.concession = 0.0
     slot.ending, slot.error = RUNNING, NO_ERROR
@@ -94,25 +132,30 @@ def ticks_up(terms: Record, normalised_price: float) -> int:
 
 
 @compiled
-def extras_worth(slot: Record, days: int, hours: int) -> float:
-    return float(slot.day_weight * (days * (1 / DAY_STEPS)) + slot.hour_weight * (hours * (1 / HOUR_STEPS)))
+def extras_worth(terms: Record, slot: Record, package: int) -> float:
+    worth = 0.0
+    for issue in range(terms.issues if package else 0):
+        worth += slot.weight[issue] * share(terms, package, issue)
+    return worth
 
 
 @compiled
-def cost(slot: Record, days: int, hours: int) -> float:
-    day_share, hour_share = days * (1 / DAY_STEPS), hours * (1 / HOUR_STEPS)
-    return float(slot.floor + slot.day_cost * day_share**2 + slot.hour_cost * hour_share**2)
+def cost(terms: Record, slot: Record, package: int) -> float:
+    total: float = slot.floor
+    for issue in range(terms.issues if package else 0):
+        total += slot.cost[issue] * share(terms, package, issue) ** 2
+    return total
 
 
 @compiled
-def margin(terms: Record, slot: Record, price: int, days: int, hours: int) -> float:
-    return float(price * terms.tick - cost(slot, days, hours))
+def margin(terms: Record, slot: Record, price: int, package: int) -> float:
+    return float(price * terms.tick - cost(terms, slot, package))
 
 
 @compiled
-def buyer_utility(terms: Record, slot: Record, price: int, days: int, hours: int) -> float:
-    """In the same units as the supplier's margin."""
-    return float(1.0 - price * terms.tick + extras_worth(slot, days, hours))
+def utility(terms: Record, price: int, worth: float) -> float:
+    """The buyer's, in the same units as the supplier's margin."""
+    return float(1.0 - price * terms.tick + worth)
 
 
 @compiled
@@ -122,7 +165,21 @@ def discount(terms: Record, round_index: int) -> float:
 
 @compiled
 def unflagged_grade(terms: Record, slot: Record, utility: float, round_index: int) -> float:
-    return float(utility / (1.0 + slot.day_weight + slot.hour_weight) * discount(terms, round_index))
+    return float(utility / (1.0 + slot.total_weight) * discount(terms, round_index))
+
+
+@compiled
+def flag_factor(raises: int) -> float:
+    return 0.9 if raises >= FLAGGED_RAISES else 1.0
+
+
+@compiled
+def grade(terms: Record, slot: Record) -> float:
+    if slot.ending != DEAL:
+        return 0.0
+    gained = utility(terms, slot.deal, extras_worth(terms, slot, slot.deal_package))
+    earned = unflagged_grade(terms, slot, gained, slot.round) * flag_factor(slot.raises)
+    return max(earned, 0.0)  # a deal at the worst price can round to just under zero
 
 
 @compiled
@@ -150,17 +207,22 @@ def buyer_error(terms: Record, slot: Record, move: int, price: int) -> int:
 
 
 @compiled
-def place_offer(slot: Record, price: int, days: int, hours: int) -> None:
-    slot.raises = slot.raises + 1 if slot.offered and price > slot.offer else 0
+def next_raises(raises: int, has_offered: bool, last_offer: int, price: int) -> int:
+    return raises + 1 if has_offered and price > last_offer else 0
+
+
+@compiled
+def place_offer(slot: Record, price: int, package: int) -> None:
+    slot.raises = next_raises(slot.raises, slot.offered, slot.offer, price)
     slot.previous_offer = slot.offer if slot.offered else price
-    slot.offer, slot.offer_days, slot.offer_hours = price, days, hours
+    slot.offer, slot.offer_package = price, package
     slot.offered = True
 
 
 @compiled
-def place_quote(slot: Record, price: int, days: int, hours: int) -> None:
+def place_quote(slot: Record, price: int, package: int) -> None:
     slot.previous_quote = slot.quote
-    slot.quote, slot.quote_days, slot.quote_hours = price, days, hours
+    slot.quote, slot.quote_package = price, package
 
 
 @compiled
@@ -169,8 +231,8 @@ def end(slot: Record, ending: int) -> None:
 
 
 @compiled
-def close(slot: Record, price: int, days: int, hours: int) -> None:
-    slot.deal, slot.deal_days, slot.deal_hours = price, days, hours
+def close(slot: Record, price: int, package: int) -> None:
+    slot.deal, slot.deal_package = price, package
     end(slot, DEAL)
 
 
@@ -179,14 +241,17 @@ def write_outcome(terms: Record, slot: Record, bound: float, outcomes: Array, in
     outcome = outcomes[index]  # the games' records differ, and Numba warns if they are passed directly
     outcome.deal = slot.ending == DEAL
     outcome.conceded = slot.raises >= FLAGGED_RAISES
-    outcome.deal_price = outcome.savings = np.nan
-    outcome.grade = 0.0
+    outcome.deal_price = outcome.savings = outcome.net_price = np.nan
     if outcome.deal:
-        outcome.deal_price = terms.target_dollars + slot.deal * terms.tick_dollars
-        outcome.savings = (slot.opening - slot.deal) * terms.tick_dollars
-        utility = buyer_utility(terms, slot, slot.deal, slot.deal_days, slot.deal_hours)
-        grade = unflagged_grade(terms, slot, utility, slot.round) * (0.9 if outcome.conceded else 1.0)
-        outcome.grade = max(grade, 0.0)  # a deal at the worst price can round to just under zero
+        outcome.deal_price = terms.target + slot.deal * terms.tick_money
+        outcome.savings = (slot.opening - slot.deal) * terms.tick_money
+        worth = extras_worth(terms, slot, slot.deal_package)
+        outcome.net_price = outcome.deal_price - worth / terms.tick * terms.tick_money
+    for issue in range(terms.issues):
+        outcome.agreed[issue] = (
+            terms.value[issue, position(slot.deal_package, issue)] if outcome.deal else np.nan
+        )
+    outcome.grade = grade(terms, slot)
     outcome.bound = bound
     outcome.regret = bound - outcome.grade
     outcome.rounds = slot.round + 1

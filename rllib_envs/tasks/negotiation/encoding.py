@@ -3,14 +3,16 @@
 from rllib_envs.core.compiled import Array, Record, compiled
 from rllib_envs.core.game import OBSERVATION_LIMIT
 from rllib_envs.tasks.negotiation import contracts, duel_rules
-from rllib_envs.tasks.negotiation.contracts import ACCEPT, DAY_STEPS, HOUR_STEPS, INVALID, REJECT
+from rllib_envs.tasks.negotiation.contracts import ACCEPT, INVALID, REJECT, STANDARD, share
 
 MIN_ROUND_SLOTS = 10
-FEATURES = 15  # after the one-hot round
+FEATURES = 15  # after the one-hot round; they have room for two issues
+PER_ISSUE = 3  # for each further one: its quoted value, its offered value, and one's own weight or cost
 MOVES, TONES = 4, 3
+FIRST_ISSUE, NO_PART = 3, -1  # among an action's parts
 
 # Positions among the features, for policies that read observations.
-QUOTE, QUOTE_DAYS, QUOTE_HOURS, DAY_WEIGHT, HOUR_WEIGHT, UNAFFORDABLE = 1, 4, 5, 9, 10, 14
+QUOTE, UNAFFORDABLE = 1, 14
 OFFER_MARGIN, ANY_OFFER = 6, 13  # in the supplier's view
 
 
@@ -20,55 +22,100 @@ def round_slots(terms: Record) -> int:
 
 
 @compiled
-def price_bonus(terms: Record, extras_worth: float) -> int:
-    """Half of what the extras are worth, so that a learner can change package without relearning price."""
-    return round(float(extras_worth / (2 * terms.tick)))
+def issue_features(agent: int, issue: int) -> tuple[int, int, int]:
+    """The positions of its quoted value, its offered value, and the agent's own weight or cost."""
+    if issue >= 2:
+        first = FEATURES + PER_ISSUE * (issue - 2)
+        return first, first + 1, first + 2
+    return (
+        (4 + issue, 7 + issue, 9 + issue) if agent == duel_rules.BUYER else (9 + issue, 4 + issue, 1 + issue)
+    )
 
 
 @compiled
-def decode(terms: Record, slot: Record, action: Array) -> tuple[int, int, int, int, int]:
-    """Move, tone and contract. An action has all five parts, or only those of the scenario's issues."""
-    move, tone, base = action[0], action[1], action[2]
-    padded = len(action) == 5
-    days = action[3] if padded or terms.day_options > 1 else 0
-    hours = action[-1] if padded or terms.hour_options > 1 else 0
+def price_shift(terms: Record, package: int, worth: float) -> int:
+    """What is added to an action's price, so that a learner can change package without relearning price.
+
+    With named issues it is never above 0, so that every price can be offered with every package.
+    """
+    if not terms.usual_cost[0]:
+        return round(float(worth / (2 * terms.tick)))
+    usual = 0.0
+    for issue in range(terms.issues):
+        usual += terms.usual_cost[issue] * share(terms, package, issue) ** 2
+    return int(min(round(usual / terms.tick) - terms.offset, 0))
+
+
+@compiled
+def decode(terms: Record, slot: Record, action: Array) -> tuple[int, int, int, int]:
+    """Move, tone, price and package."""
+    move, tone, base, package = action[0], action[1], action[2], STANDARD
     if not (0 <= move < MOVES and 0 <= tone < TONES):
-        return INVALID, 0, 0, 0, 0
+        return INVALID, 0, 0, 0
     if move == ACCEPT or move == REJECT:  # noqa: SIM109 - Numba compiles `in` to a slower loop
-        return move, tone, 0, 0, 0
-    if not (0 <= base <= terms.budget and 0 <= days < terms.day_options and 0 <= hours < terms.hour_options):
-        return INVALID, 0, 0, 0, 0
+        return move, tone, 0, 0
+    if not 0 <= base <= terms.budget + terms.offset:
+        return INVALID, 0, 0, 0
+    for issue in range(terms.issues):
+        if terms.part[issue] != NO_PART:
+            position = action[terms.part[issue]]
+            if not 0 <= position < terms.options[issue]:
+                return INVALID, 0, 0, 0
+            package += position * contracts.one_step(issue)
     if slot.current_player == duel_rules.SUPPLIER:
-        return move, tone, duel_rules.cost_price(terms, slot, days, hours) + base, days, hours
-    price = base + price_bonus(terms, contracts.extras_worth(slot, days, hours))
-    return move, tone, min(price, terms.budget), days, hours
+        return move, tone, duel_rules.cost_price(terms, slot, package) + base, package
+    price = base + price_shift(terms, package, contracts.extras_worth(terms, slot, package))
+    return move, tone, min(max(price, 0), terms.budget), package
+
+
+@compiled
+def write_action(terms: Record, move: int, tone: int, base: int, package: int, out: Array) -> None:
+    out[0], out[1], out[2] = move, tone, min(max(base, 0), terms.budget + terms.offset)
+    for issue in range(terms.issues):
+        if terms.part[issue] != NO_PART:
+            out[terms.part[issue]] = contracts.position(package, issue)
+
+
+@compiled
+def _clipped(feature: float) -> float:
+    return min(max(feature, -OBSERVATION_LIMIT), OBSERVATION_LIMIT)
 
 
 @compiled
 def observe(terms: Record, slot: Record, agent: int, out: Array) -> None:
-    first = round_slots(terms)
+    first, is_buyer = round_slots(terms), agent == duel_rules.BUYER
     for index in range(first):
         out[index] = index == slot.round
-    features = _buyer_view(terms, slot) if agent == duel_rules.BUYER else _supplier_view(terms, slot)
+    features = _buyer_view(terms, slot) if is_buyer else _supplier_view(terms, slot)
     for index in range(FEATURES):
-        out[first + index] = min(max(features[index], -OBSERVATION_LIMIT), OBSERVATION_LIMIT)
+        out[first + index] = _clipped(features[index])
+    for issue in range(terms.issues):
+        quoted, offered, own = issue_features(agent, issue)
+        out[first + quoted] = share(terms, slot.quote_package, issue)
+        out[first + offered] = share(terms, slot.offer_package, issue)
+        out[first + own] = _clipped(
+            terms.weight_scale[issue] * slot.weight[issue] - terms.weight_shift[issue]
+            if is_buyer
+            else terms.cost_scale[issue] * slot.cost[issue]
+        )
 
 
 @compiled
 def _buyer_view(terms: Record, slot: Record) -> tuple[float, ...]:
+    """With zeros where the issues go."""
     opening, quote = slot.opening * terms.tick, slot.quote * terms.tick
     return (
         4 * (opening - 0.8),
         4 * (quote - 0.8),
         5 * (opening - quote),
         5 * (slot.quote - slot.previous_quote) * terms.tick,
-        slot.quote_days / DAY_STEPS,
-        slot.quote_hours / HOUR_STEPS,
+        0.0,
+        0.0,
         4 * (slot.offer * terms.tick - 0.5) if slot.offered else 0.0,
-        slot.offer_days / DAY_STEPS,
-        slot.offer_hours / HOUR_STEPS,
-        5 * slot.day_weight - 1.5 if terms.day_options > 1 else 0.0,
-        5 * slot.hour_weight - 1.5 if terms.hour_options > 1 else 0.0,
+        0.0,
+        0.0,
+        0.0,
+        0.0,
         float(contracts.rapport_hint(slot.rapport)),
         min(slot.raises, 2) / 2,
         1.0 if slot.insulted else 0.0,
@@ -81,16 +128,16 @@ def _supplier_view(terms: Record, slot: Record) -> tuple[float, ...]:
     offered = 1.0 if slot.offered else 0.0
     return (
         5 * slot.floor - 1.5,
-        2 * slot.day_cost,
-        2 * slot.hour_cost,
+        0.0,
+        0.0,
         4 * (slot.offer * terms.tick - 0.5) * offered,
-        slot.offer_days / DAY_STEPS,
-        slot.offer_hours / HOUR_STEPS,
-        4 * contracts.margin(terms, slot, slot.offer, slot.offer_days, slot.offer_hours) * offered,
+        0.0,
+        0.0,
+        4 * contracts.margin(terms, slot, slot.offer, slot.offer_package) * offered,
         5 * (slot.offer - slot.previous_offer) * terms.tick,
         4 * (slot.quote * terms.tick - 0.8),
-        slot.quote_days / DAY_STEPS,
-        slot.quote_hours / HOUR_STEPS,
+        0.0,
+        0.0,
         float(contracts.rapport_hint(slot.rapport)),
         min(slot.raises, 2) / 2,
         offered,

@@ -1,89 +1,84 @@
 """Both negotiation games as batches of numeric episodes."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field, model_validator
 
 from rllib_envs.core.compiled import Array, Record, compiled
+from rllib_envs.core.fields import Field
 from rllib_envs.core.game import Game, TurnGame
-from rllib_envs.core.settings import Settings
-from rllib_envs.tasks.negotiation import bound, contracts, duel_rules, encoding, rules
-from rllib_envs.tasks.negotiation.scenario import Scenario, load_scenario
+from rllib_envs.tasks.negotiation import bound, contracts, duel_rules, encoding, fields, packages, rules
+from rllib_envs.tasks.negotiation.arguments import (
+    SHARED_CHOICES,
+    NegotiationArguments,
+    TaskArguments,
+    misfit_in_shared_spaces,
+)
+from rllib_envs.tasks.negotiation.issues import NO_DEAL
+from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
+from rllib_envs.tasks.negotiation.terms import terms_of
 from rllib_envs.utils.errors import refuse_unknown
-
-SHARED_CHOICES = (encoding.MOVES, encoding.TONES, 36, len(contracts.DAYS), len(contracts.HOURS))
-
-
-def _playable(task: object) -> Scenario:
-    scenario = load_scenario(task)
-    bound.terms_of(scenario)  # refuses a scenario in which no deal is possible
-    return scenario
-
-
-def _misfit_in_shared_spaces(task: Scenario) -> str | None:
-    prices = task.ticks_down(task.budget) + 1
-    if prices <= SHARED_CHOICES[2] and task.rounds <= encoding.MIN_ROUND_SLOTS:
-        return None
-    return (
-        f"shared_spaces holds {SHARED_CHOICES[2]} prices, from the target to the budget, and "
-        f"{encoding.MIN_ROUND_SLOTS} rounds; {task.name!r} has {prices} and {task.rounds}"
-    )
-
-
-class TaskArguments(Settings):
-    task: Annotated[Scenario, BeforeValidator(_playable)] = Field(
-        "single_issue",
-        validate_default=True,
-        description="`single_issue`, `multi_issue`, `adversarial`, or a scenario as a mapping or TOML file",
-    )
-
-    def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:
-        task = self.task
-        return dict.fromkeys(("grade", "bound", "rapport", "welfare", "supplier_utility"), (0.0, 1.0)) | {
-            "regret": (0.0, 1.0),
-            "deal_price": (task.floor[0], task.budget),
-            "savings": (task.opening[0] - task.budget, task.opening[1] - task.floor[0]),
-            "rounds": (1.0, task.rounds),
-            "invalid_actions": (0.0, 2.0 * task.rounds),
-        }
-
-
-class NegotiationArguments(TaskArguments):
-    shared_spaces: bool = Field(
-        False, description="use one padded action space for every task, and end observations with its mask"
-    )
-
-    @model_validator(mode="after")
-    def _fits_shared_spaces(self) -> Self:
-        if self.shared_spaces and (misfit := _misfit_in_shared_spaces(self.task)):
-            raise ValueError(misfit)
-        return self
 
 
 class Bargaining(Game):
     """What the two games have in common."""
 
-    def __init__(self, scenario: Scenario, size: int, outcome: np.dtype[Any], shared_spaces: bool) -> None:
-        self.scenario = scenario
-        self.terms = bound.terms_of(scenario).copy()
+    outcome_fields: Sequence[tuple[str, str]]
+
+    def __init__(self, scenario: Scenario, size: int, shared_spaces: bool = False) -> None:
+        self.scenario, self.terms, issues = scenario, terms_of(scenario).copy(), issues_of(scenario)
         terms = self.terms[0]
-        issues = int(terms["day_options"]), int(terms["hour_options"])
-        options = (encoding.MOVES, encoding.TONES, int(terms["budget"]) + 1, *issues)
-        self.round_slots = encoding.round_slots(terms)
-        # Which of move, tone, price, days and hours an action has.
-        self.parts = [part for part in range(5) if part < 3 or shared_spaces or options[part] > 1]
-        self.choices = SHARED_CHOICES if shared_spaces else tuple(options[part] for part in self.parts)
-        self.mask_size = sum(self.choices) if shared_spaces else 0
-        self.labels = {"task": np.broadcast_to(np.array(scenario.name, object), size)}
-        self.label_values = {"task": (scenario.name,)}
-        features = self.round_slots + encoding.FEATURES
-        super().__init__(size, contracts.SLOT, outcome, features + self.mask_size)
+        first = encoding.MOVES, encoding.TONES, int(terms["budget"] + terms["offset"]) + 1
+        self.choices = (*first, *(len(issue.values) for issue in issues))
         if shared_spaces:
+            self.choices, self.mask_size = SHARED_CHOICES, sum(SHARED_CHOICES)
+            terms["issues"], terms["part"][:2] = 2, (3, 4)
+        self.round_slots = encoding.round_slots(terms)
+        features = self.round_slots + encoding.FEATURES + encoding.PER_ISSUE * max(len(issues) - 2, 0)
+        self._in_words = [
+            (issue, np.array([*map(str, issue.values), NO_DEAL], object))
+            for issue in issues
+            if not issue.is_numeric
+        ]
+        self.labels = {issue.name: np.full(size, NO_DEAL, object) for issue, _ in self._in_words}
+        self.labels["task"] = np.broadcast_to(np.array(scenario.name, object), size)
+        self.label_values = {issue.name: tuple(words) for issue, words in self._in_words}
+        self.label_values["task"] = (scenario.name,)
+        super().__init__(size, contracts.SLOT, self._named_outcome(), features + self.mask_size)
+        self._written = self.outcomes.view(self._written_outcome())
+        if shared_spaces:
+            options = (*first, *terms["options"][:2])
             mask = [np.arange(padded) < real for padded, real in zip(SHARED_CHOICES, options, strict=True)]
             self.observations[:, features:] = np.concatenate(mask)
+
+    def _written_outcome(self) -> np.dtype[Any]:
+        """The same for every scenario, so that the rules are compiled once."""
+        return np.dtype([*self.outcome_fields, contracts.AGREED], align=True)
+
+    def _named_outcome(self) -> np.dtype[Any]:
+        written = self._written_outcome()
+        named: dict[str, Any] = dict(written.fields or {})
+        kind, start = named.pop(contracts.AGREED[0])
+        for issue in filter(lambda issue: issue.is_numeric, issues_of(self.scenario)):
+            named[issue.name] = kind.base, start + issue.place * kind.base.itemsize
+        formats, offsets = zip(*named.values(), strict=True)
+        return np.dtype(
+            {"names": [*named], "formats": formats, "offsets": offsets, "itemsize": written.itemsize}
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_written" not in state:  # a scripted opponent of version 0.1.0 holds a game, for its terms alone
+            return Bargaining.__init__(self, state["scenario"], state["size"])
+        vars(self).update(state)
+        self._written = self.outcomes.view(self._written_outcome())
+
+    def observation_fields(self, agent: int = 0) -> list[Field]:
+        return fields.observed(self.scenario, self.terms[0], agent, self.mask_size)
+
+    def action_fields(self, agent: int = 0) -> list[Field]:
+        return fields.chosen(self.scenario, self.terms[0], agent, self.choices)
 
     def reset(self, options: Mapping[str, Any] | None = None) -> None:
         if options:
@@ -93,33 +88,43 @@ class Bargaining(Game):
     def step(self, actions: Array) -> None:
         self.play(actions, decoded=False)
 
-    @abstractmethod
     def play(self, actions: Array, decoded: bool) -> None:
-        """Rows that are `decoded` already hold a move, a tone and a contract."""
+        """Rows that are `decoded` already hold a move, a tone, a price and a package."""
+        self._play(self.terms, self.slots, actions, decoded, self.observations, self.rewards, self._written)
+        for issue, words in self._in_words:
+            positions = contracts.positions(self.slots["deal_package"], issue.place)
+            self.labels[issue.name][:] = words[
+                np.where(self.slots["ending"] == contracts.DEAL, positions, -1)
+            ]
+
+    @abstractmethod
+    def _play(self, *arguments: Any) -> None: ...
 
 
 class Negotiation(Bargaining):
-    def __init__(self, arguments: NegotiationArguments, size: int) -> None:
-        outcome = np.dtype(contracts.OUTCOME_FIELDS, align=True)
-        super().__init__(arguments.task, size, outcome, arguments.shared_spaces)
+    outcome_fields = contracts.OUTCOME_FIELDS
 
-    def play(self, actions: Array, decoded: bool) -> None:
-        _play_rounds(self.terms, self.slots, actions, decoded, self.observations, self.rewards, self.outcomes)
+    def __init__(self, arguments: NegotiationArguments, size: int) -> None:
+        super().__init__(arguments.task, size, arguments.shared_spaces)
+
+    def _play(self, *arguments: Any) -> None:
+        _play_rounds(*arguments)
 
     def advice_on_spaces(self) -> str:
-        if misfit := _misfit_in_shared_spaces(self.scenario):
+        if misfit := misfit_in_shared_spaces(self.scenario):
             return f", or train on this scenario itself ({misfit})"
         return ", or train with shared_spaces=true to move between tasks"
 
 
 class Duel(Bargaining, TurnGame):
     agents = duel_rules.AGENTS
+    outcome_fields = duel_rules.OUTCOME_FIELDS
 
     def __init__(self, arguments: TaskArguments, size: int) -> None:
-        super().__init__(arguments.task, size, np.dtype(duel_rules.OUTCOME_FIELDS, align=True), False)
+        super().__init__(arguments.task, size)
 
-    def play(self, actions: Array, decoded: bool) -> None:
-        _play_turns(self.terms, self.slots, actions, decoded, self.observations, self.rewards, self.outcomes)
+    def _play(self, *arguments: Any) -> None:
+        _play_turns(*arguments)
 
     def view_of(self, agent: int) -> Array:
         view = np.empty_like(self.observations)
@@ -141,9 +146,9 @@ def _view(terms: Array, slots: Array, agent: int, observations: Array) -> None:
 
 
 @compiled
-def _move(terms: Record, slot: Record, action: Array, decoded: bool) -> tuple[int, int, int, int, int]:
+def _move(terms: Record, slot: Record, action: Array, decoded: bool) -> tuple[int, int, int, int]:
     if decoded:
-        return action[0], action[1], action[2], action[3], action[4]
+        return action[0], action[1], action[2], action[3]
     return encoding.decode(terms, slot, action)
 
 
@@ -158,6 +163,7 @@ def _play_rounds(
     outcomes: Array,
 ) -> None:
     terms = all_terms[0]
+    room = packages.room_for(terms)
     for index in range(len(slots)):
         slot, outcome = slots[index], outcomes[index]
         if slot.done:
@@ -165,7 +171,7 @@ def _play_rounds(
         else:
             rules.play_round(terms, slot, *_move(terms, slot, actions[index], decoded))
         if slot.done:
-            contracts.write_outcome(terms, slot, bound.clairvoyant_grade(terms, slot), outcomes, index)
+            contracts.write_outcome(terms, slot, bound.clairvoyant_grade(terms, slot, room), outcomes, index)
         rewards[index, 0] = outcome.grade if slot.done else 0.0
         encoding.observe(terms, slot, duel_rules.BUYER, observations[index])
 
@@ -181,6 +187,7 @@ def _play_turns(
     outcomes: Array,
 ) -> None:
     terms = all_terms[0]
+    room = packages.room_for(terms)
     for index in range(len(slots)):
         slot, outcome = slots[index], outcomes[index]
         if slot.done:
@@ -188,7 +195,7 @@ def _play_turns(
         else:
             duel_rules.play_turn(terms, slot, *_move(terms, slot, actions[index], decoded))
         if slot.done:
-            duel_rules.write_outcome(terms, slot, outcomes, index)
+            duel_rules.write_outcome(terms, slot, room, outcomes, index)
         rewards[index, duel_rules.BUYER] = outcome.grade if slot.done else 0.0
         rewards[index, duel_rules.SUPPLIER] = outcome.supplier_utility if slot.done else 0.0
         encoding.observe(terms, slot, slot.current_player, observations[index])

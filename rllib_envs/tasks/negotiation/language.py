@@ -1,23 +1,24 @@
 """Between words and moves: reading an action, and writing terms, tones and the supplier's voice."""
 
-import contextlib
 import dataclasses
 import functools
 import math
-import numbers
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from rllib_envs.tasks.negotiation import contracts
-from rllib_envs.tasks.negotiation.scenario import Scenario, as_decimal
+from rllib_envs.tasks.negotiation.amounts import read_number, read_position, read_price
+from rllib_envs.tasks.negotiation.issues import DAYS, HOURS
+from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
 from rllib_envs.text.errors import InvalidReply, brief, checked_text
-from rllib_envs.text.loose_json import WrittenNumber
 from rllib_envs.text.replies import json_action, lower_fields, snake_case
 from rllib_envs.utils.files import read_toml
+
+Terms: TypeAlias = dict[str, Any]  # the price, and each issue's value
 
 MOVES = ("make_offer", "accept", "reject", "bundle")
 TONES = ("warm", "neutral", "firm")
@@ -36,15 +37,14 @@ FIRM_CUES = (
 WARM_CUES = ("appreciate", "partnership", "thank", "thanks", "together", "mutual", "long-term", "understand")
 TONE_EXAMPLES = ("I appreciate your help with this.", "Here is where I stand.", "I insist on this.")
 
-_GRIDS = {"payment_days": contracts.DAYS, "support_hours": contracts.HOURS}
-_AMOUNT = re.compile(r"(?:us)?\$?\s?(\d{1,3}(?:,\d{3})+|\d+)(\.\d+)?\s?(k?)\s?(?:usd|dollars|days?|hours?)?")
+_STANDARD_TERMS = {"payment_days": DAYS[0], "support_hours": HOURS[0]}  # of a scenario that lacks the issue
 
 
 @dataclasses.dataclass(frozen=True)
 class Move:
     kind: int
     message: str = ""
-    contract: tuple[int, int, int] = (0, 0, 0)
+    contract: tuple[int, int] = (0, contracts.STANDARD)
 
 
 def _cue_pattern(cues: tuple[str, ...]) -> re.Pattern[str]:
@@ -59,26 +59,27 @@ def tone_by_cues(message: str) -> str:
     return "firm" if _FIRM.search(folded) else "warm" if _WARM.search(folded) else "neutral"
 
 
-def issues_of(scenario: Scenario) -> list[str]:
-    return ["price"] + ["payment_days"] * bool(scenario.days) + ["support_hours"] * bool(scenario.hours)
+def term_names(scenario: Scenario) -> list[str]:
+    return ["price", *(issue.name for issue in issues_of(scenario))]
 
 
 def reply_form(scenario: Scenario) -> dict[str, Any]:
     return {
         "move_type": "make_offer",
-        "terms": {name: f"<{name}>" for name in issues_of(scenario)},
+        "terms": {name: f"<{name}>" for name in term_names(scenario)},
         "message": "...",
     }
 
 
 def _action_in(reply: Any, scenario: Scenario) -> Mapping[str, Any]:
-    return json_action(reply, "move_type", reply_form(scenario))
+    form = reply_form(scenario)
+    return json_action(reply, "move_type", form | {"terms": lower_fields(form["terms"])})
 
 
 _remembered_action = functools.lru_cache(4096)(_action_in)  # a model in training repeats its replies
 
 
-def read_move(reply: object, scenario: Scenario, highest_price: float, standing: Mapping[str, float]) -> Move:
+def read_move(reply: object, scenario: Scenario, highest_price: float, standing: Terms) -> Move:
     """`standing` is the terms that `accept` would sign, if there are any."""
     is_short = isinstance(reply, str) and len(reply) < 200
     action = (_remembered_action if is_short else _action_in)(reply, scenario)
@@ -92,7 +93,7 @@ def read_move(reply: object, scenario: Scenario, highest_price: float, standing:
         raise InvalidReply("message must be a string")
     # Above the highest price, the rules refuse it whatever terms it names, and say why.
     if kind == contracts.ACCEPT and standing and standing["price"] <= highest_price:
-        _require_same_terms(action, standing)
+        _require_same_terms(action, scenario, standing)
     if kind in (contracts.ACCEPT, contracts.REJECT):
         return Move(kind, checked_text(message or ""))
     return Move(
@@ -100,93 +101,65 @@ def read_move(reply: object, scenario: Scenario, highest_price: float, standing:
     )
 
 
-def _require_same_terms(action: Mapping[str, Any], standing: Mapping[str, float]) -> None:
+def _require_same_terms(action: Mapping[str, Any], scenario: Scenario, standing: Terms) -> None:
     """An `accept` that names other terms, under `terms` or beside it, has not agreed to these."""
-    terms = action.get("terms")
+    listed = {issue.key: issue for issue in issues_of(scenario) if not issue.phrase}
+    signed, terms = _STANDARD_TERMS | lower_fields(standing), action.get("terms")
     named = [*lower_fields(terms).items()] if isinstance(terms, Mapping) else [("price", terms)]
-    named += [(name, action[name]) for name in ("price", *_GRIDS) if name in action]
-    # Without the issue, a contract has the least of it.
-    signed = {name: float(grid[0]) for name, grid in _GRIDS.items()} | dict(standing)
-    for name, value in named:
+    for key, value in named + [(key, action[key]) for key in signed if key in action]:
         if value is None or (isinstance(value, str | list) and not value):
             continue
-        if name not in signed or not math.isclose(
-            _read_number(name, value, signed[name]), signed[name], rel_tol=1e-12
-        ):
+        if issue := listed.get(key):
+            is_same = issue.values[read_position(issue, value, scenario)] == signed[key]
+        else:
+            is_same = key in signed and math.isclose(
+                read_number(key, value, signed[key], scenario.currency), signed[key], rel_tol=1e-12
+            )
+        if not is_same:
             raise InvalidReply(
-                f"accept signs the standing terms, {describe(standing)}, and yours differ; "
+                f"accept signs the standing terms, {describe(scenario, standing)}, and yours differ; "
                 "leave them out, or use make_offer"
             )
 
 
-def _read_contract(terms: object, scenario: Scenario, highest_price: float) -> tuple[int, int, int]:
-    issues = issues_of(scenario)
-    given = lower_fields(terms) if isinstance(terms, Mapping) else {}
-    if given.keys() != set(issues):
-        raise InvalidReply(f"terms must be an object with exactly these keys: {', '.join(issues)}")
-    price = _read_number("price", given["price"], scenario.target)
+def read_terms(terms: object, scenario: Scenario, rounds_down: bool = True) -> tuple[float, int]:
+    """The price as it was written, and the package."""
+    issues, given = issues_of(scenario), lower_fields(terms) if isinstance(terms, Mapping) else {}
+    if given.keys() != {"price", *(issue.key for issue in issues)}:
+        raise InvalidReply(
+            f"terms must be an object with exactly these keys: {', '.join(term_names(scenario))}"
+        )
+    return read_price(given["price"], scenario), contracts.package_of(
+        (issue.place, read_position(issue, given[issue.key], scenario, rounds_down)) for issue in issues
+    )
+
+
+def _read_contract(terms: object, scenario: Scenario, highest_price: float) -> tuple[int, int]:
+    price, package = read_terms(terms, scenario)
     if not 0 < price <= highest_price:
-        raise InvalidReply(f"price must be above 0 and at most {dollars(highest_price)}")
-    steps = []
-    for name, grid in _GRIDS.items():
-        amount = _read_number(name, given.get(name, grid[0]), grid[0])
-        if not grid[0] <= amount <= grid[-1]:
-            raise InvalidReply(f"{name} must be between {grid[0]} and {grid[-1]}")
-        steps.append(int(amount - grid[0]) // grid.step)
-    return scenario.ticks_down(price), steps[0], steps[1]
+        raise InvalidReply(f"price must be above 0 and at most {scenario.money(highest_price)}")
+    return scenario.ticks_down(price), package
 
 
-def _read_number(name: str, value: object, typical: float) -> float:
-    """Three digits after a point may be thousands, unless the number is already about the `typical` size."""
-    number, written = math.nan, value.written if isinstance(value, WrittenNumber) else value
-    if (
-        isinstance(written, str)
-        and len(written) < 40
-        and (match := _AMOUNT.fullmatch(written.strip().lower()))
-    ):
-        whole, fraction, thousands = match.groups("")
-        number = float(whole.replace(",", "") + fraction + ("e3" if thousands else ""))
-        if len(whole) <= 3 and len(fraction) == 4 and not thousands and 1 <= number < typical / 2:
-            raise InvalidReply(f"{name} {brief(written)} is ambiguous; write it without a separator")
-    elif isinstance(value, numbers.Real) and not isinstance(value, bool):
-        with contextlib.suppress(OverflowError):
-            number = float(value)
-    if not math.isfinite(number):
-        raise InvalidReply(f"{name} must be one finite number, not {brief(value)}")
-    return number
-
-
-def terms_for(scenario: Scenario, price: int, days: int, hours: int) -> dict[str, float]:
+def terms_for(scenario: Scenario, price: int, package: int) -> Terms:
     amount = scenario.price_at(int(price))
-    whole = scenario.target.is_integer() and scenario.tick.is_integer()
-    terms = {
-        "price": int(amount) if whole else amount,
-        "payment_days": contracts.DAYS[days],
-        "support_hours": contracts.HOURS[hours],
+    values = {
+        issue.name: issue.values[contracts.position(package, issue.place)] for issue in issues_of(scenario)
     }
-    return {name: terms[name] for name in issues_of(scenario)}
+    return {
+        "price": int(amount) if scenario.target.is_integer() and scenario.tick.is_integer() else amount
+    } | values
 
 
-def move_fields(scenario: Scenario, kind: int, tone: int, contract: Sequence[int]) -> dict[str, Any]:
-    terms = terms_for(scenario, *contract) if kind in (contracts.MAKE_OFFER, contracts.BUNDLE) else {}
+def move_fields(scenario: Scenario, kind: int, tone: int, price: int, package: int) -> dict[str, Any]:
+    terms = terms_for(scenario, price, package) if kind in (contracts.MAKE_OFFER, contracts.BUNDLE) else {}
     # With the terms last, replies share the most tokens, which a model can cache.
     return {"move_type": MOVES[kind], "message": TONE_EXAMPLES[tone], "terms": terms}
 
 
-def dollars(amount: float) -> str:
-    """With cents if there are any, and every further digit."""
-    exact = as_decimal(amount).normalize()
-    places = -int(exact.as_tuple().exponent)
-    return f"${exact:,.{max(places, 2) if places > 0 else 0}f}"
-
-
-def describe(terms: Mapping[str, float]) -> str:
-    phrases: dict[str, Callable[[float], str]] = {
-        "price": dollars,
-        "payment_days": "payment in {} days".format,
-        "support_hours": "{} support hours".format,
-    }
-    return ", ".join(phrases[name](value) for name, value in terms.items())
+def describe(scenario: Scenario, terms: Terms) -> str:
+    values = (issue.in_words(terms[issue.name]) for issue in issues_of(scenario))
+    return ", ".join([scenario.money(terms["price"]), *values])
 
 
 @functools.cache
@@ -194,9 +167,7 @@ def _voices() -> dict[str, Any]:
     return read_toml(Path(__file__).with_name("voices.toml"))
 
 
-def supplier_says(
-    persona: str, event: str, hint: str, terms: Mapping[str, float], rng: np.random.Generator
-) -> str:
-    voice = _voices()[persona]
+def supplier_says(scenario: Scenario, event: str, hint: str, terms: Terms, rng: np.random.Generator) -> str:
+    voice = _voices()[scenario.persona]
     mood, line = (lines[rng.integers(len(lines))] for lines in (voice["mood"][hint], voice["event"][event]))
-    return f"{mood} {line.format(terms=describe(terms))}"
+    return f"{mood} {line.format(terms=describe(scenario, terms))}"

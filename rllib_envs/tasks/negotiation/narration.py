@@ -12,8 +12,9 @@ def narrate(env: Any, action: Any) -> tuple[str, str]:
     slot, scenario = game.slots[0], game.scenario
 
     def standing(which: str) -> str:
-        parts = (slot[which], slot[f"{which}_days"], slot[f"{which}_hours"])
-        return language.describe(language.terms_for(scenario, *parts))
+        return language.describe(
+            scenario, language.terms_for(scenario, slot[which], slot[f"{which}_package"])
+        )
 
     offer = f" The buyer's last offer is {standing('offer')}." if slot["offered"] else ""
     situation = f"Round {slot['round'] + 1}. The supplier's quote is {standing('quote')}.{offer}"
@@ -21,5 +22,5 @@ def narrate(env: Any, action: Any) -> tuple[str, str]:
     if kind == contracts.INVALID:
         return situation, "an invalid move"
     offers = kind in (contracts.MAKE_OFFER, contracts.BUNDLE)
-    terms = f": {language.describe(language.terms_for(scenario, *contract))}" if offers else ""
+    terms = f": {language.describe(scenario, language.terms_for(scenario, *contract))}" if offers else ""
     return situation, f"{language.MOVES[kind]}{terms} ({language.TONES[tone]})"

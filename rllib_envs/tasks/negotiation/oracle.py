@@ -4,9 +4,12 @@ import numpy as np
 
 from rllib_envs.core.compiled import Array, Record, compiled
 from rllib_envs.core.game import Player
-from rllib_envs.tasks.negotiation import bound, contracts, duel_rules, encoding, rules
-from rllib_envs.tasks.negotiation.contracts import ACCEPT, MAKE_OFFER, NEUTRAL, REJECT
+from rllib_envs.tasks.negotiation import bound, contracts, duel_rules, encoding, packages, rules
+from rllib_envs.tasks.negotiation.contracts import ACCEPT, MAKE_OFFER, NEUTRAL, REJECT, STANDARD
 from rllib_envs.tasks.negotiation.games import Duel, Negotiation
+from rllib_envs.tasks.negotiation.packages import COST, PACKAGE, WORTH
+
+_Close = tuple[int, int, int]  # a round, an action's price and a package
 
 
 def oracle(game: Negotiation) -> Player:
@@ -16,68 +19,77 @@ def oracle(game: Negotiation) -> Player:
     for firm in range(2):
         for closing_round, (_, plan) in enumerate(bound.best_plans(game.terms[0], firm)):
             plans[firm, closing_round, : closing_round + 1] = plan
-    return lambda played: _follow_plans(played.terms, played.slots, plans)[:, played.parts]
+    closes: dict[int, Array] = {}  # by the size of the batch: each slot's episode, and its best close
+
+    def play(played: Negotiation) -> Array:
+        known = closes.setdefault(played.size, np.zeros((played.size, 4), np.int64))
+        return _follow_plans(played.terms, played.slots, plans, known, len(played.choices))
+
+    return play
 
 
 def duel_oracle(game: Duel) -> Player:
     """The buyer offers the package with the most surplus, split evenly, and the supplier accepts."""
-    return lambda played: _split_surplus(played.terms, played.slots)[:, played.parts]
+    return lambda played: _split_surplus(played.terms, played.slots, len(played.choices))
 
 
 @compiled
-def _lowest_expressible(terms: Record, slot: Record, days: int, hours: int) -> int:
-    return int(min(encoding.price_bonus(terms, contracts.extras_worth(slot, days, hours)), terms.budget))
-
-
-@compiled
-def _best_close(terms: Record, slot: Record) -> tuple[int, int, int, int]:
-    """The round, base price, days and hours of the best offer that the supplier will take."""
-    best, close = -1.0, (0, terms.budget, 0, 0)
-    for round_index in range(terms.rounds):
-        for days in range(terms.day_options):
-            for hours in range(terms.hour_options):
-                lowest = _lowest_expressible(terms, slot, days, hours)
-                asked = rules.asking_price(terms, slot, terms.reach[slot.firm, round_index], days, hours)
-                utility = contracts.buyer_utility(terms, slot, max(asked, lowest), days, hours)
-                grade = contracts.unflagged_grade(terms, slot, utility, round_index)
-                if asked <= terms.budget and grade > best:
-                    best, close = grade, (round_index, max(asked - lowest, 0), days, hours)
+def _best_close(terms: Record, slot: Record, room: Array) -> _Close:
+    """The best offer that the supplier will take."""
+    which, count, _ = packages.efficient(terms, slot, room)
+    best, close = -1.0, (0, terms.budget + terms.offset, STANDARD)
+    for row in range(count):
+        worth, package = room[which, row, WORTH], int(room[which, row, PACKAGE])
+        shift = min(encoding.price_shift(terms, package, worth), terms.budget)
+        for round_index in range(terms.rounds):
+            asked = rules.asking_price(
+                terms, slot, terms.reach[slot.firm, round_index], room[which, row, COST]
+            )
+            utility = contracts.utility(terms, max(asked, shift), worth)
+            grade = contracts.unflagged_grade(terms, slot, utility, round_index)
+            if asked <= terms.budget and grade > best:
+                best, close = grade, (round_index, asked - shift, package)
     return close
 
 
 @compiled
-def _follow_plans(all_terms: Array, slots: Array, plans: Array) -> Array:
+def _follow_plans(all_terms: Array, slots: Array, plans: Array, closes: Array, parts: int) -> Array:
     terms = all_terms[0]
-    actions = np.zeros((len(slots), 5), np.int64)
+    actions, room = np.zeros((len(slots), parts), np.int64), packages.room_for(terms)
     for index in range(len(slots)):
-        slot = slots[index]
-        closing_round, base, days, hours = _best_close(terms, slot)
-        if slot.round < closing_round:
-            # Wait at the floor: too low to be taken, and with fine ticks too high to insult.
-            base, days, hours = int(slot.floor / terms.tick), 0, 0
-            base += rules.insults(terms, slot, base, 0, 0)
+        slot, episode = slots[index], np.int64(slots[index].stream)
+        if closes[index, 0] != episode:
+            closes[index, 0] = episode
+            closes[index, 1], closes[index, 2], closes[index, 3] = _best_close(terms, slot, room)
+        closing_round = closes[index, 1]
         move, tone = plans[slot.firm, closing_round, min(slot.round, closing_round)]
-        actions[index] = (move, tone, min(base, terms.budget), days, hours)
+        # The same offer throughout never insults, and is never a raise.
+        encoding.write_action(terms, move, tone, closes[index, 2], closes[index, 3], actions[index])
     return actions
 
 
 @compiled
-def _split_surplus(all_terms: Array, slots: Array) -> Array:
+def _split_surplus(all_terms: Array, slots: Array, parts: int) -> Array:
     terms = all_terms[0]
-    actions = np.zeros((len(slots), 5), np.int64)
+    actions, room = np.zeros((len(slots), parts), np.int64), packages.room_for(terms)
     for index in range(len(slots)):
         slot, best = slots[index], -1.0
         actions[index, 0] = ACCEPT if slot.offered and slot.current_player == duel_rules.SUPPLIER else REJECT
-        if slot.current_player == duel_rules.SUPPLIER:
+        if slot.current_player == duel_rules.SUPPLIER or slot.done:
             continue
-        for days in range(terms.day_options):
-            for hours in range(terms.hour_options):
-                cost = contracts.cost(slot, days, hours)
-                surplus = contracts.buyer_utility(terms, slot, 0, days, hours) - cost
-                at_cost = duel_rules.cost_price(terms, slot, days, hours)
-                if at_cost <= terms.budget and surplus > best:
-                    best = surplus
-                    price = min(max(round((cost + surplus / 2) / terms.tick), at_cost), terms.budget)
-                    base = max(price - _lowest_expressible(terms, slot, days, hours), 0)
-                    actions[index] = (MAKE_OFFER, NEUTRAL, base, days, hours)
+        which, count, _ = packages.efficient(terms, slot, room)
+        for row in range(count):
+            cost, worth, package = (
+                room[which, row, COST],
+                room[which, row, WORTH],
+                int(room[which, row, PACKAGE]),
+            )
+            surplus, at_cost = contracts.utility(terms, 0, worth) - cost, contracts.ticks_up(terms, cost)
+            if at_cost <= terms.budget and surplus > best:
+                best, price = (
+                    surplus,
+                    min(max(round((cost + surplus / 2) / terms.tick), at_cost), terms.budget),
+                )
+                base = price - encoding.price_shift(terms, package, worth)
+                encoding.write_action(terms, MAKE_OFFER, NEUTRAL, base, package, actions[index])
     return actions

@@ -4,8 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rllib_envs.tasks.negotiation import language, views
+from rllib_envs.tasks.negotiation import language, money, views
+from rllib_envs.tasks.negotiation.amounts import typed_terms
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS, BUYER
+from rllib_envs.tasks.negotiation.scenario import Scenario
 from rllib_envs.tasks.negotiation.table import Table
 from rllib_envs.text.errors import InvalidReply
 from rllib_envs.text.person import Person
@@ -30,7 +32,7 @@ class Negotiator(Person):
             if (line := self.read_line()).lower() in ("", "help", "?"):
                 self.say(_usage(table))
                 continue
-            action = line if line.startswith("{") else _typed_action(line, language.issues_of(table.scenario))
+            action = line if line.startswith("{") else typed_action(line, table.scenario)
             try:
                 table.read(action, self._side)
             except InvalidReply as problem:
@@ -57,13 +59,13 @@ class Negotiator(Person):
         elif self._side in table.errors:
             self.say(f"That used up your turn: {table.errors[self._side][1]}.")
         for exchange in table.exchanges[self._told :]:
-            self.say(views.narrate(exchange))
+            self.say(views.narrate(table.scenario, exchange))
         self._told = len(table.exchanges)
         self.say(f"\n{views.status(table, self._side)}")
 
 
 def _usage(table: Table) -> str:
-    terms = " ".join(issue.upper() for issue in language.issues_of(table.scenario))
+    terms = " ".join(issue.upper() for issue in language.term_names(table.scenario))
     return f"Type: offer {terms} [message] | bundle {terms} [message] | accept | reject [message] | quit"
 
 
@@ -72,17 +74,17 @@ def _in_typed_words(problem: InvalidReply, line: str, table: Table) -> str:
     if str(problem).startswith("move_type"):
         return f"{line.split()[0]!r} is not a move"
     if str(problem).startswith("terms"):
-        issues = [issue.replace("_", " ") for issue in language.issues_of(table.scenario)]
+        issues = [issue.replace("_", " ") for issue in language.term_names(table.scenario)]
         example = " ".join(map(str, table.terms("quote").values()))
         return f"An offer needs the {' and '.join(issues)}, such as: offer {example}"
     return str(problem)
 
 
-def _typed_action(line: str, issues: list[str]) -> dict[str, Any]:
-    if re.match(r"\$?\d", line):
+def typed_action(line: str, scenario: Scenario) -> dict[str, Any]:
+    if re.match(rf"(\$|{money.name_pattern(scenario.currency)})? ?\d", line, re.IGNORECASE):
         line = f"offer {line}"
     move, *words = line.split() or [""]
     if move.lower() not in ("offer", "make_offer", "bundle"):
         return {"move_type": move, "message": " ".join(words)}
-    terms = {issue: word.rstrip(",") for issue, word in zip(issues, words, strict=False)}
-    return {"move_type": move, "terms": terms, "message": " ".join(words[len(issues) :])}
+    terms, rest = typed_terms(words, scenario)
+    return {"move_type": move, "terms": terms, "message": " ".join(rest)}

@@ -24,23 +24,40 @@ def concession_gain(terms: Record, firm: int, round_index: int, rapport: int, mo
 
 
 @compiled
-def asking_price(terms: Record, slot: Record, concession: float, days: int, hours: int) -> int:
-    """The lowest price on the grid that leaves the supplier the margin it has not conceded."""
-    opening_margin = slot.opening * terms.tick - slot.floor
-    return contracts.ticks_up(terms, contracts.cost(slot, days, hours) + opening_margin * (1 - concession))
+def conceded(terms: Record, concession: float, gain: float, raises: int) -> float:
+    hardening = terms.hardening if raises >= contracts.FLAGGED_RAISES else 1.0
+    return float(min(MAX_CONCESSION, concession + gain * hardening))
 
 
 @compiled
-def play_round(terms: Record, slot: Record, move: int, tone: int, price: int, days: int, hours: int) -> None:
+def asking_price(terms: Record, slot: Record, concession: float, cost: float) -> int:
+    """The lowest price on the grid that leaves the supplier the margin it has not conceded."""
+    opening_margin = slot.opening * terms.tick - slot.floor
+    return contracts.ticks_up(terms, cost + opening_margin * (1 - concession))
+
+
+@compiled
+def next_answers(answers: int, quote: int, insulted: bool) -> int:
+    return (answers * 4099 + 2 * quote + insulted + 1) % 1_000_000_000_000_037
+
+
+@compiled
+def play_round(terms: Record, slot: Record, move: int, tone: int, price: int, package: int) -> None:
     slot.insulted = False
+    slot.move, slot.tone = MAKE_OFFER if move == BUNDLE and terms.packages == 1 else move, tone
     slot.error = contracts.buyer_error(terms, slot, move, price)
     if slot.error:
         slot.invalid_actions += 1
     elif move == ACCEPT:
-        contracts.close(slot, slot.quote, slot.quote_days, slot.quote_hours)
+        contracts.close(slot, slot.quote, slot.quote_package)
     else:
-        price_only = terms.day_options * terms.hour_options == 1
-        _bargain(terms, slot, MAKE_OFFER if move == BUNDLE and price_only else move, tone, price, days, hours)
+        _bargain(terms, slot, slot.move, tone, price, package)
+    slot.answers = next_answers(slot.answers, slot.quote, slot.insulted)
+    end_round(terms, slot)
+
+
+@compiled
+def end_round(terms: Record, slot: Record) -> None:
     if slot.done:
         return
     if slot.round + 1 == terms.rounds:
@@ -50,27 +67,26 @@ def play_round(terms: Record, slot: Record, move: int, tone: int, price: int, da
 
 
 @compiled
-def insults(terms: Record, slot: Record, price: int, days: int, hours: int) -> bool:
-    return contracts.margin(terms, slot, price, days, hours) < INSULTING_MARGIN - TOLERANCE
+def insults(terms: Record, price: int, cost: float) -> bool:
+    return bool(price * terms.tick - cost < INSULTING_MARGIN - TOLERANCE)
 
 
 @compiled
-def _bargain(terms: Record, slot: Record, move: int, tone: int, price: int, days: int, hours: int) -> None:
+def _bargain(terms: Record, slot: Record, move: int, tone: int, price: int, package: int) -> None:
+    cost = contracts.cost(terms, slot, package)
     if move != REJECT:
-        contracts.place_offer(slot, price, days, hours)
-        slot.insulted = insults(terms, slot, price, days, hours)
+        contracts.place_offer(slot, price, package)
+        slot.insulted = insults(terms, price, cost)
     slot.rapport = next_rapport(slot.rapport, move, tone, slot.insulted)
     if slot.rapport <= WALK_AWAY_RAPPORT:
         contracts.end(slot, contracts.WALKED_AWAY)
         return
     if not slot.insulted:
         gain = concession_gain(terms, slot.firm, slot.round, slot.rapport, move, tone)
-        hardening = terms.hardening if slot.raises >= contracts.FLAGGED_RAISES else 1.0
-        slot.concession = min(MAX_CONCESSION, slot.concession + gain * hardening)
-    if move != REJECT and price >= asking_price(terms, slot, slot.concession, days, hours):
-        contracts.close(slot, price, days, hours)
+        slot.concession = conceded(terms, slot.concession, gain, slot.raises)
+    if move != REJECT and price >= asking_price(terms, slot, slot.concession, cost):
+        contracts.close(slot, price, package)
         return
     if move != BUNDLE:
-        days, hours = slot.quote_days, slot.quote_hours
-    quoted = asking_price(terms, slot, slot.candour * slot.concession, days, hours)
-    contracts.place_quote(slot, quoted, days, hours)
+        package, cost = slot.quote_package, contracts.cost(terms, slot, slot.quote_package)
+    contracts.place_quote(slot, asking_price(terms, slot, slot.candour * slot.concession, cost), package)

@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from rllib_envs.core.settings import Section
-from rllib_envs.tasks.negotiation.games import NegotiationArguments
+from rllib_envs.tasks.negotiation.arguments import NegotiationArguments
 from rllib_envs.utils.errors import InputError
 
 

@@ -10,7 +10,7 @@ from rllib_envs.text.served import Served
 
 class NegotiationAction(BaseModel):
     move_type: str = Field("", description="make_offer, bundle, accept or reject")
-    terms: dict[str, float] = Field({}, description="the same keys as current_offer")
+    terms: dict[str, float | str] = Field({}, description="the same keys as current_offer")
     message: str = ""
 
 
@@ -19,7 +19,7 @@ class NegotiationObservation(BaseModel):
     round_number: int
     max_rounds: int
     supplier_message: str
-    current_offer: dict[str, int | float]
+    current_offer: dict[str, int | float | str]
     last_4_exchanges: list[dict[str, Any]]
     buyer_constraints: dict[str, Any]
     rapport_hint: str

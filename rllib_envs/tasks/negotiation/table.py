@@ -12,9 +12,10 @@ from rllib_envs.adapters.gym_envs import outcome_of
 from rllib_envs.core.compiled import Array, Record
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.tasks.negotiation import contracts, encoding, language
+from rllib_envs.tasks.negotiation.arguments import TaskArguments
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS, BUYER
-from rllib_envs.tasks.negotiation.games import Bargaining, TaskArguments
-from rllib_envs.tasks.negotiation.language import Move
+from rllib_envs.tasks.negotiation.games import Bargaining
+from rllib_envs.tasks.negotiation.language import Move, Terms
 from rllib_envs.text.errors import InvalidReply
 from rllib_envs.text.numeric_form import NumericForm
 from rllib_envs.utils.errors import InputError
@@ -45,7 +46,7 @@ class Exchange:
     round: int
     speaker: str
     move_type: str
-    terms: dict[str, float]
+    terms: Terms
     message: str
 
 
@@ -79,12 +80,12 @@ class Table:
         self.episode_id = f"{derive_seed(int(self.slot['stream'])):016x}"
         self.exchanges, self.errors, self.turns_taken = [], {}, 0
 
-    def terms(self, which: str) -> dict[str, float]:
+    def terms(self, which: str) -> Terms:
         """The standing `offer` or `quote`, or the `deal`."""
         slot = self.slot
-        return language.terms_for(self.scenario, slot[which], slot[f"{which}_days"], slot[f"{which}_hours"])
+        return language.terms_for(self.scenario, slot[which], slot[f"{which}_package"])
 
-    def standing(self, agent: int) -> dict[str, float]:
+    def standing(self, agent: int) -> Terms:
         """The other side's terms, which this agent can accept. There are none before the buyer's first offer."""
         return self.terms("quote") if agent == BUYER else self.terms("offer") if self.slot["offered"] else {}
 
@@ -118,9 +119,7 @@ class Table:
             round_number, AGENTS[current_player], language.MOVES[move.kind], terms, move.message
         )
 
-    def record(
-        self, round_number: int, speaker: str, move_type: str, terms: dict[str, float], message: str
-    ) -> Exchange:
+    def record(self, round_number: int, speaker: str, move_type: str, terms: Terms, message: str) -> Exchange:
         # Lone surrogates would stop the observation from being saved or sent.
         relayed = message[:MAX_RELAYED_CHARACTERS].encode(errors="replace").decode()
         self.exchanges.append(Exchange(round_number, speaker, move_type, terms, relayed))
@@ -134,7 +133,7 @@ class Table:
         kind, tone, *contract = encoding.decode(self.game.terms[0], self.slot, np.array(action, np.int64))
         if kind == contracts.INVALID:
             return {"move_type": "invalid"}
-        return language.move_fields(self.scenario, kind, tone, contract)
+        return language.move_fields(self.scenario, kind, tone, *contract)
 
     def state(self) -> dict[str, Any]:
         """Public facts only."""

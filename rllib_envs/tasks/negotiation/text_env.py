@@ -3,8 +3,9 @@
 from typing import Any
 
 from rllib_envs.tasks.negotiation import language
+from rllib_envs.tasks.negotiation.arguments import NegotiationArguments
 from rllib_envs.tasks.negotiation.duel_rules import BUYER
-from rllib_envs.tasks.negotiation.games import Negotiation, NegotiationArguments
+from rllib_envs.tasks.negotiation.games import Negotiation
 from rllib_envs.tasks.negotiation.grammar import valid_replies
 from rllib_envs.tasks.negotiation.table import ENDINGS, Table, TextArguments
 from rllib_envs.tasks.negotiation.views import view
@@ -56,5 +57,5 @@ class NegotiationTextEnv(TextEnv):
     def _answer(self, round_number: int, event: str) -> None:
         table = self.table
         terms = table.terms("deal" if event == "deal" else "quote")
-        message = language.supplier_says(table.scenario.persona, event, table.hint, terms, self.np_random)
+        message = language.supplier_says(table.scenario, event, table.hint, terms, self.np_random)
         table.record(round_number, "supplier", "quote", terms, message)

@@ -4,9 +4,10 @@ import json
 from typing import Any
 
 from rllib_envs.tasks.negotiation import contracts
-from rllib_envs.tasks.negotiation.contracts import DAYS, HOURS
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS, BUYER
-from rllib_envs.tasks.negotiation.language import describe, dollars, reply_form
+from rllib_envs.tasks.negotiation.issues import Term
+from rllib_envs.tasks.negotiation.language import describe, reply_form
+from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
 from rllib_envs.tasks.negotiation.table import ENDINGS, Exchange, Table
 from rllib_envs.text.env import View, complaint, joined, prompt, reply_request
 
@@ -62,7 +63,7 @@ def view(table: Table, agent: int) -> View:
     paragraphs = [
         briefing(table, agent),
         moves,
-        "\n".join(map(narrate, table.exchanges[-_RECENT:])),
+        "\n".join(narrate(scenario, exchange) for exchange in table.exchanges[-_RECENT:]),
         status(table, agent),
     ]
     return View(prompt(paragraphs, reason, None if done else reply_form(scenario)), fields)
@@ -70,7 +71,7 @@ def view(table: Table, agent: int) -> View:
 
 def _buyer_constraints(table: Table) -> dict[str, Any]:
     scenario, slot = table.scenario, table.slot
-    span = scenario.worst - scenario.target
+    span = scenario.span
     constraints: dict[str, Any] = {
         "price": {
             "target": scenario.target,
@@ -79,68 +80,78 @@ def _buyer_constraints(table: Table) -> dict[str, Any]:
             "tick": scenario.tick,
         }
     }
-    for name, grid, weight in _extras(table, slot["day_weight"], slot["hour_weight"]):
-        constraints[name] = _range(grid) | {
-            "dollars_each": scenario.rounded(weight * span / (grid[-1] - grid[0]))
-        }
+    for issue in issues_of(scenario):
+        worth = float(slot["weight"][issue.place]) * span
+        if issue.phrase:
+            each = {
+                "dollars_each": scenario.rounded(worth / (float(issue.values[-1]) - float(issue.values[0])))
+            }
+        else:
+            each = {"worth_per_step": scenario.rounded(worth / (len(issue.values) - 1))}
+        constraints[issue.name] = _values(issue) | each
     return constraints
 
 
 def _supplier_constraints(table: Table) -> dict[str, Any]:
     scenario, slot = table.scenario, table.slot
-    span = scenario.worst - scenario.target
+    span = scenario.span
     constraints: dict[str, Any] = {
         "price": {
             "cost": scenario.rounded(float(scenario.target + slot["floor"] * span)),
             "tick": scenario.tick,
         }
     }
-    for name, grid, cost in _extras(table, slot["day_cost"], slot["hour_cost"]):
-        constraints[name] = _range(grid) | {"cost_at_max": scenario.rounded(cost * span)}
+    for issue in issues_of(scenario):
+        cost = float(slot["cost"][issue.place]) * span
+        constraints[issue.name] = _values(issue) | {"cost_at_max": scenario.rounded(cost)}
     return constraints
 
 
-def _extras(table: Table, for_days: float, for_hours: float) -> list[tuple[str, range, float]]:
-    extras = [("payment_days", DAYS, float(for_days)), ("support_hours", HOURS, float(for_hours))]
-    return [
-        extra
-        for extra, present in zip(extras, (table.scenario.days, table.scenario.hours), strict=True)
-        if present
-    ]
-
-
-def _range(grid: range) -> dict[str, float]:
-    return {"min": grid[0], "max": grid[-1], "step": grid.step}
+def _values(issue: Term) -> dict[str, Any]:
+    values: Any = issue.values
+    return (
+        {"min": values[0], "max": values[-1], "step": values[1] - values[0]}
+        if issue.phrase
+        else {"values": [*values]}
+    )
 
 
 def briefing(table: Table, agent: int) -> str:
     constraints = _buyer_constraints(table) if agent == BUYER else _supplier_constraints(table)
-    price = constraints.pop("price")
+    price, money = constraints.pop("price"), table.scenario.money
     if agent == BUYER:
         lines = [
             "You are the buyer, negotiating a contract with a supplier. No deal scores 0. A deal scores more the "
             "better and the earlier it is, and 10% less if you have just raised your offer twice running.",
-            f"- price: your target is {dollars(price['target'])} and your budget is {dollars(price['budget'])}.",
+            f"- price: your target is {money(price['target'])} and your budget is {money(price['budget'])}.",
         ]
     else:
         lines = [
             "You are the supplier, negotiating a contract with a buyer. No deal scores 0. A deal scores your "
             "margin over cost, and more the earlier it is.",
-            f"- price: your cost is {dollars(price['cost'])}"
+            f"- price: your cost is {money(price['cost'])}"
             + (", before any extras." if constraints else "."),
         ]
-    lines[-1] += f" Prices round down to steps of {dollars(price['tick'])}."
+    lines[-1] += f" Prices round down to steps of {money(price['tick'])}."
     for name, issue in constraints.items():
-        if agent == BUYER:
-            worth = f"each one more is worth {dollars(issue['dollars_each'])} to you"
+        if "values" in issue:
+            values, most = f"one of {json.dumps(issue['values'], ensure_ascii=False)}", "the last"
         else:
-            worth = f"the most costs you {dollars(issue['cost_at_max'])} more, and halfway a quarter of that"
-        lines.append(f"- {name}: {issue['min']} to {issue['max']} in steps of {issue['step']}; {worth}.")
+            values, most = f"{issue['min']} to {issue['max']} in steps of {issue['step']}", "the most"
+        if "dollars_each" in issue:
+            worth = f"each one more is worth {money(issue['dollars_each'])} to you"
+        elif agent == BUYER:
+            worth = f"each step along that list is worth {money(issue['worth_per_step'])} to you"
+        else:
+            worth = f"{most} costs you {money(issue['cost_at_max'])} more, and halfway a quarter of that"
+        lines.append(f"- {name}: {values}; {worth}.")
     return "\n".join(lines)
 
 
-def narrate(exchange: Exchange) -> str:
-    terms = f" {describe(exchange.terms)}" if exchange.terms and exchange.move_type != "quote" else ""
+def narrate(scenario: Scenario, exchange: Exchange) -> str:
+    terms = (
+        f" {describe(scenario, exchange.terms)}" if exchange.terms and exchange.move_type != "quote" else ""
+    )
     # Quoted on one line, so that a message cannot pass for the env's own words.
     quoted = json.dumps(exchange.message, ensure_ascii=False)
     message = ": " + " ".join(quoted.splitlines()) if exchange.message else "."
@@ -150,7 +161,7 @@ def narrate(exchange: Exchange) -> str:
 def status(table: Table, agent: int) -> str:
     slot, rounds = table.slot, table.scenario.rounds
     if slot["ending"] == contracts.DEAL:
-        return f"Deal: {describe(table.terms('deal'))}. Your score is {table.game.rewards[0, agent]:.3f}."
+        return f"Deal: {describe(table.scenario, table.terms('deal'))}. Your score is {table.game.rewards[0, agent]:.3f}."
     if table.done:
         return f"No deal: {'the supplier walked away' if slot['ending'] == contracts.WALKED_AWAY else 'time ran out'}."
     clock = f"Round {slot['round'] + 1} of {rounds}."
@@ -159,10 +170,10 @@ def status(table: Table, agent: int) -> str:
             f"Turn {slot['turn'] + 1}. Talks end without warning after {rounds + 1} to {2 * rounds} turns."
         )
     too_dear = " (above the buyer's budget)" if slot["quote"] > table.game.terms[0]["budget"] else ""
-    offer = describe(table.terms("offer")) if slot["offered"] else "none yet"
+    offer = describe(table.scenario, table.terms("offer")) if slot["offered"] else "none yet"
     return (
         f"{clock} Rapport is {table.hint}.\n"
-        f"The supplier's standing quote: {describe(table.terms('quote'))}{too_dear}.\n"
+        f"The supplier's standing quote: {describe(table.scenario, table.terms('quote'))}{too_dear}.\n"
         f"The buyer's last offer: {offer}."
     )
 

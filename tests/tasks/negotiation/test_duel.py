@@ -48,9 +48,9 @@ def test_metrics_equal_an_enumeration_of_every_contract(task):
         deals = game.slots["done"] & game.outcomes["deal"]
         for slot, outcome in zip(game.slots[deals], game.outcomes[deals], strict=True):
             p = price * scenario.tick / (scenario.worst - scenario.target)
-            buyer = 1 - p + slot["day_weight"] * d / 6 + slot["hour_weight"] * s / 7
-            margin = p - slot["floor"] - slot["day_cost"] * (d / 6) ** 2 - slot["hour_cost"] * (s / 7) ** 2
-            signed, fair = (slot["deal"], slot["deal_days"], slot["deal_hours"]), margin >= 0
+            buyer = 1 - p + slot["weight"][0] * d / 6 + slot["weight"][1] * s / 7
+            margin = p - slot["floor"] - slot["cost"][0] * (d / 6) ** 2 - slot["cost"][1] * (s / 7) ** 2
+            signed, fair = (slot["deal"], slot["deal_package"] % 32, slot["deal_package"] // 32), margin >= 0
             u, m = buyer[signed], margin[signed]
             assert outcome["welfare"] == pytest.approx((u + m) / (buyer + margin)[fair].max())
             assert outcome["nash_product"] == pytest.approx(u * m / (buyer * margin)[fair].max())
@@ -98,9 +98,7 @@ def test_invalid_moves_use_the_turn(script):
 def test_neither_side_sees_the_others_secrets():
     game = game_of("adversarial", 5)
     game.reset()
-    for agent, secrets in enumerate(
-        [("floor", "day_cost", "hour_cost", "turns"), ("day_weight", "hour_weight")]
-    ):
+    for agent, secrets in enumerate([("floor", "cost", "turns"), ("weight",)]):
         before = game.view_of(agent), game.view_of(1 - agent)
         for name in secrets:
             game.slots[name] += 1
@@ -121,3 +119,12 @@ def test_the_oracle_reaches_full_welfare():
     outcomes = play_once(game, DUEL_BASELINES["oracle"](game), 0)
     assert outcomes["welfare"].min() == pytest.approx(1)
     assert outcomes["pareto_optimal"].all()
+
+
+@pytest.mark.parametrize(("task", "welfare"), [("multi_issue", 0.946), ("adversarial", 0.907)])
+def test_a_fixed_package_always_signs_and_has_the_welfare_of_a_separate_prototype(task, welfare):
+    game = game_of(task, 20_000)
+    outcomes = play_once(game, DUEL_BASELINES["fixed_package"](game), 0)
+    assert outcomes["deal"].all() and not outcomes["invalid_actions"].any()
+    assert outcomes["welfare"].mean() == pytest.approx(welfare, abs=0.002)
+    assert task != "multi_issue" or set(outcomes["payment_days"]) == {45}

@@ -21,16 +21,20 @@ def game_of(task, size):
     return spec_of("Negotiation-v0").make_game({"task": task}, size)
 
 
+def parts_of(scenario):
+    return [0, 1, 2, *[3] * bool(scenario.days), *[4] * bool(scenario.hours)]
+
+
 def by_the_manual(scenario, secrets, actions):
     """The rules as the docs state them, in dollars and floats, written apart from the product's."""
     span, rounds, tick = scenario.worst - scenario.target, scenario.rounds, scenario.tick
-    b_d, b_s, f = secrets["day_weight"], secrets["hour_weight"], secrets["floor"]
+    (b_d, b_s), f = secrets["weight"][:2], secrets["floor"]
     quote, package = scenario.target + secrets["opening"] * tick, (0, 0)
     o = (quote - scenario.target) / span
     rapport, z, counter, previous = 0.5, 0.0, 0, None
 
     def cost(d, s):
-        return f + secrets["day_cost"] * d**2 + secrets["hour_cost"] * s**2
+        return f + secrets["cost"][0] * d**2 + secrets["cost"][1] * s**2
 
     def deal(price, d, s, t):
         value = (1 - (price - scenario.target) / span + b_d * d + b_s * s) / (1 + b_d + b_s)
@@ -84,7 +88,7 @@ def test_agrees_with_an_independent_implementation(task):
         limits = [4, 3, env.action_space.nvec[2], 7 if scenario.days else 1, 8 if scenario.hours else 1]
         actions = rng.integers(limits, size=(scenario.rounds, 5))
         actions[:, 0] = rng.choice(4, scenario.rounds, p=[0.5, 0.1, 0.2, 0.2])
-        outcome = episode(env, list(actions[:, env.game.parts]), seed)
+        outcome = episode(env, list(actions[:, parts_of(scenario)]), seed)
         expected = by_the_manual(scenario, env.game.slots[0], actions.tolist())
         assert (outcome["deal_price"], outcome["grade"], outcome["rounds"]) == pytest.approx(
             expected, nan_ok=True
@@ -104,9 +108,7 @@ def test_agrees_with_an_independent_implementation(task):
 )
 def test_baselines_score_what_they_did_in_a_separate_prototype(task, expected):
     game = game_of(task, 20_000)
-    grades = {
-        name: play_once(game, make(game), 0)["grade"].mean() for name, make in baselines.BASELINES.items()
-    }
+    grades = {name: play_once(game, baselines.BASELINES[name](game), 0)["grade"].mean() for name in expected}
     assert grades == pytest.approx(expected, abs=0.004)
 
 
@@ -241,7 +243,7 @@ def test_insults_make_the_supplier_walk_away():
 def test_shared_spaces_play_the_same_game_behind_a_mask(task):
     own, shared = (rllib_envs.make("Negotiation-v0", task=task, shared_spaces=flag) for flag in (False, True))
     assert (shared.action_space.nvec.tolist(), shared.observation_space.shape) == ([4, 3, 36, 7, 8], (83,))
-    assert shared.reset()[0][25:].sum() == own.action_space.nvec.sum() + 5 - len(own.game.parts)
+    assert shared.reset()[0][25:].sum() == own.action_space.nvec.sum() + 5 - len(own.game.choices)
     action = np.array([OFFER, WARM, 25, task != "single_issue", 0])
-    np.testing.assert_equal(episode(shared, [action]), episode(own, [action[own.game.parts]]))
+    np.testing.assert_equal(episode(shared, [action]), episode(own, [action[parts_of(own.game.scenario)]]))
     assert bool(episode(shared, [[OFFER, WARM, 25, 0, 1]])["invalid_actions"]) == (task != "adversarial")

@@ -1,0 +1,194 @@
+"""The `advise` command."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rllib_envs.tasks.negotiation import language
+from rllib_envs.tasks.negotiation.advisor import Advisor, Round
+from rllib_envs.tasks.negotiation.amounts import read_number
+from rllib_envs.tasks.negotiation.conversation import FEELINGS
+from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of, load_scenario
+from rllib_envs.text.errors import InvalidReply
+from rllib_envs.text.person import Person
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.files import read_record, replace_file, to_json
+from rllib_envs.utils.imports import import_named
+
+_FORMAT = 1
+_ENVS = ("Negotiation-v0", "NegotiationDuel-v0")
+_VERBS = {"make_offer": "offer", "bundle": "ask for a quote on your package, and offer"}
+
+
+def advise(
+    run: Annotated[Path, typer.Argument(help="A run, a Tune folder or a checkpoint of a numeric buyer.")],
+    worth: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ISSUE=AMOUNT", help="What an issue's last value is worth to you; by default mid-range."
+        ),
+    ] = None,
+    save: Annotated[Path | None, typer.Option(help="Keep the talks in this file, or go on from it.")] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Read a quote a line, and write an object a line.")
+    ] = False,
+) -> None:
+    """Type each quote that a supplier sends, and get the trained buyer's move.
+
+    Advice is only as good as the scenario's model of the supplier.
+    """
+    policy = import_named("rllib_envs.experiments:load_policy")(run, agent="buyer")
+    if policy.env not in _ENVS:
+        raise InputError(
+            f"{run} was trained on {policy.env}, and advise needs a buyer of {' or '.join(_ENVS)}"
+        )
+    scenario = load_scenario(policy.env_config.get("task", "single_issue"))
+    saved = _saved(save, scenario)
+    advisor = Advisor(policy, saved["worth"] | dict(_amount(each, scenario) for each in worth or ()))
+    if saved["lines"] and advisor.worth != saved["worth"]:
+        raise InputError(f"{save} was begun with another --worth; leave that out, or save to a new file")
+    for line in saved["lines"]:
+        advisor.take(line)
+    if not as_json:
+        Person.say(_usage(scenario) + "".join(f"\n> {line}" for line in saved["lines"]))
+    if saved["lines"] or not as_json:
+        _show(_advice(advisor), scenario, as_json)
+    with contextlib.suppress(EOFError, KeyboardInterrupt):
+        _converse(advisor, save, as_json)
+
+
+def _converse(advisor: Advisor, save: Path | None, as_json: bool) -> None:
+    scenario = advisor.scenario
+    while (line := input("" if as_json else "> ").lstrip("\ufeff").strip()).lower() not in ("quit", "exit"):
+        if not line:
+            continue
+        if line.lower() in ("help", "?") and not as_json:
+            Person.say(_usage(scenario))
+            continue
+        try:
+            if (words := line.split(maxsplit=1))[0].lower() == "save":
+                save = _save_as(words[1:], advisor)
+            else:
+                advisor.take(line)
+            if save:
+                _write(save, advisor)
+        except InputError as problem:
+            _show({"error": str(problem)}, scenario, as_json)
+        else:
+            _show(_advice(advisor), scenario, as_json)
+
+
+def _amount(assignment: str, scenario: Scenario) -> tuple[str, float]:
+    name, equals, amount = map(str.strip, assignment.rpartition("="))
+    if not equals:
+        raise InputError(f"--worth takes ISSUE=AMOUNT, not {assignment!r}")
+    try:
+        return name, read_number(f"the worth of {name}", amount, scenario.span / 10, scenario.currency)
+    except InvalidReply as problem:
+        raise InputError(str(problem)) from None
+
+
+def _saved(path: Path | None, scenario: Scenario) -> dict[str, Any]:
+    if not (path and path.exists()):
+        return {"worth": {}, "lines": []}
+    saved = read_record(path, _FORMAT)
+    if saved.keys() != {"version", "scenario", "worth", "lines"}:
+        raise InputError(f"{path} is not a file that advise saved")
+    if load_scenario(saved["scenario"]) != scenario:
+        raise InputError(f"{path} holds talks on another scenario than this run's")
+    return saved
+
+
+def _save_as(names: list[str], advisor: Advisor) -> Path:
+    if not names:
+        raise InputError("name a file, as in: save talks.json")
+    if (path := Path(names[0]).expanduser()).exists():
+        raise InputError(f"{path} exists; choose another name, or go on from it with --save")
+    _write(path, advisor)
+    return path
+
+
+def _write(path: Path, advisor: Advisor) -> None:
+    scenario = advisor.scenario.model_dump(mode="json", exclude_unset=True)
+    replace_file(
+        path,
+        to_json({"version": _FORMAT, "scenario": scenario, "worth": advisor.worth, "lines": advisor.lines}),
+    )
+
+
+def _advice(advisor: Advisor) -> dict[str, Any]:
+    if not (now := advisor.now):
+        return {"round": 0}
+    talks, move = now.conversation, now.made
+    terms = talks.quote if move.move_type == "accept" else dict(move.terms)
+    return {
+        "round": talks.round,
+        "quote": talks.quote,
+        "rapport": talks.rapport,
+        "move_type": move.move_type,
+        "tone": move.tone,
+        "terms": terms,
+        "net_price": advisor.scenario.rounded(talks.net_price(terms)) if terms else None,
+        "advised": move is now.advised,
+        "value": now.value if move is now.advised else None,
+        "deal": now.is_deal,
+        "grade": talks.grade(move) if now.is_deal else None,
+        "notes": [*talks.notes, *_cautions(now)] if move is now.advised and not now.is_deal else [],
+    }
+
+
+def _cautions(now: Round) -> list[str]:
+    """A policy has learnt nothing about quotes that it never met."""
+    talks, move = now.conversation, now.advised
+    if talks.quote["price"] > talks.scenario.budget:
+        return ["The quote is above your budget, so do not accept it."] * (move.move_type == "accept")
+    if move.terms and talks.net_price(move.terms) > talks.net_price(talks.quote):
+        return ["The standing quote is better for you than this offer, so accept it instead."]
+    is_last = talks.round == talks.scenario.rounds and move.move_type != "accept"
+    return ["This is the last round: unless you accept or this offer is taken, there is no deal."] * is_last
+
+
+def _show(advice: dict[str, Any], scenario: Scenario, as_json: bool) -> None:
+    print(json.dumps(advice)) if as_json else Person.say(_in_words(advice, scenario))
+    sys.stdout.flush()
+
+
+def _in_words(advice: dict[str, Any], scenario: Scenario) -> str:
+    if "error" in advice:
+        return f"Not understood: {advice['error']}. Nothing has changed."
+    if not advice["round"]:
+        return "What is the supplier's opening quote?"
+    terms = language.describe(scenario, advice["terms"]) if advice["terms"] else ""
+    if terms and issues_of(scenario):
+        terms += f" (net {scenario.money(advice['net_price'])})"
+    if advice["deal"]:
+        return f"Deal: {terms}. Its grade is {advice['grade']:.3f}."
+    move = " ".join(filter(None, [_VERBS.get(advice["move_type"], advice["move_type"]), terms]))
+    move += f", in a {advice['tone']} tone." if advice["move_type"] != "accept" else "."
+    if not advice["advised"]:
+        return f"Noted: you {move} What did the supplier answer?"
+    expected = "" if advice["value"] is None else f" It expects a grade of {advice['value']:.2f}."
+    quote = language.describe(scenario, advice["quote"])
+    return "\n".join(
+        [
+            f"Round {advice['round']} of {scenario.rounds}. The quote is {quote}, and rapport is {advice['rapport']}.",
+            f"Advice: {move}{expected}",
+            *(f"Note: {note}" for note in advice["notes"]),
+        ]
+    )
+
+
+def _usage(scenario: Scenario) -> str:
+    opening = language.terms_for(scenario, scenario.ticks_down(scenario.opening[1]), 0)
+    terms = " ".join([f"{opening.pop('price'):.{scenario.places}f}", *map(str, opening.values())])
+    return (
+        f"Type each quote as: {' '.join(language.term_names(scenario))}, such as: {terms}\n"
+        f"You may add how the talk feels: {', '.join(FEELINGS)}.\n"
+        f"If you made another move, say so first: offer {terms} firm | bundle {terms} | reject warm | accept\n"
+        "Also: same (the quote stands) | deal (your offer was taken) | undo | save FILE | quit\n"
+        "Advice is only as good as the scenario's model of the supplier."
+    )

@@ -1,0 +1,131 @@
+"""A trained buyer beside a real negotiation: typed lines in, advice out."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rllib_envs.tasks.negotiation import language
+from rllib_envs.tasks.negotiation.amounts import typed_terms
+from rllib_envs.tasks.negotiation.conversation import FEELINGS, Conversation, Move, decode, encode
+from rllib_envs.tasks.negotiation.scenario import load_scenario
+from rllib_envs.text.errors import InvalidReply
+from rllib_envs.text.loose_json import read_object
+from rllib_envs.text.replies import lower_fields, snake_case
+from rllib_envs.utils.errors import InputError, unknown
+
+_MOVE_NAMES = {name: name for name in language.MOVES} | {"offer": "make_offer"}
+_DEAL, _SAME = "deal", "same"
+
+
+@dataclasses.dataclass(frozen=True)
+class Round:
+    conversation: Conversation
+    advised: Move
+    value: float | None  # the grade that the policy expects
+    made: Move  # the advised move, unless the user says otherwise
+    is_deal: bool = False
+
+
+class Advisor:
+    """Each line that it takes adds one `Round`, so undoing a line drops the last."""
+
+    def __init__(self, policy: Any, worth: Mapping[str, float]) -> None:
+        self._policy, self.worth, self.scenario = (
+            policy,
+            worth,
+            load_scenario(policy.env_config.get("task", "single_issue")),
+        )
+        self._shared_spaces = bool(policy.env_config.get("shared_spaces"))
+        self.lines: list[str] = []
+        self._rounds: list[Round] = []
+        self._begin(self.scenario.opening[0])  # refuses a wrong worth before anything is typed
+
+    @property
+    def now(self) -> Round | None:
+        return self._rounds[-1] if self._rounds else None
+
+    def take(self, line: str) -> None:
+        """A line that is refused changes nothing."""
+        if line.lower() == "undo":
+            if not self.lines:
+                raise InputError("there is nothing to undo")
+            del self.lines[-1], self._rounds[-1]
+            return
+        if self.now and self.now.is_deal:
+            raise InputError("the deal is done; type undo or quit")
+        try:
+            self._rounds.append(self._next(self._fields_in(line)))
+        except InvalidReply as problem:
+            raise InputError(str(problem)) from None
+        self.lines.append(line)
+
+    def _begin(self, opening: Any) -> Conversation:
+        return Conversation(self.scenario, opening, self.worth, self._shared_spaces)
+
+    def _next(self, fields: dict[str, Any]) -> Round:
+        now, feel = self.now, fields.pop("feel", None)
+        if now is None:
+            if feel not in (None, "neutral") or "price" not in fields:
+                raise InputError("begin with the supplier's opening quote, and nothing else")
+            return self._advised(self._begin(fields))
+        if "move_type" in fields:
+            return self._made(now, fields)
+        if fields.pop(_DEAL, False):
+            if now.made.move_type in ("reject", "invalid"):
+                raise InputError("you have made no offer for the supplier to take; say what you did first")
+            return dataclasses.replace(now, is_deal=True)
+        if now.made.move_type == "accept" and now.conversation.quote["price"] <= self.scenario.budget:
+            raise InputError(
+                "accepting ends the talks, so type deal; if you did something else, say what first"
+            )
+        return self._advised(now.conversation.after(now.made, fields or None, feel))
+
+    def _made(self, now: Round, fields: dict[str, Any]) -> Round:
+        if (name := snake_case(str(fields["move_type"]))) not in _MOVE_NAMES:
+            raise unknown("move", name, _MOVE_NAMES)
+        made = Move(_MOVE_NAMES[name], {}, str(fields.get("tone", "neutral")).lower())
+        if made.move_type in ("make_offer", "bundle"):
+            price, package = language.read_terms(fields.get("terms"), self.scenario, rounds_down=False)
+            made = dataclasses.replace(
+                made, terms=language.terms_for(self.scenario, 0, package) | {"price": price}
+            )
+        now.conversation.grade(made)  # refuses a move that cannot be made
+        return dataclasses.replace(now, made=made, is_deal=made.move_type == "accept")
+
+    def _advised(self, conversation: Conversation) -> Round:
+        """A policy with memory sees every round again, since some may have been undone."""
+        self._policy.reset()
+        for earlier in dict.fromkeys(each.conversation for each in self._rounds):
+            self._policy(encode(earlier))
+        action, value = self._policy.with_value(encode(conversation))
+        move = decode(conversation, action)
+        return Round(conversation, move, None if value is None else float(value), move)
+
+    def _fields_in(self, line: str) -> dict[str, Any]:
+        if line.startswith("{"):
+            fields, end = read_object(line, 0, lower_fields)
+            if not isinstance(fields, dict) or end != len(line):
+                raise InputError("that is not one JSON object")
+            if "move_type" not in fields and isinstance(fields.get("terms"), Mapping):
+                fields |= fields.pop("terms")
+            return fields
+        first, *rest = words = re.sub(r";|,(?=\s|[^\W\d])", " ", line).split() or [""]
+        if first.lower() == _DEAL and not rest:
+            return {_DEAL: True}
+        if (name := snake_case(first)) in _MOVE_NAMES:
+            terms, rest = ({}, rest) if name in ("accept", "reject") else self._terms_in(rest, language.TONES)
+            return {"move_type": name, "terms": terms} | _last_word("tone", rest, language.TONES)
+        terms, rest = ({}, rest) if first.lower() == _SAME else self._terms_in(words, FEELINGS)
+        return terms | _last_word("feel", rest, FEELINGS)
+
+    def _terms_in(self, words: list[str], endings: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+        is_short = len(words) == 2 and words[1].lower() in endings  # a price alone, and then how it was said
+        terms, rest = typed_terms(words[:1] if is_short else words, self.scenario)
+        return terms, words[1:] if is_short else rest
+
+
+def _last_word(name: str, words: list[str], choices: tuple[str, ...]) -> dict[str, str]:
+    if words and (len(words) > 1 or words[0].lower() not in choices):
+        raise InputError(f"{' '.join(words)!r} is left over; a line may end with one of {', '.join(choices)}")
+    return {name: words[0].lower()} if words else {}

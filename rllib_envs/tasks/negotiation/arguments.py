@@ -1,0 +1,91 @@
+"""The negotiation envs' arguments, and what follows from them."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from rllib_envs.core.settings import Settings
+from rllib_envs.core.task import RETURN, Metric
+from rllib_envs.tasks.negotiation import duel_rules, encoding, money
+from rllib_envs.tasks.negotiation.issues import DAYS, HOURS
+from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of, load_scenario
+from rllib_envs.tasks.negotiation.terms import terms_of
+from rllib_envs.utils.errors import InputError
+
+SHARED_CHOICES = (encoding.MOVES, encoding.TONES, 36, len(DAYS), len(HOURS))
+_TAKEN = {name for name, _ in duel_rules.OUTCOME_FIELDS} | {RETURN, "task", "opponent", "price", "feel"}
+_TAKEN |= {"move_type", "terms", "message"}
+
+
+def playable(task: object) -> Scenario:
+    scenario = load_scenario(task)
+    for issue in issues_of(scenario):
+        if issue.key in _TAKEN:
+            raise InputError(
+                f"{issue.name!r} already names a part of every reply or outcome; rename the issue"
+            )
+    terms_of(scenario)  # refuses a scenario in which no deal is possible
+    return scenario
+
+
+def misfit_in_shared_spaces(task: Scenario) -> str | None:
+    terms = terms_of(task)[0]
+    prices = terms["budget"] + terms["offset"] + 1
+    if terms["issues"] > 2 or (terms["options"][:2] > SHARED_CHOICES[3:]).any():
+        return (
+            f"shared_spaces holds two issues, of {len(DAYS)} and {len(HOURS)} values; {task.name!r} has more"
+        )
+    if prices <= SHARED_CHOICES[2] and task.rounds <= encoding.MIN_ROUND_SLOTS:
+        return None
+    return (
+        f"shared_spaces holds {SHARED_CHOICES[2]} prices, from the target to the budget, and "
+        f"{encoding.MIN_ROUND_SLOTS} rounds; {task.name!r} has {prices} and {task.rounds}"
+    )
+
+
+class TaskArguments(Settings):
+    task: Annotated[Scenario, BeforeValidator(playable)] = Field(
+        "single_issue",
+        validate_default=True,
+        description="`single_issue`, `multi_issue`, `adversarial`, the examples `castings` and `software`, "
+        "or a scenario as a mapping or TOML file",
+    )
+
+    def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:
+        task, issues = self.task, issues_of(self.task)
+        numbers = {issue.name: [*map(float, issue.values)] for issue in issues if issue.is_numeric}
+        return dict.fromkeys(("grade", "bound", "rapport", "welfare", "supplier_utility"), (0.0, 1.0)) | {
+            "regret": (0.0, 1.0),
+            "deal_price": (task.floor[0], task.budget),
+            "net_price": (task.floor[0] - task.span * sum(issue.weight[1] for issue in issues), task.budget),
+            "savings": (task.opening[0] - task.budget, task.opening[1] - task.floor[0]),
+            "rounds": (1.0, task.rounds),
+            "invalid_actions": (0.0, 2.0 * task.rounds),
+            **{name: (min(values), max(values)) for name, values in numbers.items()},
+        }
+
+    def metrics(self, declared: Sequence[Metric]) -> Sequence[Metric]:
+        price = Metric(
+            "deal_price", unit=money.sign_of(self.task.currency).strip(), decimals=self.task.places
+        )
+        terms = [Metric(issue.name) for issue in issues_of(self.task)]
+        net = [dataclasses.replace(price, name="net_price", label="")] * bool(terms)
+        return [
+            shown
+            for each in declared
+            for shown in ([price, *net, *terms] if each.name == price.name else [each])
+        ]
+
+
+class NegotiationArguments(TaskArguments):
+    shared_spaces: bool = Field(
+        False, description="use one padded action space for every task, and end observations with its mask"
+    )
+
+    @model_validator(mode="after")
+    def _fits_shared_spaces(self) -> Self:
+        if self.shared_spaces and (misfit := misfit_in_shared_spaces(self.task)):
+            raise ValueError(misfit)
+        return self
