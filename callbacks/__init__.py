@@ -6,6 +6,7 @@ from rllib_envs.callbacks.league import League
 from rllib_envs.callbacks.negotiation import NegotiationMetrics
 from rllib_envs.callbacks.outcome import OutcomeMetrics
 from rllib_envs.callbacks.replay import ReplayMetrics
+from rllib_envs.callbacks.sourcing import SourcingMetrics
 from rllib_envs.callbacks.transcripts import Transcripts
 from rllib_envs.callbacks.webshop import WebShopMetrics
 
@@ -16,6 +17,7 @@ __all__ = [
     "NegotiationMetrics",
     "OutcomeMetrics",
     "ReplayMetrics",
+    "SourcingMetrics",
     "Transcripts",
     "WebShopMetrics",
 ]

@@ -136,6 +136,7 @@ class OutcomeMetrics(RLlibCallback):
     def on_evaluate_end(self, *, algorithm: Any, evaluation_metrics: dict[str, Any], **_: Any) -> None:
         results = evaluation_metrics.setdefault("env_runners", {})
         results[self.group] = self._metrics(results) | {"evaluated_at": algorithm.iteration}
+        self.examine(algorithm, results[self.group])
         self._evaluation = copy.deepcopy(results)
 
     def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **_: Any) -> None:
@@ -163,6 +164,9 @@ class OutcomeMetrics(RLlibCallback):
 
     def extend(self, metrics: dict[str, Any]) -> None:
         """Add metrics that derive from others."""
+
+    def examine(self, algorithm: Any, metrics: dict[str, Any]) -> None:
+        """Add to an evaluation's metrics those that are measured on the algorithm's policy itself."""
 
     def _metrics(self, results: dict[str, Any]) -> dict[str, Any]:
         tallies = results.pop(self._channel, [])

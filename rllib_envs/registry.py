@@ -19,6 +19,7 @@ from rllib_envs.utils.terminal import printable
 ENTRY_POINTS = "rllib_envs.tasks"
 _BUILT_IN = (
     "rllib_envs.tasks.negotiation.task:TASK",
+    "rllib_envs.tasks.sourcing.task:TASK",
     "rllib_envs.tasks.compression.task:TASK",
     "rllib_envs.tasks.webshop.task:TASK",
     "rllib_envs.tasks.replay.task:TASK",

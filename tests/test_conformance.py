@@ -28,6 +28,8 @@ def arguments_for(env_id, corpus):
         return {"dataset_path": str(ROOT / "tests/golden/steps.csv")}
     if spec_of(env_id).task == "webshop":
         return {}
+    if spec_of(env_id).task == "sourcing":
+        return {"task": "scored", "reserve": "chosen"} | ({"format": "rfq"} if "Market" in env_id else {})
     return {"corpus": str(corpus)} if spec_of(env_id).task == "compression" else {"task": "adversarial"}
 
 
@@ -47,6 +49,10 @@ def scripted_action(env_id, step):
         )
     if env_id.startswith("CompressionCode"):
         return json.dumps(vars(SUBMISSIONS[("zlib", "bz2")[step % 2]])) if step % 3 else "no idea"
+    if spec_of(env_id).task == "sourcing":
+        terms = {"price": 49_900 - 700 * (step % 5)} | ({"payment_days": 30 + step % 31} if step % 7 else {})
+        move = {"move_type": "bid" if step % 7 else "set_reserve", "terms": terms}
+        return json.dumps(move) if spec_of(env_id).is_text else [step * 13 % 31 if step % 7 else 90, step % 8]
     if spec_of(env_id).is_text:
         terms = {"price": 95_000 + 3000 * (step % 7), "payment_days": 30 + step % 31, "support_hours": 100}
         move = ("make_offer", "bundle", "reject", "haggle", "make_offer", "accept")[step % 6]
@@ -152,9 +158,13 @@ def test_a_pickled_env_carries_on_from_the_middle_of_an_episode(env_id, corpus):
 
 @every_id
 def test_a_misspelt_argument_gets_a_suggestion(env_id):
-    right = {"compression": "corpus", "negotiation": "task", "webshop": "split_by", "replay": "env_num"}.get(
-        spec_of(env_id).task, "max_steps"
-    )
+    right = {
+        "compression": "corpus",
+        "sourcing": "suppliers",
+        "negotiation": "task",
+        "webshop": "split_by",
+        "replay": "env_num",
+    }.get(spec_of(env_id).task, "max_steps")
     wrong = right + right[-1]
     with pytest.raises(rllib_envs.InputError, match=f"{wrong}.*did you mean '{right}'"):
         gym.make(env_id, **{wrong: "x"})

@@ -54,7 +54,8 @@ def generated(name):
     if spec.task not in ("replay", "outcome"):
         env = rllib_envs.make(name)
         seen, acted = (
-            s["buyer"] if spec.multi_agent else s for s in (env.observation_space, env.action_space)
+            s[env.possible_agents[0]] if spec.multi_agent else s
+            for s in (env.observation_space, env.action_space)
         )
         outcome = ", ".join(f"`{key}`" for key in env.outcome_schema)
         about = f"By default, observations are `{seen}` and actions `{acted}`.\n\nOutcome: {outcome}.\n\n"

@@ -14,7 +14,7 @@ from rllib_envs.utils import extras
 LAYERS = ["utils", "core", "text", "adapters", "rllib", "grpo", "callbacks", "experiments", "testing"]
 BELOW_TASKS = {"utils", "core", "text", "adapters"}
 RULES = re.compile(
-    r"tasks\.(negotiation\.(\w*rules|contracts|bound|scenario)|compression\.(\w*rules|scoring)|webshop\.(session|reward))"
+    r"tasks\.(sourcing\.rules|negotiation\.(\w*rules|contracts|bound|scenario)|compression\.(\w*rules|scoring)|webshop\.(session|reward))"
     r"|core\.(game|outcomes|settings|streams)"
 )
 NEED_RAY = {
@@ -30,11 +30,11 @@ STARTS_RAY_ON_REQUEST = ("text.groups", "rllib_envs.rllib.compat.cluster")
 # Besides the tasks themselves: their callbacks, the demo, the benchmarks, and released names.
 TASK_CODE = re.compile(
     r"rllib_envs/(tasks/.*|webshop/__init__.py|_moved.py)"
-    r"|callbacks/(negotiation|compression|webshop|replay|league|curriculum|__init__).py"
+    r"|callbacks/(negotiation|sourcing|compression|webshop|replay|league|curriculum|__init__).py"
     r"|experiments/(bench/.*|cli/demo.py|released.py|__init__.py)"
 )
 TASK_WORDS = re.compile(
-    r"(?i:negotiat|web_?shop|buyer|supplier|duel(?!ing)|league|curriculum|deal_|time_based|\bshop|\bcorpus|compressor)"
+    r"(?i:negotiat|sourcing|web_?shop|buyer|supplier|duel(?!ing)|league|curriculum|deal_|time_based|\bshop|\bcorpus|compressor)"
     r"|(?i:\breplay(?![_ ]?buffer))"
     r"|Compression|compression(?!=)"  # a library's argument is not the task
 )

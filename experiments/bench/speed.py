@@ -27,7 +27,7 @@ from rllib_envs.rllib.compat.noise import ray_output_to
 Work = Callable[[], int]  # does some steps and returns how many
 _Name = TypeVar("_Name")
 
-TASK = {"task": "multi_issue"}
+TASK, MARKET = {"task": "multi_issue"}, {"suppliers": 5}
 ENVS, BATCH = 512, 6144
 TRAINING = {
     "minibatch_size": 1024,
@@ -44,6 +44,7 @@ _SECONDS_PER_READING = 1.0
 _RATIOS = [
     ("fast", "stock", 5),
     ("duel, fast", "duel, stock", 12),
+    ("market, fast", "market, stock", 20),
     ("fast", "plain torch loop", 0.85),
     ("env, batch of 1,024", "OpenSpiel bargaining", 20),
     ("env, one at a time", "OpenSpiel bargaining", 0.5),
@@ -66,7 +67,7 @@ class StockWithSameSteps(PPOTorchLearner):
 
 def _rllib(env_id: str, *, fast: bool, best_stock: bool = False, scale: int = 1) -> Work:
     config = (
-        ppo_config(env_id, TASK, fast=fast)
+        ppo_config(env_id, MARKET if env_id.startswith("Sourcing") else TASK, fast=fast)
         .env_runners(num_env_runners=0, num_envs_per_env_runner=ENVS * scale)
         .training(train_batch_size_per_learner=BATCH * scale, **TRAINING)
         # RLlib's default module, which is the plain loop's network. The presets' has fewer outputs.
@@ -99,6 +100,8 @@ def _sides(scale: bool) -> dict[str, Callable[[], Work]]:
         "stock at its best": lambda: single(fast=False, best_stock=True),
         "duel, fast": lambda: duel(fast=True),
         "duel, stock": lambda: duel(fast=False),
+        "market, fast": lambda: _rllib("SourcingMarket-v0", fast=True),
+        "market, stock": lambda: _rllib("SourcingMarket-v0", fast=False),
         "env, batch of 1,024": lambda: envs_alone.batched(TASK, 1024),
         "env, one at a time": lambda: envs_alone.single(TASK),
     }

@@ -26,7 +26,7 @@ class EnvSetup:
     def __init__(self, experiment: Experiment) -> None:
         add_to_path(experiment.module_folder)
         self.experiment = examined(experiment)
-        self.spec = self.experiment.spec
+        self.spec = self.experiment.spec.given(self.experiment.env_config)
 
     def game(self, size: int) -> Game:
         return self.spec.make_game(self.experiment.env_config, size)

@@ -57,7 +57,6 @@ class Evaluator(EnvSetup):
         self.episodes = default if episodes is None else episodes
         if not 1 <= self.episodes <= MAX_EPISODES:
             raise InputError(f"episodes must be between 1 and {MAX_EPISODES:,}, not {episodes}")
-        self.spec = self.spec.given(self.experiment.env_config)
         self.ranges = spec.ranges(self.experiment.env_config)
         self.is_ordered = True  # whether a text env may choose each episode; version 0.1.0 drew them
 
@@ -82,7 +81,8 @@ class Evaluator(EnvSetup):
                         for start in range(0, len(numbers), _SLOTS)
                         for part in [numbers[start : start + _SLOTS]]
                     ]
-                )
+                ),
+                policy,
             )
         failures: list[str] = []
 
@@ -96,7 +96,7 @@ class Evaluator(EnvSetup):
         with EnvEpisodes(self._maker(policy), self._begin, numbers, at_once, end) as episodes:
             played = play_episodes(episodes, policy)
         if len(played.unscored) < len(played):
-            return self._scored(played)
+            return self._scored(played, policy)
         if failures and not on_end:
             raise EvaluationFailed(f"no episode could be scored: {failures[0]}")
         return played
@@ -135,13 +135,14 @@ class Evaluator(EnvSetup):
         count = min(self.episodes, _CHARTED_EPISODES if self.spec.game else _CHARTED_ONE_BY_ONE)
         if self.spec.game and not isinstance(policy, Wrapped):
             episodes = GameEpisodes(self.game(count), self.seed_of(0), keep_states=bool(self.spec.charts))
-            played = self._scored(play_episodes(episodes, policy))
+            played = self._scored(play_episodes(episodes, policy), policy)
             states = np.stack(episodes.states) if episodes.states else None
             data = ChartData(played.columns, policies, episodes.game, states, policy)
         else:
             played = self.play(policy, range(count))
             data = ChartData(played.typed_columns(), policies)
-        ranked = extremes(played.numbers(self.spec.headline))
+        own = next((name for name in self.spec.shown if name not in played.derived), self.spec.headline)
+        ranked = extremes(played.numbers(own))
         told = self.transcripts(policy, ranked.values())
         episodes_shown = {rank: told[number] for rank, number in ranked.items()}
         return {"count": count, "episodes": episodes_shown, "charts": charts_of(self.spec, data, is_strict)}
@@ -162,7 +163,17 @@ class Evaluator(EnvSetup):
         options = env.evaluation_options(number) if self.is_ordered and isinstance(env, TextEnv) else None
         return Episode(env, number, self.seed_of(number), options=options)
 
-    def _scored(self, played: Played) -> Played:
+    def derived(self, played: Played, policy: Policy | None = None) -> Played:
+        """With the metrics that the task derives from all of these episodes, or from the policy itself."""
+        if not self.spec.derive:
+            return played
+        arguments, numeric = self.spec.parse(self.experiment.env_config), policy if self.spec.game else None
+        more = self.spec.load("derive")(arguments, played.typed_columns(), numeric)
+        columns = {name: np.broadcast_to(np.float64(value), len(played)) for name, value in more.items()}
+        return dataclasses.replace(played, columns={**played.columns, **columns}, derived=tuple(more))
+
+    def _scored(self, played: Played, policy: Policy) -> Played:
+        played = self.derived(played, policy)
         played = played.with_return() if RETURN in self.spec.shown else played
         names = [name for name, column in played.columns.items() if str not in set(map(type, column[:100]))]
         if self.spec.headline not in names:

@@ -78,7 +78,11 @@ def evaluate_policy(
             raise EvaluationFailed(
                 f"no episode could be scored; calls failed with: {', '.join(account.failures)}"
             )
-        played, numbers, row["usage"] = account.played(), sorted(account.outcomes), account.usage()
+        played, numbers, row["usage"] = (
+            evaluator.derived(account.played()),
+            sorted(account.outcomes),
+            account.usage(),
+        )
     else:
         played = evaluator.play(player)
     is_baseline = all(

@@ -35,7 +35,8 @@ def onnx_files(found: Checkpoint, name: str) -> dict[str, bytes | str]:
     require("onnx", "onnx")
     runtime, (policy, stored) = require("onnxruntime", "onnx"), policy_and_map(found, name)
     space_map = stored or SpaceMap(policy.observation_space, policy.action_space, Layout(flatten=True))
-    graph, about, game = Standalone(policy, space_map, found.config), {"env": None, "env_config": {}}, None
+    graph, game = Standalone(policy, space_map, found.config), None
+    about: dict[str, Any] = {"env": None, "env_config": {}}
     with contextlib.suppress(InputError):  # its env may not be installed
         experiment = found.env_experiment()
         about = {"env": experiment.env, "env_config": experiment.env_config}

@@ -45,6 +45,8 @@ def metrics_of(played: Played, ranges: Ranges | None = None) -> Row:
     tally, scored = Tally(), np.delete(np.arange(len(played)), list(played.unscored))
     tally.add({name: column[scored] for name, column in played.columns.items()}, len(scored))
     metrics, intervals, counts = tally.metrics(), {}, {}
+    for name in played.derived:
+        del metrics[f"{name}_min"], metrics[f"{name}_max"]
     for outcome in played.columns:
         if (name := metric_key(metrics, outcome)) in metrics:  # else it is a label
             values = played.numbers(outcome)

@@ -30,6 +30,7 @@ from rllib_envs.experiments.runs.store import Run, best_checkpoint, is_run, open
 from rllib_envs.experiments.runs.trials import Trial
 from rllib_envs.experiments.spec.experiment import Experiment, Source
 from rllib_envs.rllib.compat.noise import ray_output_to
+from rllib_envs.rllib.compat.private import has_connectors
 from rllib_envs.rllib.fast.fallback import EpisodeStub
 from rllib_envs.rllib.modules.acting import ModulePolicy
 from rllib_envs.rllib.modules.connected import ConnectedPolicy
@@ -112,7 +113,12 @@ class Checkpoint:
         role = setup.role_of(agent)
         if self.names == [DEFAULT_MODULE_ID]:
             trained = registry.find_spec(self.config.get("env"))
-            own_role = next(iter(trained.roles if trained else ()), setup.role_of(setup.agents[0]))
+            roles = (
+                trained.given(self.config["env_config"]).roles
+                if trained and trained.game
+                else trained and trained.roles
+            )
+            own_role = next(iter(roles or ()), setup.role_of(setup.agents[0]))
             if agent and role != own_role and setup.spec.is_declared:
                 raise InputError(
                     f"{self.path} has one policy, for the {own_role}, so the {agent} needs another policy"
@@ -135,8 +141,7 @@ def _variant_of(run: Run, trial: Trial) -> Experiment:
 
 def module_policy(checkpoint: Checkpoint, name: str, explore: bool = False) -> Policy:
     module, config = checkpoint.module(name), checkpoint.config
-    has_connectors = config.get("_env_to_module_connector") or config.get("_module_to_env_connector")
-    if isinstance(module.observation_space, gym.spaces.Box) and not has_connectors:
+    if isinstance(module.observation_space, gym.spaces.Box) and not has_connectors(config):
         return ModulePolicy(module, explore, config)
     if checkpoint.names != [DEFAULT_MODULE_ID]:
         raise InputError(

@@ -16,7 +16,7 @@ from rllib_envs.utils.errors import InputError
 
 def spaces_of(game: Game) -> tuple[gym.spaces.Box, gym.Space[Any]]:
     observations = gym.spaces.Box(-OBSERVATION_LIMIT, OBSERVATION_LIMIT, game.observations.shape[1:])
-    if len(game.choices) == 1:
+    if not game.action_shape:
         return observations, gym.spaces.Discrete(game.choices[0])
     return observations, gym.spaces.MultiDiscrete(list(game.choices))
 
@@ -150,7 +150,7 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
             raise no_episode()
         if len(actions) != game.size:
             raise InputError(f"got {len(actions)} actions for {game.size} envs")
-        game.step(as_choices(actions, len(game.choices)))
+        game.step(as_choices(actions, game.action_shape))
         done = game.slots["done"].copy()
         info = self._turn_info()
         if done.any():

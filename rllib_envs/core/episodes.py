@@ -25,6 +25,7 @@ class Played:
     clusters: Array  # equal for episodes that are not independent of each other
     unscored: Sequence[int] = ()  # the places of those that a failure cut short, which have no outcome
     returns: Array | None = None  # a column for each of a game's agents, or one for all of an env's
+    derived: Sequence[str] = ()  # the columns that have a meaning only as a mean
 
     def __len__(self) -> int:
         return len(self.clusters)
@@ -124,7 +125,7 @@ class GameEpisodes:
     def step(self, batch: Batch, actions: Any) -> None:
         game = self.game
         self.actions = np.zeros((game.size, len(game.choices)), np.int64)
-        self.actions[batch.slots] = as_choices(actions, len(game.choices))
+        self.actions[batch.slots] = as_choices(actions, game.action_shape)
         game.step(self.actions)
         self._steps += 1
         np.add(self._returns, game.rewards, out=self._returns, where=self.playing[:, None])

@@ -80,6 +80,11 @@ class Game(ABC):
         self.slots["stream"][list(given)] = stream_starts(np.array(list(given.values()), np.uint64))
 
     @property
+    def action_shape(self) -> tuple[int, ...]:
+        """An action of one part is a plain number. Override this to keep it `MultiDiscrete`, as `ordinal_scales` needs."""
+        return (len(self.choices),) if len(self.choices) > 1 else ()
+
+    @property
     def outcome_schema(self) -> OutcomeSchema:
         return {**schema_of(self.outcomes.dtype), **self.label_values}
 
@@ -147,14 +152,13 @@ def whole_numbers(actions: object, shape: tuple[int, ...]) -> Array:
     return array
 
 
-def as_choices(actions: Any, parts: int) -> Array:
+def as_choices(actions: Any, shape: tuple[int, ...]) -> Array:
     """A batch of actions, as `Game.step` takes it. One that is malformed does not spoil the others."""
-    shape = () if parts == 1 else (parts,)
     if isinstance(actions, np.ndarray) and actions.dtype != object:
         choices = whole_numbers(actions, (len(actions), *shape))
     else:
         choices = np.array([whole_numbers(action, shape) for action in actions])
-    return np.ascontiguousarray(choices.reshape(len(actions), parts), np.int64)
+    return np.ascontiguousarray(choices.reshape(len(actions), *shape or (1,)), np.int64)
 
 
 Player: TypeAlias = Callable[[Any], Array]  # a game to the actions for all of its slots

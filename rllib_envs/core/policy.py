@@ -85,7 +85,7 @@ class GameScript(Script):
         actions, shape = np.asarray(self._player(game)), (game.size, len(game.choices))
         if actions.size != game.size * len(game.choices):
             raise InputError(f"a baseline gave actions of shape {actions.shape}, not {shape}")
-        return actions.reshape(shape if len(game.choices) > 1 else game.size)
+        return actions.reshape(game.size, *game.action_shape)
 
 
 class BySeat:

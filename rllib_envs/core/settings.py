@@ -51,7 +51,11 @@ class Settings(Checked):
         return {}
 
     def metrics(self, declared: Sequence[Metric]) -> Sequence[Metric]:
-        """What to show, where the arguments add to the spec's `metrics` or change their units. Keep the first."""
+        """What to show, where the arguments change the spec's `metrics`. The task's callback should follow the first."""
+        return declared
+
+    def roles(self, declared: Mapping[str, str]) -> Mapping[str, str]:
+        """The roles that are played, where the arguments change the spec's `roles`."""
         return declared
 
     def idle_arguments(self) -> dict[str, str]:

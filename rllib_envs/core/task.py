@@ -74,6 +74,9 @@ class EnvSpec:
         bound: The most that the headline can be. By default, the headline plus the outcome's `regret`, if any.
         optimum: A function from the arguments to the best expected headline of a policy that sees no secrets.
             It raises `NotApplicable` where that is unknown, as a baseline may.
+        derive: A function for metrics that belong to no one episode. It is given the arguments, an evaluation's
+            outcomes as columns, and the policy, which is None on a text env. It returns each metric by name, as a
+            number, or as a column whose mean is the metric and whose spread gives its interval.
         final_arguments: Arguments for the final evaluation. If they set `split`, training is scored on
             `split="validation"`.
         final_episodes: The episodes of the final evaluation.
@@ -104,6 +107,7 @@ class EnvSpec:
     metrics: Sequence[Metric] = (Metric(RETURN),)
     bound: float | None = None
     optimum: Ref | None = None
+    derive: Ref | None = None
     final_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     final_episodes: int = 0
     baselines: Ref | None = None
@@ -167,10 +171,13 @@ class EnvSpec:
         return bool(self.game or self.env)
 
     def given(self, arguments: Mapping[str, Any]) -> "EnvSpec":
-        """With the metrics that these arguments call for."""
+        """With the metrics and roles that these arguments call for."""
         if not self.is_declared:
             return self
-        return dataclasses.replace(self, metrics=tuple(self.parse(arguments).metrics(self.metrics)))
+        parsed = self.parse(arguments)
+        return dataclasses.replace(
+            self, metrics=tuple(parsed.metrics(self.metrics)), roles=parsed.roles(self.roles)
+        )
 
     def ranges(self, arguments: Mapping[str, Any]) -> "Ranges":
         return self.parse(arguments).outcome_ranges() if self.is_declared else {}
@@ -228,5 +235,7 @@ class Task:
             listener(self)
 
     def preset_files(self) -> dict[str, Path]:
-        files = sorted(Path(self.presets).glob("[!.]*.toml")) if self.presets else []
+        files = (
+            sorted(Path(self.presets).glob("[!.]*.toml"), key=lambda path: path.stem) if self.presets else []
+        )
         return {path.stem.lower(): path for path in files}

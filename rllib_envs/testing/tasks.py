@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from rllib_envs import registry
+from rllib_envs.core.episodes import as_played
 from rllib_envs.core.game import Game, random_player
 from rllib_envs.core.lifecycle import MAX_EPISODE_STEPS
+from rllib_envs.core.policy import GameScript
 from rllib_envs.core.task import RETURN, EnvSpec
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.evaluation.recording import record
@@ -72,6 +74,10 @@ def _check_spec(spec: EnvSpec, arguments: dict[str, Any], episodes: int) -> None
     if spec.offline:  # its outcomes depend on the dataset, and it has no baselines
         return
     known = {RETURN, *(name for trace in traces for name in trace.outcome or ())}
+    if spec.derive:
+        player = GameScript(random_player(spec.make_game(arguments, 1))) if spec.game else None
+        columns = as_played([trace.outcome for trace in traces]).typed_columns()
+        known |= spec.load("derive")(spec.parse(arguments), columns, player).keys()
     refuse_unknown(
         "outcome", filter(None, [*spec.given(arguments).shown, *spec.roles.values(), spec.won]), known
     )

@@ -1,7 +1,9 @@
 """Seating a numeric policy at a text env that has the same rules."""
 
 import dataclasses
+import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -54,3 +56,14 @@ class InWords:
             for row, env, action in zip(rows, asked.source, actions, strict=True):
                 replies[row] = self._form.reply(env, action)
         return replies
+
+
+def in_words(baselines: Mapping[str, Any], form: type[NumericForm]) -> dict[str, Any]:
+    """A game's baselines, for a text env whose `form.game` is the very game that the env plays."""
+
+    def make(baseline: Any, env: Any) -> Callable[[Any], str]:
+        own = form(env)
+        player = baseline(own.game)
+        return lambda played: own.reply(played, player(form(played).game)[0])
+
+    return {name: functools.partial(make, baseline) for name, baseline in baselines.items()}

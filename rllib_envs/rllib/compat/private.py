@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,11 @@ def stop_learning_statistics(pipeline: Any) -> None:
     for connector in pipeline.connectors:
         if hasattr(connector, "_update_stats"):
             connector._update_stats = False
+
+
+def has_connectors(config: Mapping[str, Any]) -> bool:
+    """Whether a config, as a mapping, adds any around its module."""
+    return bool(config.get("_env_to_module_connector") or config.get("_module_to_env_connector"))
 
 
 def filter_of(connector: Any) -> Any:

@@ -62,7 +62,7 @@ class CandidateModule(TorchRLModule, ValueFunctionAPI):
         pooled = rows.new_zeros(observations.shape[0], rows.shape[1])
         pooled = (
             pooled.scatter_add(0, pages[:, None].expand_as(rows), rows.square())
-            if torch.jit.is_tracing()
+            if torch.onnx.is_in_onnx_export()
             else pooled.index_add(0, pages, rows.square())
         )
         return pages, actions, rows, self.summarise(torch.sqrt(pooled + 1e-6))

@@ -1,17 +1,21 @@
 """A trained policy on the env's own observations and actions."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import tree
+from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rllib_envs.adapters.space_maps import MASK, SpaceMap, mask_in
+from rllib_envs.adapters.space_maps import MAPS, MASK, SpaceMap, mask_in
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.policy import Batch
+from rllib_envs.core.policy import Batch, BySeat, Policy
+from rllib_envs.rllib.compat.private import has_connectors
+from rllib_envs.rllib.fast.fallback import EpisodeStub
+from rllib_envs.rllib.modules.acting import ModulePolicy
 from rllib_envs.rllib.modules.states import Memory
 from rllib_envs.text.errors import brief
 from rllib_envs.utils.errors import InputError
@@ -120,3 +124,22 @@ def _dimensions(space: Any, observation: Any) -> tuple[int, ...]:
     if space.shape not in (shape, shape[1:]):
         raise InputError(f"this policy takes observations of shape {space.shape}, not {shape}")
     return () if shape == space.shape else shape[:1]
+
+
+def live_policy(algorithm: Any, agents: Sequence[str]) -> Policy | None:
+    """An algorithm's current modules, greedy and each in its seat. None if they need connectors of their own."""
+    config = algorithm.config
+    if has_connectors(vars(config)):
+        return None
+    maps, policies, seats = dict(config.learner_config_dict.get(MAPS, ())), dict[str, Policy](), {}
+    for agent in agents:
+        name = (
+            config.policy_mapping_fn(agent, EpisodeStub("0" * 32))
+            if config.is_multi_agent
+            else DEFAULT_MODULE_ID
+        )
+        if name not in policies:
+            own = ModulePolicy(algorithm.get_module(name), explore=False)
+            policies[name] = Mapped(own, maps[name]) if name in maps else own
+        seats[agent] = policies[name]
+    return BySeat(seats)

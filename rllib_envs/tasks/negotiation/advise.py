@@ -10,10 +10,10 @@ import typer
 
 from rllib_envs.tasks.negotiation import language
 from rllib_envs.tasks.negotiation.advisor import Advisor, Round
-from rllib_envs.tasks.negotiation.amounts import read_number
 from rllib_envs.tasks.negotiation.conversation import FEELINGS
 from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of, load_scenario
 from rllib_envs.text.errors import InvalidReply
+from rllib_envs.text.money import read_number
 from rllib_envs.text.person import Person
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import read_record, replace_file, to_json

@@ -1,50 +1,14 @@
 """Reading prices and issues' values as people and models write them."""
 
 import contextlib
-import functools
-import math
-import numbers
 import re
 from collections.abc import Sequence
 
-from rllib_envs.tasks.negotiation import money
 from rllib_envs.tasks.negotiation.issues import Term, spelling
 from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
+from rllib_envs.text import money
 from rllib_envs.text.errors import InvalidReply, brief
-from rllib_envs.text.loose_json import WrittenNumber
-
-
-@functools.lru_cache(maxsize=64)
-def _amount_pattern(currency: str, units: str) -> re.Pattern[str]:
-    name = money.name_pattern(currency)
-    return re.compile(rf"{name}?\s?(-?\d{{1,3}}(?:,\d{{3}})+|-?\d+)(\.\d+)?\s?(k?)\s?(?:{name}|{units})?")
-
-
-def read_number(
-    name: str, value: object, typical: float, currency: str, units: str = "days?|hours?"
-) -> float:
-    """Three digits after a point may be thousands, unless the number is already about the `typical` size."""
-    number, written = math.nan, value.written if isinstance(value, WrittenNumber) else value
-    if isinstance(written, str) and len(written) < 40 and re.search(r"\d,\d\d?(?![\d,])", written):
-        raise InvalidReply(
-            f"{name} must be one finite number, and {brief(written)} is ambiguous; use a decimal point"
-        )
-    if (
-        isinstance(written, str)
-        and len(written) < 40
-        and (match := _amount_pattern(currency, units).fullmatch(written.strip().lower()))
-    ):
-        whole, fraction, thousands = match.groups("")
-        number = float(whole.replace(",", "") + fraction + ("e3" if thousands else ""))
-        if len(whole) <= 3 and len(fraction) == 4 and not thousands and 1 <= number < typical / 2:
-            raise InvalidReply(f"{name} {brief(written)} is ambiguous; write it without a separator")
-    elif isinstance(value, numbers.Real) and not isinstance(value, bool):
-        with contextlib.suppress(OverflowError):
-            number = float(value)
-    if not math.isfinite(number):
-        unit = f" of {currency}" if name == "price" and currency != "USD" else ""
-        raise InvalidReply(f"{name} must be one finite number{unit}, not {brief(value)}")
-    return number
+from rllib_envs.text.money import read_number
 
 
 def read_price(value: object, scenario: Scenario) -> float:

@@ -8,10 +8,11 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from rllib_envs.core.settings import Settings
 from rllib_envs.core.task import RETURN, Metric
-from rllib_envs.tasks.negotiation import duel_rules, encoding, money
+from rllib_envs.tasks.negotiation import duel_rules, encoding
 from rllib_envs.tasks.negotiation.issues import DAYS, HOURS
 from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of, load_scenario
 from rllib_envs.tasks.negotiation.terms import terms_of
+from rllib_envs.text import money
 from rllib_envs.utils.errors import InputError
 
 SHARED_CHOICES = (encoding.MOVES, encoding.TONES, 36, len(DAYS), len(HOURS))

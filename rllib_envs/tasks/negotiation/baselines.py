@@ -1,6 +1,5 @@
 """The negotiation baselines by name. In the duel, a baseline plays both sides."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +15,7 @@ from rllib_envs.tasks.negotiation.games import Bargaining, Duel, Negotiation
 from rllib_envs.tasks.negotiation.oracle import duel_oracle, oracle
 from rllib_envs.tasks.negotiation.table import InNumbers
 from rllib_envs.tasks.negotiation.time_based import fit_buyer, time_based_supplier
+from rllib_envs.text.numeric_form import in_words
 
 
 def accept(game: Bargaining) -> Player:
@@ -77,15 +77,5 @@ OPPONENTS: dict[str, dict[str, Callable[[Any], Player]]] = {
 }
 
 
-def _in_words(
-    baselines: dict[str, Callable[[Any], Player]],
-) -> dict[str, Callable[[Any], Callable[[Any], str]]]:
-    def make(make_player: Callable[[Any], Player], env: Any) -> Callable[[Any], str]:
-        player, form = make_player(env.table.game), InNumbers(env)
-        return lambda played: form.reply(played, player(played.table.game)[0])
-
-    return {name: functools.partial(make, make_player) for name, make_player in baselines.items()}
-
-
-TEXT_BASELINES, DUEL_TEXT_BASELINES = _in_words(BASELINES), _in_words(DUEL_BASELINES)
-TEXT_OPPONENTS = {role: _in_words(baselines) for role, baselines in OPPONENTS.items()}
+TEXT_BASELINES, DUEL_TEXT_BASELINES = in_words(BASELINES, InNumbers), in_words(DUEL_BASELINES, InNumbers)
+TEXT_OPPONENTS = {role: in_words(baselines, InNumbers) for role, baselines in OPPONENTS.items()}

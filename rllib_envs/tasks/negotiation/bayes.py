@@ -116,7 +116,7 @@ def _moves(
     if rows[state, beliefs.ROUND] + 1 == terms[0]["rounds"]:
         yield [answers, *beliefs.parts_of(beliefs.last_move(terms[0], opening, rows, state)[1])]
         return
-    beliefs.search(*problem, state, free, _SOLVE, table, room)
+    beliefs.search(terms, opening, gains, rows, state, free, _SOLVE, table, room)
     if room[0] <= 0:
         return
     action = int(table[beliefs.place_in(table, rows, state)[0], beliefs.ACTION])

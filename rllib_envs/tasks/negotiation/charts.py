@@ -7,9 +7,10 @@ import numpy as np
 
 from rllib_envs.core.charts import Chart, ChartData, Series
 from rllib_envs.core.compiled import Array
-from rllib_envs.tasks.negotiation import contracts, duel_rules, money, packages
+from rllib_envs.tasks.negotiation import contracts, duel_rules, packages
 from rllib_envs.tasks.negotiation.games import Bargaining
 from rllib_envs.tasks.negotiation.playbook import playbook
+from rllib_envs.text import money
 
 _QUARTILES = (25, 50, 75)
 _SHOWN_DEALS = 500

@@ -11,10 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rllib_envs.tasks.negotiation import contracts
-from rllib_envs.tasks.negotiation.amounts import read_number, read_position, read_price
+from rllib_envs.tasks.negotiation.amounts import read_position, read_price
 from rllib_envs.tasks.negotiation.issues import DAYS, HOURS
 from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
 from rllib_envs.text.errors import InvalidReply, brief, checked_text
+from rllib_envs.text.money import read_number
 from rllib_envs.text.replies import json_action, lower_fields, snake_case
 from rllib_envs.utils.files import read_toml
 

@@ -4,11 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rllib_envs.tasks.negotiation import language, money, views
+from rllib_envs.tasks.negotiation import language, views
 from rllib_envs.tasks.negotiation.amounts import typed_terms
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS, BUYER
 from rllib_envs.tasks.negotiation.scenario import Scenario
 from rllib_envs.tasks.negotiation.table import Table
+from rllib_envs.text import money
 from rllib_envs.text.errors import InvalidReply
 from rllib_envs.text.person import Person
 from rllib_envs.text.turns import Turn

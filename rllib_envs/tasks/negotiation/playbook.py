@@ -9,13 +9,14 @@ from rllib_envs.core.charts import Chart, ChartData, Series
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.episodes import GameEpisodes, play_once
 from rllib_envs.core.policy import Policy
-from rllib_envs.tasks.negotiation import contracts, encoding, language, money
+from rllib_envs.tasks.negotiation import contracts, encoding, language
 from rllib_envs.tasks.negotiation.arguments import NegotiationArguments
 from rllib_envs.tasks.negotiation.duel_rules import BUYER
 from rllib_envs.tasks.negotiation.games import Negotiation
 from rllib_envs.tasks.negotiation.issues import Term
 from rllib_envs.tasks.negotiation.scenario import issues_of
 from rllib_envs.tasks.negotiation.time_based import fit_buyer
+from rllib_envs.text import money
 
 _SECTION = "Playbook"
 _FEWEST = 0.01  # the share of talks that must reach a round for it to be drawn
@@ -76,7 +77,7 @@ def _offers(game: Negotiation, first: Array, offers: Sequence[Array]) -> Chart:
 
 def _packages(game: Negotiation, issue: Term, first: Array, offers: Sequence[Array]) -> list[Chart]:
     def positions(rows: Array) -> Array:
-        return contracts.positions(rows["offer_package"], issue.place)
+        return np.asarray(contracts.positions(rows["offer_package"], issue.place))
 
     every, names = np.concatenate(offers), [str(value) for value in issue.values]
     bars = [

@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from rllib_envs.core.settings import Checked, lower_keys
-from rllib_envs.tasks.negotiation import money
 from rllib_envs.tasks.negotiation.issues import DAYS, HOURS, MAX_ISSUES, Issue, NamedIssue, Range, Term
-from rllib_envs.tasks.negotiation.money import as_decimal
+from rllib_envs.text import money
+from rllib_envs.text.money import as_decimal
 from rllib_envs.text.replies import snake_case
 from rllib_envs.utils.errors import InputError, unknown
 from rllib_envs.utils.files import read_toml
@@ -53,11 +53,15 @@ class Scenario(Checked):
     )
     candour: Range[Fraction] = Field((0.45, 0.65), description="range of the share of concessions quoted")
     generosity: NonNegativeFloat = Field(
-        None, description="total concession to neutral offers at even rapport"
+        default_factory=float, description="total concession to neutral offers at even rapport"
     )
     exponent: PositiveFloat = Field(1.0, description="above 1, concessions come late")
-    reject_factor: NonNegativeFloat = Field(None, description="what `reject` multiplies concessions by")
-    hardening_factor: Fraction = Field(None, description="the same, once the buyer has raised twice running")
+    reject_factor: NonNegativeFloat = Field(
+        default_factory=float, description="what `reject` multiplies concessions by"
+    )
+    hardening_factor: Fraction = Field(
+        default_factory=float, description="the same, once the buyer has raised twice running"
+    )
     issues: tuple[NamedIssue, ...] = Field((), description="up to 6 things to bargain over besides price")
     days: Issue | None = Field(None, description="in place of `issues`, payment days: `weight` and `cost`")
     hours: Issue | None = Field(None, description="support hours, likewise")

@@ -121,7 +121,11 @@ def test_an_invalid_reply_uses_the_round_and_says_why(action, cause):
     assert cause in observation and cause in info["observation"]["metadata"]["error"]
     assert (info["observation"]["round_number"], reward, done) == (1, 0, False)
     changed = {name for name in before.dtype.names if np.any(before[name] != env.table.slot[name])}
-    assert changed - {"move", "tone", "answers"} == {"round", "error", "invalid_actions"}  # those three are a log
+    assert changed - {"move", "tone", "answers"} == {
+        "round",
+        "error",
+        "invalid_actions",
+    }  # those three are a log
     assert episode(env, [action])["invalid_actions"] == 8
 
 

@@ -1,0 +1,1 @@
+"""Sourcing: one buyer, and several suppliers who bid for its order."""

@@ -1,0 +1,55 @@
+"""Bidding at the terminal."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rllib_envs.tasks.sourcing import views
+from rllib_envs.tasks.sourcing.rules import SPAN
+from rllib_envs.tasks.sourcing.table import Table, dollars
+from rllib_envs.text.errors import InvalidReply
+from rllib_envs.text.person import Person
+from rllib_envs.text.turns import Turn
+
+
+class Bidder(Person):
+    _seat: int | None = None
+
+    @classmethod
+    def table(cls, env_id: str, role: str | None, has_opponent: bool) -> tuple[str, dict[str, Any]]:
+        if "Market" in env_id or has_opponent or role == "buyer":
+            return "SourcingMarketText-v0", {"reserve": "chosen"} if role == "buyer" else {}
+        return "SourcingText-v0", {}
+
+    def ask(self, env: Any, turn: Turn) -> Any:
+        """Asks again after a typing mistake, which costs a person nothing."""
+        table: Table = env.table
+        self.say("\n\n".join(views.paragraphs(table, table.seat)[self._seat is not None :]))
+        self._seat, form = table.seat, table.form(table.seat)
+        usage = f"Type: {' '.join(form['terms']).upper()}{' | decline' * (form['move_type'] == 'bid')} | quit"
+        while True:
+            self.say(usage)
+            line = self.read_line()
+            words = re.sub(r"(?i)^(bid|set_reserve|reserve) |, | days$", " ", line).split()
+            action = {"move_type": form["move_type"], "terms": dict(zip(form["terms"], words, strict=False))}
+            if line.lower() == "decline":
+                action = {"move_type": line}
+            elif len(words) != len(form["terms"]):
+                continue
+            try:
+                table.read(action)
+            except InvalidReply as problem:
+                self.say(f"{problem}.")
+            else:
+                return action
+
+    def conclude(self, env: Any, observation: str, outcome: Mapping[str, Any]) -> None:
+        self.say(views.result(env.table, self._seat or 0))
+        if outcome["deal"]:
+            price, competitive = (
+                dollars(round(outcome[name])) for name in ("net_price", "competitive_price")
+            )
+            self.say(f"The net price was {price}, and the competitive price {competitive}.")
+        if "bound" in outcome:
+            own, best = (dollars(round(SPAN * outcome[name])) for name in ("expected_reward", "bound"))
+            self.say(f"Your move earns {own} on average, and the best one {best}.")
