@@ -29,7 +29,7 @@ STARTS_RAY_ON_REQUEST = ("text.groups", "rllib_envs.rllib.compat.cluster")
 
 # Besides the tasks themselves: their callbacks, the demo, the benchmarks, and released names.
 TASK_CODE = re.compile(
-    r"rllib_envs/(tasks/.*|webshop/__init__.py|_moved.py)"
+    r"rllib_envs/(tasks/.*|(webshop|negotiation)/__init__.py|_moved.py)"
     r"|callbacks/(negotiation|sourcing|compression|webshop|replay|league|curriculum|__init__).py"
     r"|experiments/(bench/.*|cli/demo.py|released.py|__init__.py)"
 )

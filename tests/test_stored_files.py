@@ -66,10 +66,10 @@ def test_the_transcripts_are_gone_on_from_and_reported(tmp_path):
     log = shutil.copy(STORED / "transcripts.jsonl", tmp_path)
     summary = baseline("NegotiationText-v0", "accept", episodes=3, transcripts=log)
     assert [line["episode"] for line in results_of(tmp_path, "transcripts.jsonl")] == [0, 1, 2]
-    assert (
-        summary["trials"][0]["metrics"]
-        == baseline("NegotiationText-v0", "accept", episodes=3)["trials"][0]["metrics"]
-    )
+    (resumed,), (fresh,) = summary["trials"], baseline("NegotiationText-v0", "accept", episodes=3)["trials"]
+    released = [name for name in fresh["metrics"] if not name.startswith(("net_price", "by_"))]
+    assert [resumed["metrics"][name] for name in released] == [fresh["metrics"][name] for name in released]
+    assert resumed["counts"] == {"net_price_mean": 1}  # the stored episodes lack it, and the table says so
     assert "You are the buyer" in report(log, tmp_path / "out.html").read_text()
 
 

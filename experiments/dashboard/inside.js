@@ -78,7 +78,7 @@ function runSection(run) {
   const { details, kept = [] } = run;
   const charts = groupedBy(details?.charts ?? [], ({ section }) => section ?? "").flatMap((same) =>
     [same[0].section && element("h2", {}, same[0].section), element("div", { className: "grid" }, same.map(taskChart))]);
-  const scoreOf = (episode) => format(episode.outcome[run.evaluation?.labels[0].name] ?? episode.return);
+  const scoreOf = (episode) => format(episode.outcome[run.evaluation?.labels.find(({ name }) => name in episode.outcome || name === "episode_return")?.name] ?? episode.return);
   const episodes = Object.entries(details?.episodes ?? {}).map(([rank, episode]) =>
     transcript(`${run.name}/${rank}`, `The ${rank} episode: ${scoreOf(episode)}`, episode, true));
   const earlier = kept.map((episode, at) =>

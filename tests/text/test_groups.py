@@ -15,7 +15,9 @@ def test_a_group_shares_its_start_and_hidden_state(env_id):
     assert first == build_text_envs(env_id, seed=1, env_num=3, group_n=2).reset()[0] != envs.reset()[0]
     assert not any(info["is_action_valid"] for info in envs.step(["no idea"] * 6)[3])
     members = envs._workers[0].envs
-    script = spec.load_baselines()["bz2" if "Code" in env_id else "oracle"](members[0])
+    script = spec.load_baselines()[
+        {"compression": "bz2", "sourcing": "equilibrium"}.get(spec.task, "oracle")
+    ](members[0])
     texts, rewards, dones, infos = envs.step([script(env) for env in members])
     assert (texts[::2], rewards[::2], dones[::2]) == (texts[1::2], rewards[1::2], dones[1::2])
     assert all(info["is_action_valid"] for info in infos)

@@ -36,7 +36,7 @@ def playbook(data: ChartData) -> list[Chart]:
             "Tones by round", [row["tone"][row["move"] != contracts.ACCEPT] for row in rounds], language.TONES
         ),
         _offers(game, states[0], offers),
-        _accepted_quotes(game, states[0], data.policy, len(rounds)),
+        _quotes_to_accept(data, game, is_played, len(rounds)),
         *(chart for issue in issues_of(game.scenario) for chart in _packages(game, issue, states[0], offers)),
         *_robustness(data, game),
     ]
@@ -94,7 +94,36 @@ def _copy_of(game: Negotiation, size: int) -> Negotiation:
     return Negotiation(NegotiationArguments(task=game.scenario, shared_spaces=bool(game.mask_size)), size)
 
 
-def _accepted_quotes(game: Negotiation, first: Array, policy: Policy, rounds: int) -> Chart:
+def _quotes_to_accept(data: ChartData, game: Negotiation, is_played: Array, rounds: int) -> Chart:
+    assert data.states is not None and data.policy is not None
+    scenario, first, series = game.scenario, data.states[0], []
+    utilities = data.outcomes["grade"] * (1 + first["total_weight"])
+    for name, ends in _by_worth(first["total_weight"]).items():
+        going_on = {
+            now: utilities[is_played[now] & _between(first["total_weight"], ends)] for now in range(rounds)
+        }
+        even = {
+            now + 1: min(
+                scenario.worst - scenario.span * own.mean() / contracts.discount(game.terms[0], now),
+                scenario.budget,
+            )
+            for now, own in going_on.items()
+            if len(own)
+        }
+        series.append(Series(f"as good as going on: {name}", [*even], [*even.values()]))
+    accepted = _accepted_quotes(game, first, data.policy, rounds)
+    note = "A quote below the line, by net price, earns more than bargaining on does on average. "
+    if any(len(each.x) for each in accepted):
+        note += "Points are the highest quote that the policy itself accepts in half of its talks or more."
+    else:
+        note += "The policy itself closes with offers, and usually accepts no quote, however low."
+    sign = money.sign_of(scenario.currency)
+    return _chart(
+        "The quote to accept, by round", series + accepted, "round", "net price", y_unit=sign, note=note
+    )
+
+
+def _accepted_quotes(game: Negotiation, first: Array, policy: Policy, rounds: int) -> list[Series]:
     """Asks the policy about quotes that the supplier did not make, each after the rounds that really led there."""
     prices = np.unique(np.linspace(0, game.terms[0]["budget"], _PROBED_PRICES).round().astype(int))
     talks, price, asked_in = (
@@ -108,7 +137,7 @@ def _accepted_quotes(game: Negotiation, first: Array, policy: Policy, rounds: in
     for now in range(rounds):
         asked = np.flatnonzero(episodes.playing & (asked_in == now))
         for index in asked:
-            slots["quote"][index] = price[index]
+            slots["quote"][index], slots["quote_package"][index] = price[index], contracts.STANDARD
             if not now:
                 slots["opening"][index] = slots["previous_quote"][index] = price[index]
             encoding.observe(probed.terms[0], slots[index], BUYER, probed.observations[index])
@@ -124,12 +153,8 @@ def _accepted_quotes(game: Negotiation, first: Array, policy: Policy, rounds: in
             answers = accepts[is_own & (asked_in == now) & (price == each)]
             if len(answers) and answers.mean() >= 0.5:
                 highest[now + 1] = game.scenario.price_at(each)
-        series.append(Series(name, [*highest], [*highest.values()], "points"))
-    note = "The highest quote that it accepts in half of its talks or more. Where there is no point, it accepts none."
-    if not any(len(each.x) for each in series):
-        note = "In no round does it usually accept a quote, however low. It closes with offers of its own."
-    sign = money.sign_of(game.scenario.currency)
-    return _chart("The quote that it accepts, by round", series, "round", "price", y_unit=sign, note=note)
+        series.append(Series(f"accepted: {name}", [*highest], [*highest.values()], "points"))
+    return series
 
 
 def _robustness(data: ChartData, game: Negotiation) -> list[Chart]:

@@ -9,6 +9,9 @@ from support import PUMPS, SCENARIO, command
 
 from rllib_envs import InputError, make
 from rllib_envs.experiments import load_policy, train
+from rllib_envs.experiments.evaluation.evaluator import Evaluator
+from rllib_envs.experiments.evaluation.policies import resolve
+from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.negotiation import Conversation, Move, decode, encode
 from rllib_envs.tasks.negotiation.advise import advise
 from rllib_envs.tasks.negotiation.scenario import EXAMPLES, TASKS, issues_of
@@ -117,4 +120,12 @@ def test_the_command_advises_in_words_and_the_report_has_a_playbook(run):
     assert sum(series["y"][0] for series in charts["Moves by round"]["series"]) == pytest.approx(1)
     script = charts["If the supplier's floor differs"]["series"][1]
     assert script["name"] == "time_based" and script["y"][0] > script["y"][-1]
-    assert {"The quote that it accepts, by round", "Offered incoterm, by round"} < charts.keys()
+    assert "Offered incoterm, by round" in charts
+    assert all(9 < price <= 14.2 for price in charts["The quote to accept, by round"]["series"][0]["y"])
+
+
+def test_the_playbook_finds_the_quote_at_which_a_policy_accepts():
+    evaluator = Evaluator(load_experiment("negotiation-single"), 100)
+    policy = resolve(lambda seen: [1 if seen[11] / 4 + 0.8 < 9.1 / 19 else 2, 0, 0], evaluator)
+    charts = {chart["title"]: chart for chart in evaluator.details(policy, {}, is_strict=True)["charts"]}
+    assert charts["The quote to accept, by round"]["series"][-1]["y"] == [45_000] * 6
