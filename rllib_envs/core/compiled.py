@@ -16,6 +16,13 @@ def compiled(function: _Function) -> _Function:
     return cast(_Function, numba.njit(cache=True, error_model="numpy", forceinline=True)(function))
 
 
+def borrowing(function: _Function) -> _Function:
+    """Like `compiled`, for a function that neither makes nor returns an array, so it need not count references."""
+    return cast(
+        _Function, numba.njit(cache=True, error_model="numpy", forceinline=True, _nrt=False)(function)
+    )
+
+
 def recursive(function: _Function) -> _Function:
     """Like `compiled`, for a function that calls itself and so cannot be inlined."""
     return cast(_Function, numba.njit(cache=True, error_model="numpy")(function))

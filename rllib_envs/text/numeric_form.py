@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -58,12 +59,25 @@ class InWords:
         return replies
 
 
-def in_words(baselines: Mapping[str, Any], form: type[NumericForm]) -> dict[str, Any]:
-    """A game's baselines, for a text env whose `form.game` is the very game that the env plays."""
+class AtTable(NumericForm):
+    """For a text env that plays the game itself, as `table.game`, and whose `table.in_words` says an action as JSON."""
+
+    def __init__(self, env: Any) -> None:
+        self.game = env.table.game
+
+    def observe(self, env: Any) -> Array:
+        seen: Array = env.table.game.observations[0]
+        return seen
+
+    def reply(self, env: Any, action: Array) -> str:
+        return json.dumps(env.table.in_words(action))
+
+
+def in_words(baselines: Mapping[str, Any]) -> dict[str, Any]:
+    """A game's baselines, for such an env."""
 
     def make(baseline: Any, env: Any) -> Callable[[Any], str]:
-        own = form(env)
-        player = baseline(own.game)
-        return lambda played: own.reply(played, player(form(played).game)[0])
+        player, form = baseline(env.table.game), AtTable(env)
+        return lambda played: form.reply(played, player(played.table.game)[0])
 
     return {name: functools.partial(make, baseline) for name, baseline in baselines.items()}

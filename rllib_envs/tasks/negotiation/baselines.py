@@ -13,7 +13,6 @@ from rllib_envs.tasks.negotiation.duel_rules import BUYER, SUPPLIER
 from rllib_envs.tasks.negotiation.fixed_package import fixed_package
 from rllib_envs.tasks.negotiation.games import Bargaining, Duel, Negotiation
 from rllib_envs.tasks.negotiation.oracle import duel_oracle, oracle
-from rllib_envs.tasks.negotiation.table import InNumbers
 from rllib_envs.tasks.negotiation.time_based import fit_buyer, time_based_supplier
 from rllib_envs.text.numeric_form import in_words
 
@@ -77,5 +76,5 @@ OPPONENTS: dict[str, dict[str, Callable[[Any], Player]]] = {
 }
 
 
-TEXT_BASELINES, DUEL_TEXT_BASELINES = in_words(BASELINES, InNumbers), in_words(DUEL_BASELINES, InNumbers)
-TEXT_OPPONENTS = {role: in_words(baselines, InNumbers) for role, baselines in OPPONENTS.items()}
+TEXT_BASELINES, DUEL_TEXT_BASELINES = in_words(BASELINES), in_words(DUEL_BASELINES)
+TEXT_OPPONENTS = {role: in_words(baselines) for role, baselines in OPPONENTS.items()}

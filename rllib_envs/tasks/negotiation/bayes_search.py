@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from rllib_envs.core.compiled import Array, Record, compiled, recursive
+from rllib_envs.core.compiled import Array, Record, borrowing, compiled, recursive
 from rllib_envs.tasks.negotiation import contracts, rules
 from rllib_envs.tasks.negotiation.contracts import ACCEPT, FULL_RAPPORT, MAKE_OFFER, NEUTRAL, REJECT
 from rllib_envs.tasks.negotiation.scenario import TOLERANCE
@@ -50,7 +50,7 @@ def _below(k_low: float, k_high: float, low: float, high: float, a: float) -> tu
     return mass, moment
 
 
-@compiled
+@borrowing
 def _chance(terms: Record, rows: Array, row: int, at: int, low: float, high: float) -> tuple[float, float]:
     """The probability of one firm factor's belief with M between these, and the integral of M over it."""
     low, high = max(low, rows[row, at + M_LOW]), min(high, rows[row, at + M_HIGH])
@@ -71,7 +71,7 @@ def _grade(terms: Record, price: int, round_index: int, raises: int) -> float:
     return gained * contracts.discount(terms, round_index) * contracts.flag_factor(raises)
 
 
-@compiled
+@borrowing
 def _settle(terms: Record, opening: int, gains: Array, rows: Array, row: int) -> bool:
     """Tightens a new state's intervals, and sets its ceiling: what knowing M would earn. False if it cannot be."""
     now, rapport, total, ceiling = int(rows[row, ROUND]), int(rows[row, RAPPORT]), 0.0, 0.0
@@ -102,13 +102,13 @@ def _settle(terms: Record, opening: int, gains: Array, rows: Array, row: int) ->
     return total > 0
 
 
-@compiled
+@borrowing
 def _copy(rows: Array, source: int, row: int) -> None:
     for column in range(WIDTH):
         rows[row, column] = rows[source, column]
 
 
-@compiled
+@borrowing
 def _accepted(terms: Record, rows: Array, state: int) -> float:
     mass = (
         _chance(terms, rows, state, BELIEF, 0.0, np.inf)[0]
@@ -123,7 +123,7 @@ def _least_taker(terms: Record, opening: int, price: int, z: float) -> float:
     return float(((opening - price) * terms.tick - TOLERANCE) / z) if price < opening else 0.0
 
 
-@compiled
+@borrowing
 def expand(
     terms: Record, opening: int, gains: Array, rows: Array, state: int, action: int, free: int
 ) -> tuple[float, int]:
@@ -174,7 +174,7 @@ def expand(
     return earned, end - 1
 
 
-@compiled
+@borrowing
 def _prices_taken(terms: Record, opening: int, rows: Array, state: int, tone: int) -> tuple[int, int]:
     """The lowest price that every supplier takes, within the budget, and the highest that none does."""
     now, after = (
@@ -196,7 +196,7 @@ def _prices_taken(terms: Record, opening: int, rows: Array, state: int, tone: in
     return highest, min(opening - int((ever + TOLERANCE) / terms.tick) - 1, highest)
 
 
-@compiled
+@borrowing
 def _list_actions(terms: Record, opening: int, rows: Array, state: int, out: Array) -> int:
     """Of offers that every supplier would answer alike, only those that keep later offers from being raises.
 
@@ -221,7 +221,7 @@ def _list_actions(terms: Record, opening: int, rows: Array, state: int, out: Arr
     return count
 
 
-@compiled
+@borrowing
 def _limit(
     terms: Record, opening: int, gains: Array, rows: Array, state: int, action: int, free: int
 ) -> float:
@@ -231,7 +231,7 @@ def _limit(
     return limit
 
 
-@compiled
+@borrowing
 def place_in(table: Array, rows: Array, state: int) -> tuple[int, float]:
     """The state's row in the table, or else the empty one that it would take, and its key."""
     digest = np.uint64(0)
@@ -247,7 +247,7 @@ def place_in(table: Array, rows: Array, state: int) -> tuple[int, float]:
     return place, key
 
 
-@compiled
+@borrowing
 def last_move(terms: Record, opening: int, rows: Array, state: int) -> tuple[float, int]:
     """The value and the best action of a state in the last round, where only the most concession matters."""
     now, rapport, offer = int(rows[state, ROUND]), int(rows[state, RAPPORT]), int(rows[state, OFFER])

@@ -1,6 +1,8 @@
 """The best grade a buyer could get from the scripted supplier if it knew every secret."""
 
-from rllib_envs.core.compiled import Array, Record, compiled
+import math
+
+from rllib_envs.core.compiled import Array, Record, borrowing, compiled
 from rllib_envs.tasks.negotiation import contracts, packages, rules
 from rllib_envs.tasks.negotiation.contracts import FIRM, FULL_RAPPORT, MAKE_OFFER, NEUTRAL, REJECT, WARM
 from rllib_envs.tasks.negotiation.packages import COST, WORTH
@@ -9,10 +11,32 @@ Plan = tuple[tuple[int, int], ...]  # a move and a tone for each round
 
 
 @compiled
+def bearable_loss(terms: Record, slot: Record) -> float:
+    """The most surplus that a package can give up, and still beat the one with the most in any round."""
+    if terms.packages <= packages.FEW:
+        return math.inf
+    cost, worth = slot.floor, 0.0
+    for issue in range(terms.issues):
+        share = packages.best_share(terms, slot, issue)
+        cost, worth = cost + slot.cost[issue] * share**2, worth + slot.weight[issue] * share
+    earned, loss, margin = 0.0, 0.0, slot.opening * terms.tick - slot.floor
+    for round_index in range(terms.rounds):
+        price = rules.asking_price(terms, slot, terms.reach[slot.firm, round_index], cost)
+        if price <= terms.budget:
+            earned = max(
+                earned, contracts.utility(terms, price, worth) * contracts.discount(terms, round_index)
+            )
+    for round_index in range(terms.rounds):
+        most = 1 + worth - cost - margin * (1 - terms.reach[slot.firm, round_index])
+        loss = max(loss, most - earned / contracts.discount(terms, round_index))
+    return loss + 1e-8 if earned else math.inf
+
+
+@borrowing
 def clairvoyant_grade(terms: Record, slot: Record, room: Array) -> float:
-    which, count, missed = packages.efficient(terms, slot, room)
-    surplus = -room[which, 0, COST]
-    for row in range(1, count):
+    which, count, missed = packages.efficient(terms, slot, room, bearable_loss(terms, slot))
+    surplus = -math.inf
+    for row in range(count):
         surplus = max(surplus, room[which, row, WORTH] - room[which, row, COST])
     best, margin = 0.0, slot.opening * terms.tick - slot.floor
     for round_index in range(terms.rounds - 1, -1, -1):
@@ -21,9 +45,8 @@ def clairvoyant_grade(terms: Record, slot: Record, room: Array) -> float:
             continue
         for row in range(count):
             price = rules.asking_price(terms, slot, concession, room[which, row, COST])
-            if price > terms.budget:
-                break
-            best = max(best, contracts.utility(terms, price, room[which, row, WORTH]) * discount)
+            if price <= terms.budget:
+                best = max(best, contracts.utility(terms, price, room[which, row, WORTH]) * discount)
     return contracts.unflagged_grade(terms, slot, best + missed, 0)
 
 

@@ -73,8 +73,8 @@ def _prices_by_round(game: Bargaining, states: Array, which: str) -> list[list[f
 
 
 def _shares(game: Bargaining, slot: Any) -> tuple[float, float]:
-    terms, package, room = game.terms[0], slot["deal_package"], packages.room_for(game.terms[0])
-    which, count, _ = packages.efficient(terms, slot, room)
+    terms, package, room = game.terms[0], slot["deal_package"], game.room()
+    which, count, _ = packages.efficient(terms, slot, room, np.inf)
     most = duel_rules.best_contracts(terms, room[which, :count])[1] or 1.0
     gained = contracts.utility(terms, slot["deal"], contracts.extras_worth(terms, slot, package))
     return gained / most, contracts.margin(terms, slot, slot["deal"], package) / most

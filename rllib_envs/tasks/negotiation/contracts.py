@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rllib_envs.core.compiled import Array, Record, compiled
+from rllib_envs.core.compiled import Array, Record, borrowing, compiled
 from rllib_envs.core.game import SLOT_FIELDS
 from rllib_envs.core.streams import integer, log_uniform, uniform
 from rllib_envs.tasks.negotiation.issues import MAX_ISSUES, MAX_VALUES
@@ -236,7 +236,7 @@ def close(slot: Record, price: int, package: int) -> None:
     end(slot, DEAL)
 
 
-@compiled
+@borrowing
 def write_outcome(terms: Record, slot: Record, bound: float, outcomes: Array, index: int) -> None:
     outcome = outcomes[index]  # the games' records differ, and Numba warns if they are passed directly
     outcome.deal = slot.ending == DEAL

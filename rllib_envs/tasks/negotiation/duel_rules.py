@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rllib_envs.core.compiled import Array, Record, compiled
+from rllib_envs.core.compiled import Array, Record, borrowing, compiled
 from rllib_envs.tasks.negotiation import contracts, packages
 from rllib_envs.tasks.negotiation.contracts import ACCEPT, INVALID, REJECT
 from rllib_envs.tasks.negotiation.packages import COST, WORTH
@@ -72,14 +72,14 @@ def supplier_error(terms: Record, slot: Record, move: int, price: int, package: 
     return contracts.NO_ERROR
 
 
-@compiled
+@borrowing
 def best_contracts(terms: Record, efficient: Array) -> tuple[float, float, float]:
     """The greatest buyer's utility, surplus and Nash product among contracts that both sides may sign."""
     best_utility = best_surplus = best_product = 0.0
     for row in range(len(efficient)):
         lowest = contracts.ticks_up(terms, efficient[row, COST])
         if lowest > terms.budget:
-            break
+            continue
         utility = contracts.utility(terms, lowest, efficient[row, WORTH])
         kept = lowest * terms.tick - efficient[row, COST]
         # Price moves surplus one for one, so the product peaks at the tick nearest an even split.
@@ -90,7 +90,7 @@ def best_contracts(terms: Record, efficient: Array) -> tuple[float, float, float
     return best_utility, best_surplus, best_product
 
 
-@compiled
+@borrowing
 def _is_pareto_optimal(terms: Record, efficient: Array, utility: float, kept: float) -> bool:
     for row in range(len(efficient)):
         # Of the prices that keep the supplier as well off, the buyer likes the lowest best.
@@ -102,9 +102,9 @@ def _is_pareto_optimal(terms: Record, efficient: Array, utility: float, kept: fl
     return True
 
 
-@compiled
+@borrowing
 def write_outcome(terms: Record, slot: Record, room: Array, outcomes: Array, index: int) -> None:
-    which, count, missed = packages.efficient(terms, slot, room)
+    which, count, missed = packages.efficient(terms, slot, room, np.inf)
     efficient = room[which, :count]
     best_utility, best_surplus, best_product = best_contracts(terms, efficient)
     bound = contracts.unflagged_grade(terms, slot, best_utility + missed, 0)

@@ -1,6 +1,6 @@
 """The numeric games' vocabulary: actions to moves, and episodes to observations."""
 
-from rllib_envs.core.compiled import Array, Record, compiled
+from rllib_envs.core.compiled import Array, Record, borrowing, compiled
 from rllib_envs.core.game import OBSERVATION_LIMIT
 from rllib_envs.tasks.negotiation import contracts, duel_rules
 from rllib_envs.tasks.negotiation.contracts import ACCEPT, INVALID, REJECT, STANDARD, share
@@ -46,7 +46,7 @@ def price_shift(terms: Record, package: int, worth: float) -> int:
     return int(min(round(usual / terms.tick) - terms.offset, 0))
 
 
-@compiled
+@borrowing
 def decode(terms: Record, slot: Record, action: Array) -> tuple[int, int, int, int]:
     """Move, tone, price and package."""
     move, tone, base, package = action[0], action[1], action[2], STANDARD
@@ -68,7 +68,7 @@ def decode(terms: Record, slot: Record, action: Array) -> tuple[int, int, int, i
     return move, tone, min(max(price, 0), terms.budget), package
 
 
-@compiled
+@borrowing
 def write_action(terms: Record, move: int, tone: int, base: int, package: int, out: Array) -> None:
     out[0], out[1], out[2] = move, tone, min(max(base, 0), terms.budget + terms.offset)
     for issue in range(terms.issues):
@@ -81,7 +81,7 @@ def _clipped(feature: float) -> float:
     return min(max(feature, -OBSERVATION_LIMIT), OBSERVATION_LIMIT)
 
 
-@compiled
+@borrowing
 def observe(terms: Record, slot: Record, agent: int, out: Array) -> None:
     first, is_buyer = round_slots(terms), agent == duel_rules.BUYER
     for index in range(first):

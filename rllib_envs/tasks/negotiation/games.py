@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rllib_envs.core.compiled import Array, Record, compiled
+from rllib_envs.core.compiled import Array, Record, borrowing
 from rllib_envs.core.fields import Field
 from rllib_envs.core.game import Game, TurnGame
 from rllib_envs.tasks.negotiation import bound, contracts, duel_rules, encoding, fields, packages, rules
@@ -35,7 +35,7 @@ class Bargaining(Game):
         if shared_spaces:
             self.choices, self.mask_size = SHARED_CHOICES, sum(SHARED_CHOICES)
             terms["issues"], terms["part"][:2] = 2, (3, 4)
-        self.round_slots = encoding.round_slots(terms)
+        self.round_slots, self._packages = encoding.round_slots(terms), int(terms["packages"])
         features = self.round_slots + encoding.FEATURES + encoding.PER_ISSUE * max(len(issues) - 2, 0)
         self._in_words = [
             (issue, np.array([*map(str, issue.values), NO_DEAL], object))
@@ -74,6 +74,10 @@ class Bargaining(Game):
         vars(self).update(state)
         self._written = self.outcomes.view(self._written_outcome())
 
+    def room(self) -> Array:
+        """For lists of packages. It can be large, and so is not kept."""
+        return packages.room_for(self._packages)
+
     def observation_fields(self, agent: int = 0) -> list[Field]:
         return fields.observed(self.scenario, self.terms[0], agent, self.mask_size)
 
@@ -90,7 +94,16 @@ class Bargaining(Game):
 
     def play(self, actions: Array, decoded: bool) -> None:
         """Rows that are `decoded` already hold a move, a tone, a price and a package."""
-        self._play(self.terms, self.slots, actions, decoded, self.observations, self.rewards, self._written)
+        self._play(
+            self.terms,
+            self.slots,
+            actions,
+            decoded,
+            self.observations,
+            self.rewards,
+            self._written,
+            self.room(),
+        )
         for issue, words in self._in_words:
             positions = contracts.positions(self.slots["deal_package"], issue.place)
             self.labels[issue.name][:] = words[
@@ -132,27 +145,27 @@ class Duel(Bargaining, TurnGame):
         return view
 
 
-@compiled
+@borrowing
 def _start(terms: Array, slots: Array, observations: Array) -> None:
     for index in range(len(slots)):
         contracts.start(terms[0], slots[index])
     _view(terms, slots, duel_rules.BUYER, observations)
 
 
-@compiled
+@borrowing
 def _view(terms: Array, slots: Array, agent: int, observations: Array) -> None:
     for index in range(len(slots)):
         encoding.observe(terms[0], slots[index], agent, observations[index])
 
 
-@compiled
+@borrowing
 def _move(terms: Record, slot: Record, action: Array, decoded: bool) -> tuple[int, int, int, int]:
     if decoded:
         return action[0], action[1], action[2], action[3]
     return encoding.decode(terms, slot, action)
 
 
-@compiled
+@borrowing
 def _play_rounds(
     all_terms: Array,
     slots: Array,
@@ -161,9 +174,9 @@ def _play_rounds(
     observations: Array,
     rewards: Array,
     outcomes: Array,
+    room: Array,
 ) -> None:
     terms = all_terms[0]
-    room = packages.room_for(terms)
     for index in range(len(slots)):
         slot, outcome = slots[index], outcomes[index]
         if slot.done:
@@ -176,7 +189,7 @@ def _play_rounds(
         encoding.observe(terms, slot, duel_rules.BUYER, observations[index])
 
 
-@compiled
+@borrowing
 def _play_turns(
     all_terms: Array,
     slots: Array,
@@ -185,9 +198,9 @@ def _play_turns(
     observations: Array,
     rewards: Array,
     outcomes: Array,
+    room: Array,
 ) -> None:
     terms = all_terms[0]
-    room = packages.room_for(terms)
     for index in range(len(slots)):
         slot, outcome = slots[index], outcomes[index]
         if slot.done:

@@ -23,20 +23,20 @@ def oracle(game: Negotiation) -> Player:
 
     def play(played: Negotiation) -> Array:
         known = closes.setdefault(played.size, np.zeros((played.size, 4), np.int64))
-        return _follow_plans(played.terms, played.slots, plans, known, len(played.choices))
+        return _follow_plans(played.terms, played.slots, plans, known, played.room(), len(played.choices))
 
     return play
 
 
 def duel_oracle(game: Duel) -> Player:
     """The buyer offers the package with the most surplus, split evenly, and the supplier accepts."""
-    return lambda played: _split_surplus(played.terms, played.slots, len(played.choices))
+    return lambda played: _split_surplus(played.terms, played.slots, played.room(), len(played.choices))
 
 
 @compiled
 def _best_close(terms: Record, slot: Record, room: Array) -> _Close:
     """The best offer that the supplier will take."""
-    which, count, _ = packages.efficient(terms, slot, room)
+    which, count, _ = packages.efficient(terms, slot, room, bound.bearable_loss(terms, slot))
     best, close = -1.0, (0, terms.budget + terms.offset, STANDARD)
     for row in range(count):
         worth, package = room[which, row, WORTH], int(room[which, row, PACKAGE])
@@ -53,9 +53,11 @@ def _best_close(terms: Record, slot: Record, room: Array) -> _Close:
 
 
 @compiled
-def _follow_plans(all_terms: Array, slots: Array, plans: Array, closes: Array, parts: int) -> Array:
+def _follow_plans(
+    all_terms: Array, slots: Array, plans: Array, closes: Array, room: Array, parts: int
+) -> Array:
     terms = all_terms[0]
-    actions, room = np.zeros((len(slots), parts), np.int64), packages.room_for(terms)
+    actions = np.zeros((len(slots), parts), np.int64)
     for index in range(len(slots)):
         slot, episode = slots[index], np.int64(slots[index].stream)
         if closes[index, 0] != episode:
@@ -69,15 +71,15 @@ def _follow_plans(all_terms: Array, slots: Array, plans: Array, closes: Array, p
 
 
 @compiled
-def _split_surplus(all_terms: Array, slots: Array, parts: int) -> Array:
+def _split_surplus(all_terms: Array, slots: Array, room: Array, parts: int) -> Array:
     terms = all_terms[0]
-    actions, room = np.zeros((len(slots), parts), np.int64), packages.room_for(terms)
+    actions = np.zeros((len(slots), parts), np.int64)
     for index in range(len(slots)):
         slot, best = slots[index], -1.0
         actions[index, 0] = ACCEPT if slot.offered and slot.current_player == duel_rules.SUPPLIER else REJECT
         if slot.current_player == duel_rules.SUPPLIER or slot.done:
             continue
-        which, count, _ = packages.efficient(terms, slot, room)
+        which, count, _ = packages.efficient(terms, slot, room, np.inf)
         for row in range(count):
             cost, worth, package = (
                 room[which, row, COST],

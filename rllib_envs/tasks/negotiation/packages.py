@@ -6,36 +6,57 @@ other beats on both.
 
 import numpy as np
 
-from rllib_envs.core.compiled import Array, Record, compiled
+from rllib_envs.core.compiled import Array, Record, borrowing, compiled
 from rllib_envs.tasks.negotiation import contracts
 
 COST, WORTH, PACKAGE = range(3)  # the columns of a list of packages
-MAX_KEPT = 8192
+FEW, MAX_KEPT = 64, 8192  # so few are quicker to list than to compare
+
+
+def room_for(packages: int) -> Array:
+    return np.empty((3, min(packages, 2 * MAX_KEPT + 4), 3))
 
 
 @compiled
-def room_for(terms: Record) -> Array:
-    return np.empty((3, min(terms.packages, 2 * MAX_KEPT + 4), 3))
+def best_share(terms: Record, slot: Record, issue: int) -> float:
+    """Of the issue's value with the most surplus."""
+    if terms.options[issue] == 1:
+        return 0.0
+    return float(
+        round(min(slot.weight[issue] / (2 * slot.cost[issue]), 1.0) / terms.step[issue]) * terms.step[issue]
+    )
 
 
-@compiled
-def efficient(terms: Record, slot: Record, room: Array) -> tuple[int, int, float]:
-    """Lists them by rising cost. Returns which list in `room` it is, its length, and the worth it may miss.
+@borrowing
+def efficient(terms: Record, slot: Record, room: Array, loss: float) -> tuple[int, int, float]:
+    """Lists them, and returns which list in `room` it is, its length, and the worth it may miss.
 
-    That is 0, unless issues of very different sizes make more than `MAX_KEPT` packages efficient.
+    That is 0, unless issues of very different sizes make more than `MAX_KEPT` packages efficient. Values that give
+    up more surplus than `loss` are left out.
     """
     known, count, missed = 0, 1, 0.0
     room[0, 0, COST], room[0, 0, WORTH], room[0, 0, PACKAGE] = slot.floor, 0.0, contracts.STANDARD
     for issue in range(terms.issues):
-        best, size, surplus, is_thinned = known, count, 0.0, False
+        share = best_share(terms, slot, issue)
+        surplus = (slot.weight[issue] - slot.cost[issue] * share) * share
+        best, size, is_thinned, peak = known, count if surplus <= loss else 0, False, share
         for position in range(1, terms.options[issue]):
             share = position * terms.step[issue]
             cost, worth = slot.cost[issue] * share**2, slot.weight[issue] * share
-            surplus = max(surplus, worth - cost)
-            if worth - cost <= surplus - terms.tick:  # it loses more than rounding the price could save
+            if (
+                share > peak and worth - cost <= surplus - terms.tick
+            ):  # more than rounding the price could save
                 break
-            out = (known + 1) % 3 if best == known else 3 - known - best
+            if worth - cost < surplus - loss:
+                continue
             added = cost, worth, float(position * contracts.one_step(issue))
+            if terms.packages <= FEW:
+                for row in range(count):
+                    for column in range(3):
+                        room[known, size + row, column] = room[known, row, column] + added[column]
+                size += count
+                continue
+            out = (known + 1) % 3 if best == known else 3 - known - best
             best, size = out, _merge(terms, room, (best, size), (known, count), added, out)
             if size > MAX_KEPT:
                 size, is_thinned = _thin(room, best, size, slot.total_weight / MAX_KEPT), True
@@ -43,7 +64,7 @@ def efficient(terms: Record, slot: Record, room: Array) -> tuple[int, int, float
     return known, count, missed
 
 
-@compiled
+@borrowing
 def _merge(
     terms: Record,
     room: Array,
@@ -52,7 +73,7 @@ def _merge(
     added: tuple[float, float, float],
     out: int,
 ) -> int:
-    """The efficient and affordable packages of two lists, once `added` is added to the second."""
+    """The efficient and affordable packages of two lists by rising cost, once `added` is added to the second."""
     (one, one_size), (two, two_size) = first, second
     size, at_one, at_two, most = 0, 0, 0, -1.0
     while at_one < one_size or at_two < two_size:
@@ -77,7 +98,7 @@ def _merge(
     return size
 
 
-@compiled
+@borrowing
 def _thin(room: Array, which: int, size: int, width: float) -> int:
     """Keeps the cheapest package in each band of worth."""
     kept = 1

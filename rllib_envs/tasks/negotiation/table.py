@@ -1,7 +1,6 @@
 """One negotiation in words: the numeric game's rules, with a record of what was said."""
 
 import dataclasses
-import json
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -17,7 +16,6 @@ from rllib_envs.tasks.negotiation.duel_rules import AGENTS, BUYER
 from rllib_envs.tasks.negotiation.games import Bargaining
 from rllib_envs.tasks.negotiation.language import Move, Terms
 from rllib_envs.text.errors import InvalidReply
-from rllib_envs.text.numeric_form import NumericForm
 from rllib_envs.utils.errors import InputError
 
 MAX_RELAYED_CHARACTERS = 1000
@@ -153,15 +151,3 @@ class Table:
     @property
     def rounds_played(self) -> int:
         return int(self.slot["round"]) + self.done
-
-
-class InNumbers(NumericForm):
-    def __init__(self, env: Any) -> None:
-        self.game = env.table.game
-
-    def observe(self, env: Any) -> Array:
-        seen: Array = env.table.game.observations[0]
-        return seen
-
-    def reply(self, env: Any, action: Array) -> str:
-        return json.dumps(env.table.in_words(action))

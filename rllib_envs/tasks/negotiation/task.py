@@ -50,7 +50,7 @@ _BUYING_IN_WORDS = EnvSpec(
     charts=_BUYING.charts,
     play=_BUYING.play,
     served=f"{_HERE}.served:SERVED",
-    numeric_form=f"{_HERE}.table:InNumbers",
+    numeric_form="rllib_envs.text.numeric_form:AtTable",
     won="deal",
 )
 _DUEL_IN_WORDS = dataclasses.replace(

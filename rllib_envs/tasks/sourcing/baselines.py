@@ -10,7 +10,6 @@ from rllib_envs.core.game import Player, random_player
 from rllib_envs.tasks.sourcing import rules, theory
 from rllib_envs.tasks.sourcing.games import Auction
 from rllib_envs.tasks.sourcing.rules import BUYER, TICKS
-from rllib_envs.tasks.sourcing.table import InNumbers
 from rllib_envs.text.numeric_form import in_words
 
 _EQUILIBRIUM, _RESERVE = -1, -2  # in place of a markup
@@ -50,7 +49,7 @@ BASELINES: dict[str, Callable[[Any], Player]] = {
     "equilibrium": lambda game: _script(game, _EQUILIBRIUM),
     "cartel": lambda game: _script(game, _RESERVE),
 }
-TEXT_BASELINES = in_words(BASELINES, InNumbers)
+TEXT_BASELINES = in_words(BASELINES)
 OPPONENTS, TEXT_OPPONENTS = (
     {
         role: {

@@ -2,7 +2,7 @@
 
 import math
 
-from rllib_envs.core.compiled import Array, Record, compiled
+from rllib_envs.core.compiled import Array, Record, borrowing
 from rllib_envs.core.fields import Field
 from rllib_envs.tasks.sourcing.rules import BASE, BUYER, NO_BID, RFQ, RFQ_ROUNDS, SPAN, TICK
 
@@ -10,7 +10,7 @@ SIZE = 10
 _MIDDLE_DAY_COST = 0.316
 
 
-@compiled
+@borrowing
 def observe(terms: Record, slot: Record, seat: int, out: Array) -> None:
     for index in range(SIZE):
         out[index] = 0.0

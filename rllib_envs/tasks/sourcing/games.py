@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rllib_envs.core.compiled import Array, Record, compiled
+from rllib_envs.core.compiled import Array, Record, borrowing, compiled
 from rllib_envs.core.fields import Field
 from rllib_envs.core.game import Game, TurnGame
 from rllib_envs.tasks.sourcing import encoding, expectation, rules, theory
@@ -103,13 +103,13 @@ class Seat(Auction):
             outcomes["beat_cost_plus"] = own > cost_plus + 1e-12
 
 
-@compiled
+@borrowing
 def _view(terms: Array, slots: Array, seat: int, observations: Array) -> None:
     for index in range(len(slots)):
         encoding.observe(terms[0], slots[index], seat, observations[index])
 
 
-@compiled
+@borrowing
 def _play_turns(
     all_terms: Array,
     slots: Array,
@@ -124,7 +124,8 @@ def _play_turns(
         slot = slots[index]
         if slot.done:
             rules.start(terms, slot)
-            rewards[index] = 0.0
+            for agent in range(rewards.shape[1]):
+                rewards[index, agent] = 0.0
         else:
             rules.play(
                 terms, slot, actions[index, 0], actions[index, 1] if terms.day_options > 1 else 0, most

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from rllib_envs.core.compiled import Array, Record, compiled
+from rllib_envs.core.compiled import Array, Record, borrowing, compiled
 from rllib_envs.core.game import SLOT_FIELDS
 from rllib_envs.core.streams import integer, log_uniform, uniform
 
@@ -142,7 +142,7 @@ def reward(slot: Record, seat: int) -> float:
     )
 
 
-@compiled
+@borrowing
 def write_outcome(terms: Record, slot: Record, outcomes: Array, index: int) -> None:
     outcome, lowest, second = outcomes[index], np.inf, np.inf
     for seat in range(terms.suppliers):

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from rllib_envs.adapters.gym_envs import outcome_of
-from rllib_envs.core.compiled import Array, Record
+from rllib_envs.core.compiled import Record
 from rllib_envs.tasks.sourcing import rules
 from rllib_envs.tasks.sourcing.games import Auction
 from rllib_envs.tasks.sourcing.rules import BASE, BUYER, CREDIT, DAYS, SPAN, TICKS
 from rllib_envs.text.errors import InvalidReply, brief
 from rllib_envs.text.money import read_number, written
-from rllib_envs.text.numeric_form import NumericForm
 from rllib_envs.text.replies import json_action, lower_fields, snake_case
 
 STEP = SPAN // TICKS  # dollars
@@ -132,15 +131,3 @@ def _bids(least: tuple[int, ...], reserve: int) -> tuple[str, ...]:
         _bid(net, days, len(least) > 1) for days, low in enumerate(least) for net in range(low, reserve + 1)
     )
     return tuple(map(json.dumps, [{"move_type": "decline"}, *bids]))
-
-
-class InNumbers(NumericForm):
-    def __init__(self, env: Any) -> None:
-        self.game = env.table.game
-
-    def observe(self, env: Any) -> Array:
-        seen: Array = env.table.game.observations[0]
-        return seen
-
-    def reply(self, env: Any, action: Array) -> str:
-        return json.dumps(env.table.in_words(action))

@@ -61,7 +61,7 @@ def _in_words(spec: EnvSpec, env: str, summary: str, metrics: tuple[Metric, ...]
         opponents=spec.opponents and f"{_HERE}.baselines:TEXT_OPPONENTS",
         default_preset=None,
         narrate=None,
-        numeric_form=f"{_HERE}.table:InNumbers",
+        numeric_form="rllib_envs.text.numeric_form:AtTable",
     )
 
 

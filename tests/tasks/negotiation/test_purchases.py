@@ -116,7 +116,7 @@ def test_issues_of_very_different_sizes_keep_the_bound_close_and_above():
     ]
     game = game_of(PUMPS | {"issues": issues}, 20)
     regret = play_once(game, baselines.oracle(game), 0)["regret"]
-    _, count, missed = packages.efficient(game.terms[0], game.slots[0], packages.room_for(game.terms[0]))
+    _, count, missed = packages.efficient(game.terms[0], game.slots[0], game.room(), math.inf)
     assert count <= packages.MAX_KEPT + 1 and missed > 0
     assert 0 <= regret.min() <= regret.max() < 0.001
 
