@@ -1,9 +1,10 @@
 """The `rllib-envs` command. Commands import what they need, so that `--help` stays quick."""
 
+import importlib.metadata
 import logging
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from rich.markup import escape
@@ -60,6 +61,23 @@ def _add_task_command(name: str, summary: str, function: Ref) -> None:
 
 
 app = _new_app(help="Train and evaluate RLlib policies on tasks with exact metrics.", no_args_is_help=True)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"rllib-envs {importlib.metadata.version('rllib-envs')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
 for _name, _function in _COMMANDS.items():
     app.command(_name)(_function)
 app.add_typer(bench, name="bench")

@@ -5,6 +5,7 @@ import dataclasses
 import importlib.metadata
 import os
 import platform
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -168,6 +169,8 @@ def unused_folder(out: Source | None, name: str) -> Path:
             number += 1
             path = Path("runs", f"{name}-{number}")
         return path.resolve()
+    if re.match(r"[A-Za-z][\w+]+:/", str(out)):
+        raise InputError(f"{out} is a URI, and only a folder on this machine can be written to")
     path = Path(out).expanduser().resolve()
     if (path / RUN_FILE).is_file():
         raise InputError(

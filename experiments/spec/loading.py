@@ -155,9 +155,9 @@ def tuned_settings(experiment: Experiment) -> dict[str, Any]:
         return {}  # this does not train on it
     every = _presets_for(spec.id, spec.task)
     presets = [p for p in every if p.algorithm == row.tuned_as]
-    if len(presets) > 1 and spec.game:  # the one whose action has the most similar number of parts
-        parts = _action_parts(experiment)
-        presets.sort(key=lambda preset: abs(_action_parts(preset) - parts))
+    if len(presets) > 1 and spec.game:
+        parts, kind = _action_parts(experiment), _preset_kind(experiment)
+        presets.sort(key=lambda preset: (_preset_kind(preset) != kind, abs(_action_parts(preset) - parts)))
     tuned = defaults.get(row.tuned_as, {})
     if presets:
         tuned |= presets[0].model_dump(include={*TUNED}, exclude_unset=True)
@@ -171,6 +171,10 @@ def tuned_settings(experiment: Experiment) -> dict[str, Any]:
     if not row.module:  # the network is its own
         tuned["model"] = {}
     return dict(tuned)
+
+
+def _preset_kind(experiment: Experiment) -> str | None:
+    return experiment.spec.parse(experiment.env_config).preset_kind()
 
 
 def _action_parts(experiment: Experiment) -> int:

@@ -58,6 +58,10 @@ class Settings(Checked):
         """The roles that are played, where the arguments change the spec's `roles`."""
         return declared
 
+    def preset_kind(self) -> str | None:
+        """An experiment's defaults come from a preset of its own kind, and then with the most similar action."""
+        return None
+
     def idle_arguments(self) -> dict[str, str]:
         """Those that were given and that the others leave without effect, each with what it needs."""
         return {}

@@ -1,9 +1,10 @@
 import os
 import re
+import tomllib
 
 import pytest
 from ray.rllib.algorithms.ppo import PPOConfig
-from support import SCENARIO, command
+from support import ROOT, SCENARIO, command
 
 from rllib_envs import InputError
 from rllib_envs.experiments import cli, evaluate, ppo_config
@@ -22,6 +23,7 @@ NO_DEAL = (
     ("arguments", "cause"),
     [
         (["train", "negotiation-singel"], "did you mean 'negotiation-single'"),
+        (["train", "negotiation-single", "--out", "s3://bucket/run"], "is a URI"),
         (["train", "absent.toml"], "cannot read absent.toml"),
         (
             ["train", "negotiation-single", "--set", "env_config.task=adversaral"],
@@ -109,3 +111,8 @@ def test_ppo_config_gives_each_presets_settings(name):
     config = ppo_config(preset.env, preset.env_config)
     assert type(config) is PPOConfig
     assert config.entropy_coeff == preset.schedule(preset.training["entropy_coeff"])
+
+
+def test_the_version_is_that_of_the_project():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert command("--version").stdout == f"rllib-envs {version}\n"

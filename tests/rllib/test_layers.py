@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import threadpoolctl
 import torch
 from torch import nn
 
@@ -37,3 +38,15 @@ def test_masked_options_have_no_probability():
     expected = torch.from_numpy(logits).unflatten(0, (2, 2)).log_softmax(1).flatten(0, 1)
     np.testing.assert_allclose(log_probs, expected, atol=1e-6)
     np.testing.assert_allclose(probs, expected.exp(), rtol=1e-6)
+
+
+def test_only_a_small_network_holds_blas_to_one_thread():
+    def threads_within(width):
+        with layers.threads_for(torch.nn.Linear(width, width)):
+            return {
+                each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"
+            }
+
+    assert threads_within(64) == {1}
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        assert (threads_within(64), threads_within(256)) == ({1}, {2})

@@ -3,7 +3,12 @@
 Rows go through BLAS a tile at a time, so that a tile is still in the nearest cache for the work that follows.
 """
 
+import contextlib
+import functools
+from typing import Any
+
 import numpy as np
+import threadpoolctl
 
 from rllib_envs.core.compiled import Array, compiled, vectorised
 
@@ -27,6 +32,24 @@ _ABOVE = np.array(
 _BELOW = np.array(
     [1.19825839466702e-06, 1.18534705686654e-04, 2.26843463243900e-03, 4.89352518554385e-03], np.float32
 )
+
+
+@functools.cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401 - Numba calls this library's BLAS, which has to be loaded to be found
+
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+def threads_for(module: Any) -> contextlib.AbstractContextManager[Any]:
+    """Holds BLAS to one thread for a small network. More would only wait for each other, at every tile."""
+    modules = module.values() if hasattr(module, "values") else [module]
+    weights = (each for own in modules for each in getattr(own, "parameters", tuple)())
+    return (
+        _blas().limit(limits=1)
+        if all(each.numel() <= _SMALL_LAYER for each in weights)
+        else contextlib.nullcontext()
+    )
 
 
 @compiled

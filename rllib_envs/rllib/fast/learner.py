@@ -14,6 +14,7 @@ from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from rllib_envs.rllib.fast import categorical
 from rllib_envs.rllib.fast.blocks import Block
 from rllib_envs.rllib.fast.connector import BlocksToBatch
+from rllib_envs.rllib.fast.layers import threads_for
 from rllib_envs.rllib.fast.sgd import FusedAdam, MinibatchSGD, has_tuned_loss
 from rllib_envs.utils.errors import InputError
 
@@ -48,6 +49,10 @@ class ArrayLearner(PPOTorchLearner):
             or not self._can_descend_directly()
         ):
             return super().update(*arguments, **keywords)
+        with threads_for(self.module):
+            return self._update_directly(blocks, keywords)
+
+    def _update_directly(self, blocks: list[Block], keywords: dict[str, Any]) -> Any:
         batches, timesteps = self._batches(blocks), keywords.get("timesteps") or {}
         if batches:
             self._weights_seq_no += 1

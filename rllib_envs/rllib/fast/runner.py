@@ -21,6 +21,7 @@ from rllib_envs.rllib.compat.bad_values import stop_on_bad_values
 from rllib_envs.rllib.compat.seeding import separate_streams
 from rllib_envs.rllib.fast.blocks import Block
 from rllib_envs.rllib.fast.fallback import algorithm_obstacle, batched_spec, built_obstacle, config_obstacle
+from rllib_envs.rllib.fast.layers import threads_for
 from rllib_envs.rllib.fast.learner import ArrayLearner
 from rllib_envs.rllib.fast.rollout import Rollout, Sample
 from rllib_envs.utils.errors import InputError
@@ -52,6 +53,7 @@ class _ArraySampling:
     config: Any
     metrics: Any
     env: Any
+    module: Any
     _callbacks: list[Any]
     _needs_initial_reset: bool
     _rollout: Rollout | None = None
@@ -130,7 +132,9 @@ class _ArraySampling:
                 rollout = self._rollout = Rollout(self)
             self._needs_initial_reset = num_episodes is not None
             steps = None if num_timesteps is None else num_timesteps - sum(map(len, blocks))
-            blocks.append(self._report(rollout.play(steps, quota, explore, random_actions)))
+            with threads_for(self.module):
+                sample = rollout.play(steps, quota, explore, random_actions)
+            blocks.append(self._report(sample))
         return blocks
 
     def _report(self, sample: Sample) -> Block:

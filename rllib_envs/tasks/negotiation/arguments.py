@@ -32,12 +32,9 @@ def playable(task: object) -> Scenario:
 
 
 def misfit_in_shared_spaces(task: Scenario) -> str | None:
-    terms = terms_of(task)[0]
-    prices = terms["budget"] + terms["offset"] + 1
-    if terms["issues"] > 2 or (terms["options"][:2] > SHARED_CHOICES[3:]).any():
-        return (
-            f"shared_spaces holds two issues, of {len(DAYS)} and {len(HOURS)} values; {task.name!r} has more"
-        )
+    prices = task.ticks_down(task.budget) + 1
+    if task.issues:
+        return f"shared_spaces holds only payment days and support hours, and {task.name!r} has issues of its own"
     if prices <= SHARED_CHOICES[2] and task.rounds <= encoding.MIN_ROUND_SLOTS:
         return None
     return (
@@ -66,6 +63,9 @@ class TaskArguments(Settings):
             "invalid_actions": (0.0, 2.0 * task.rounds),
             **{name: (min(values), max(values)) for name, values in numbers.items()},
         }
+
+    def preset_kind(self) -> str | None:
+        return "named issues" if self.task.issues else None
 
     def metrics(self, declared: Sequence[Metric]) -> Sequence[Metric]:
         price = Metric(

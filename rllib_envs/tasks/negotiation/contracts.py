@@ -30,14 +30,14 @@ FULL_RAPPORT = 20  # rapport is kept in twentieths, so thresholds compare exactl
 FLAGGED_RAISES = 2
 
 TERMS = np.dtype(
-    [(name, "i8") for name in ("rounds", "budget", "issues", "packages", "offset")]
+    [(name, "i8") for name in ("rounds", "budget", "issues", "packages", "is_named")]
     + [(name, "f8") for name in ("target", "tick_money", "tick", "reject_factor", "hardening")]
     + [("opening", "i8", 2)]
     + [(name, "f8", 2) for name in ("floor", "firm_factors", "candour")]
     + [(name, "i8", MAX_ISSUES) for name in ("options", "part")]  # an issue that is absent has one option
     + [(name, "f8", MAX_ISSUES) for name in ("step", "weight_scale", "weight_shift", "cost_scale")]
     + [(name, "f8", (MAX_ISSUES, 2)) for name in ("weight", "cost")]
-    + [("usual_cost", "f8", MAX_ISSUES), ("value", "f8", (MAX_ISSUES, MAX_VALUES))]
+    + [("value", "f8", (MAX_ISSUES, MAX_VALUES))]
     + [("pace", "f8", MAX_ROUNDS), ("reach", "f8", (2, MAX_ROUNDS))],
     align=True,
 )
@@ -50,6 +50,7 @@ SLOT = np.dtype(
     + [(name, "i8") for name in ("offer", "offer_package", "previous_offer")]
     + [(name, "i8") for name in ("quote", "quote_package", "previous_quote")]
     + [(name, "i8") for name in ("deal", "deal_package", "ending", "error", "invalid_actions")]
+    + [("won", "f8", 2)]  # with named issues, the concession that each firm factor would give
     + [("answers", "i8")]  # a digest of all that the scripted supplier has said
     + [("move", "i1"), ("tone", "i1"), ("offered", "?"), ("insulted", "?")],
     align=True,
@@ -122,7 +123,7 @@ def open_talks(slot: Record) -> None:
     slot.quote = slot.previous_quote = slot.answers = slot.opening
     slot.offer_package = slot.quote_package = STANDARD
     slot.rapport = FULL_RAPPORT // 2
-    slot.concession = 0.0
+    slot.concession = slot.won[0] = slot.won[1] = 0.0
     slot.ending, slot.error = RUNNING, NO_ERROR
 
 

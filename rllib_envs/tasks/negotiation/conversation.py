@@ -174,6 +174,8 @@ class Conversation:
                 if language.HINTS[contracts.rapport_hint(n)] == feel
             ]
             slot["rapport"] = min(fitting, key=lambda each: abs(each - rapport))
+        if not slot["insulted"]:
+            rules.note_concessions(self._terms, slot, kind, tone)
         if slot["rapport"] <= rules.WALK_AWAY_RAPPORT:
             self.notes.append("The scenario's supplier would have walked away by now.")
 

@@ -8,6 +8,7 @@ from rllib_envs.tasks.negotiation.contracts import ACCEPT, INVALID, REJECT, STAN
 MIN_ROUND_SLOTS = 10
 FEATURES = 15  # after the one-hot round; they have room for two issues
 PER_ISSUE = 3  # for each further one: its quoted value, its offered value, and one's own weight or cost
+PROGRESS = 2  # with named issues, these come last: the exact rapport, and the concession so far
 MOVES, TONES = 4, 3
 FIRST_ISSUE, NO_PART = 3, -1  # among an action's parts
 
@@ -22,6 +23,11 @@ def round_slots(terms: Record) -> int:
 
 
 @compiled
+def feature_count(terms: Record) -> int:
+    return int(FEATURES + PER_ISSUE * max(terms.issues - 2, 0) + PROGRESS * terms.is_named)
+
+
+@compiled
 def issue_features(agent: int, issue: int) -> tuple[int, int, int]:
     """The positions of its quoted value, its offered value, and the agent's own weight or cost."""
     if issue >= 2:
@@ -33,17 +39,12 @@ def issue_features(agent: int, issue: int) -> tuple[int, int, int]:
 
 
 @compiled
-def price_shift(terms: Record, package: int, worth: float) -> int:
-    """What is added to an action's price, so that a learner can change package without relearning price.
+def price_bonus(terms: Record, worth: float) -> int:
+    """Half of what days and hours are worth, so that a learner can change package without relearning price.
 
-    With named issues it is never above 0, so that every price can be offered with every package.
+    Named issues can be worth so much that it would put low prices out of reach, and pin most actions at the budget.
     """
-    if not terms.usual_cost[0]:
-        return round(float(worth / (2 * terms.tick)))
-    usual = 0.0
-    for issue in range(terms.issues):
-        usual += terms.usual_cost[issue] * share(terms, package, issue) ** 2
-    return int(min(round(usual / terms.tick) - terms.offset, 0))
+    return 0 if terms.is_named else round(float(worth / (2 * terms.tick)))
 
 
 @borrowing
@@ -54,7 +55,7 @@ def decode(terms: Record, slot: Record, action: Array) -> tuple[int, int, int, i
         return INVALID, 0, 0, 0
     if move == ACCEPT or move == REJECT:  # noqa: SIM109 - Numba compiles `in` to a slower loop
         return move, tone, 0, 0
-    if not 0 <= base <= terms.budget + terms.offset:
+    if not 0 <= base <= terms.budget:
         return INVALID, 0, 0, 0
     for issue in range(terms.issues):
         if terms.part[issue] != NO_PART:
@@ -64,13 +65,13 @@ def decode(terms: Record, slot: Record, action: Array) -> tuple[int, int, int, i
             package += position * contracts.one_step(issue)
     if slot.current_player == duel_rules.SUPPLIER:
         return move, tone, duel_rules.cost_price(terms, slot, package) + base, package
-    price = base + price_shift(terms, package, contracts.extras_worth(terms, slot, package))
-    return move, tone, min(max(price, 0), terms.budget), package
+    price = base + price_bonus(terms, contracts.extras_worth(terms, slot, package))
+    return move, tone, min(price, terms.budget), package
 
 
 @borrowing
 def write_action(terms: Record, move: int, tone: int, base: int, package: int, out: Array) -> None:
-    out[0], out[1], out[2] = move, tone, min(max(base, 0), terms.budget + terms.offset)
+    out[0], out[1], out[2] = move, tone, min(max(base, 0), terms.budget)
     for issue in range(terms.issues):
         if terms.part[issue] != NO_PART:
             out[terms.part[issue]] = contracts.position(package, issue)
@@ -98,6 +99,10 @@ def observe(terms: Record, slot: Record, agent: int, out: Array) -> None:
             if is_buyer
             else terms.cost_scale[issue] * slot.cost[issue]
         )
+    if terms.is_named:
+        last = first + feature_count(terms) - 1
+        out[last - 1] = 8 * slot.rapport / contracts.FULL_RAPPORT - 5
+        out[last] = 2.5 * (slot.won[0] + slot.won[1])
 
 
 @compiled

@@ -54,6 +54,12 @@ def observed(scenario: Scenario, terms: Record, agent: int, mask_size: int) -> l
         if agent == BUYER:
             scale, offset = float(terms["weight_scale"][place]) / span, -float(terms["weight_shift"][place])
             features[own] = Field(f"{name}_worth", "what its last value is worth", scale=scale, offset=offset)
+    if scenario.issues:
+        last = encoding.feature_count(terms) - 1
+        features[last - 1] = Field("exact_rapport", "rapport, from 0 to 1", scale=8, offset=-5)
+        features[last] = Field(
+            "concession", "the share of its margin that the script would have conceded", scale=5
+        )
     return [
         Field("round", "the round, one-hot", size=encoding.round_slots(terms)),
         *(features.get(place, _UNUSED) for place in range(max(features) + 1)),
@@ -65,18 +71,9 @@ def chosen(scenario: Scenario, terms: Record, agent: int, choices: Sequence[int]
     tick, prices = scenario.tick, range(choices[2])
     price = Field("price", "the margin over cost, rounded up to a tick", options=[n * tick for n in prices])
     if agent == BUYER:
-        usual = ", ".join(
-            f"{issue.name} {terms['usual_cost'][issue.place] * scenario.span:.12g}"
-            for issue in issues_of(scenario)
-        )
-        added = (
-            f"the package's usual cost, up to {scenario.rounded(terms['offset'] * tick):.12g}. That is the sum over "
-            f"issues of (position / last position)^2 times: {usual}"
-            if scenario.issues
-            else "half of what the package is worth to the buyer"
-        )
-        meaning = f"a base price. Add {added}. Round to a tick, and keep it between the target and the budget"
-        price = Field("price", meaning, options=[scenario.price_at(n - int(terms["offset"])) for n in prices])
+        meaning = "a base price; add half of what the package is worth, to the nearest tick, and cap it at the budget"
+        meaning = "the price to offer" if scenario.issues or not issues_of(scenario) else meaning
+        price = Field("price", meaning, options=[*map(scenario.price_at, prices)])
     by_part = {int(terms["part"][issue.place]): issue for issue in issues_of(scenario)}
     return [
         Field("move_type", "`accept` and `reject` ignore the price and the issues", options=language.MOVES),

@@ -44,7 +44,7 @@ def _sign(all_terms: Array, slots: Array, package: int, price: int, parts: int) 
         slot = slots[index]
         if slot.current_player == duel_rules.BUYER:
             agrees, proposed = slot.offered and slot.quote <= terms.budget, package
-            base = price - encoding.price_shift(terms, package, contracts.extras_worth(terms, slot, package))
+            base = price - encoding.price_bonus(terms, contracts.extras_worth(terms, slot, package))
         else:
             at_cost, base = duel_rules.cost_price(terms, slot, package), 0
             agrees = slot.offered and slot.offer_package == package and slot.offer >= at_cost

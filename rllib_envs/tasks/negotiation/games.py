@@ -30,13 +30,13 @@ class Bargaining(Game):
     def __init__(self, scenario: Scenario, size: int, shared_spaces: bool = False) -> None:
         self.scenario, self.terms, issues = scenario, terms_of(scenario).copy(), issues_of(scenario)
         terms = self.terms[0]
-        first = encoding.MOVES, encoding.TONES, int(terms["budget"] + terms["offset"]) + 1
+        first = encoding.MOVES, encoding.TONES, int(terms["budget"]) + 1
         self.choices = (*first, *(len(issue.values) for issue in issues))
         if shared_spaces:
             self.choices, self.mask_size = SHARED_CHOICES, sum(SHARED_CHOICES)
             terms["issues"], terms["part"][:2] = 2, (3, 4)
         self.round_slots, self._packages = encoding.round_slots(terms), int(terms["packages"])
-        features = self.round_slots + encoding.FEATURES + encoding.PER_ISSUE * max(len(issues) - 2, 0)
+        features = self.round_slots + encoding.feature_count(terms)
         self._in_words = [
             (issue, np.array([*map(str, issue.values), NO_DEAL], object))
             for issue in issues

@@ -37,18 +37,18 @@ def duel_oracle(game: Duel) -> Player:
 def _best_close(terms: Record, slot: Record, room: Array) -> _Close:
     """The best offer that the supplier will take."""
     which, count, _ = packages.efficient(terms, slot, room, bound.bearable_loss(terms, slot))
-    best, close = -1.0, (0, terms.budget + terms.offset, STANDARD)
+    best, close = -1.0, (0, terms.budget, STANDARD)
     for row in range(count):
         worth, package = room[which, row, WORTH], int(room[which, row, PACKAGE])
-        shift = min(encoding.price_shift(terms, package, worth), terms.budget)
+        bonus = min(encoding.price_bonus(terms, worth), terms.budget)
         for round_index in range(terms.rounds):
             asked = rules.asking_price(
                 terms, slot, terms.reach[slot.firm, round_index], room[which, row, COST]
             )
-            utility = contracts.utility(terms, max(asked, shift), worth)
+            utility = contracts.utility(terms, max(asked, bonus), worth)
             grade = contracts.unflagged_grade(terms, slot, utility, round_index)
             if asked <= terms.budget and grade > best:
-                best, close = grade, (round_index, asked - shift, package)
+                best, close = grade, (round_index, asked - bonus, package)
     return close
 
 
@@ -92,6 +92,6 @@ def _split_surplus(all_terms: Array, slots: Array, room: Array, parts: int) -> A
                     surplus,
                     min(max(round((cost + surplus / 2) / terms.tick), at_cost), terms.budget),
                 )
-                base = price - encoding.price_shift(terms, package, worth)
+                base = price - encoding.price_bonus(terms, worth)
                 encoding.write_action(terms, MAKE_OFFER, NEUTRAL, base, package, actions[index])
     return actions

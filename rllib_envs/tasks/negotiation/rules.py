@@ -72,6 +72,14 @@ def insults(terms: Record, price: int, cost: float) -> bool:
 
 
 @compiled
+def note_concessions(terms: Record, slot: Record, move: int, tone: int) -> None:
+    """These follow from the buyer's own moves, so they are no secret."""
+    for firm in range(2 if terms.is_named else 0):
+        gain = concession_gain(terms, firm, slot.round, slot.rapport, move, tone)
+        slot.won[firm] = conceded(terms, slot.won[firm], gain, slot.raises)
+
+
+@compiled
 def _bargain(terms: Record, slot: Record, move: int, tone: int, price: int, package: int) -> None:
     cost = contracts.cost(terms, slot, package)
     if move != REJECT:
@@ -84,6 +92,7 @@ def _bargain(terms: Record, slot: Record, move: int, tone: int, price: int, pack
     if not slot.insulted:
         gain = concession_gain(terms, slot.firm, slot.round, slot.rapport, move, tone)
         slot.concession = conceded(terms, slot.concession, gain, slot.raises)
+        note_concessions(terms, slot, move, tone)
     if move != REJECT and price >= asking_price(terms, slot, slot.concession, cost):
         contracts.close(slot, price, package)
         return

@@ -1,7 +1,6 @@
 """A scenario as the one record that compiled rules read."""
 
 import functools
-import math
 
 import numpy as np
 
@@ -44,11 +43,10 @@ def _write_issues(scenario: Scenario, terms: Record) -> None:
         if scenario.issues:  # which can be of any size, so each is seen relative to its own range
             scale = 2 / (most - least) if most - least > 1e-6 else 1.0
             shift, cost_scale = scale * (least + most) / 2, 2 / issue.cost[1]
-            terms["usual_cost"][place] = math.sqrt(issue.cost[0] * issue.cost[1])
         terms["weight_scale"][place], terms["weight_shift"][place] = scale, shift
         terms["cost_scale"][place] = cost_scale
+    terms["is_named"] = bool(scenario.issues)
     terms["packages"] = terms["options"].prod()
-    terms["offset"] = min(round(terms["usual_cost"].sum() / terms["tick"]), terms["budget"])
 
 
 def _require_possible_deal(scenario: Scenario, terms: Record) -> None:

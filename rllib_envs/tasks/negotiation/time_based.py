@@ -65,7 +65,7 @@ def _buy(all_terms: Array, observations: Array, last_round: int, buyer: tuple[in
             else quoted_worth - (seen[encoding.QUOTE] / 4 + 0.8) - worth
         )
         move, tone, price = _move(terms, buyer, int(now), last_round, lead)
-        base = price - encoding.price_shift(terms, package, worth)
+        base = price - encoding.price_bonus(terms, worth)
         encoding.write_action(terms, move, tone, base, package, actions[index])
     return actions
 
@@ -91,7 +91,7 @@ def _mean_grade(all_terms: Array, slots: Array, buyer: tuple[int, ...]) -> float
         slot = slots[index]
         contracts.open_talks(slot)
         worth = contracts.extras_worth(terms, slot, package)
-        lowest = min(encoding.price_shift(terms, package, worth), terms.budget)  # that an action can express
+        lowest = min(encoding.price_bonus(terms, worth), terms.budget)  # that an action can express
         while not slot.done:  # it never bundles, so every quote is on standard terms
             lead = -np.inf if slot.quote > terms.budget else -slot.quote * terms.tick - worth
             move, tone, price = _move(terms, buyer, slot.round, terms.rounds - 1, lead)
