@@ -277,3 +277,21 @@ def test_prompts_past_the_context_and_cut_off_replies_are_told_of(build, tmp_pat
 def test_a_mistake_is_named(build, tiny_model, change, cause):
     with pytest.raises(InputError, match=cause):
         build(change(negotiation(tiny_model))).train()
+
+
+@pytest.mark.parametrize(
+    ("env", "seating", "seats"),
+    [
+        ("SourcingText-v0", {}, 1),
+        ("SourcingMarketText-v0", {}, 3),
+        ("SourcingMarketText-v0", {"opponent": "equilibrium"}, 1),
+    ],
+)
+def test_a_model_learns_to_bid_alone_against_itself_or_against_scripts(
+    build, tiny_model, env, seating, seats
+):
+    config = GRPOConfig().environment(env).language_model(tiny_model, lora_layers=1).debugging(seed=0)
+    config.training(groups=2, group_size=4, constrain=True, max_tokens=60, **seating)
+    result = build(add_metrics(config)).train()["env_runners"]
+    assert (result["sourcing"]["episodes"], result["sourcing"]["invalid_actions_max"]) == (8, 0)
+    assert result["num_env_steps_sampled"] == 8 * seats
