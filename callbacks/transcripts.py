@@ -14,7 +14,7 @@ from rllib_envs.core.policy import BySeat
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.core.task import role_of
 from rllib_envs.registry import find_spec, make
-from rllib_envs.rllib.compat.private import trial_folder
+from rllib_envs.rllib.compat.private import write_in_trial
 from rllib_envs.rllib.compat.restoring import keep_in_checkpoints
 from rllib_envs.rllib.modules.acting import ModulePolicy
 from rllib_envs.utils.errors import InputError
@@ -75,14 +75,11 @@ class Transcripts(RLlibCallback):
         kept["sample"] = samples[::2] if len(samples) > _MAX_SAMPLES else samples
         kept["best"] = sorted(kept["best"] + played, key=lambda episode: -episode["return"])[: self._best]
         lines = (json.dumps(episode | {"kept_as": kind}) + "\n" for kind in kept for episode in kept[kind])
-        replace_file(self._claimed(algorithm), "".join(lines))
-
-    def _claimed(self, algorithm: Any) -> Path:
         if not self._path:
-            return trial_folder(algorithm) / "transcripts.jsonl"
+            return write_in_trial(algorithm, "transcripts.jsonl", "".join(lines))
         path = Path(self._path).resolve()
         self._claim = self._claim or _claims.setdefault(path, _claims.get(path) or _Claim(path))
-        return path
+        replace_file(path, "".join(lines))
 
     def _play(self, algorithm: Any, iteration: int) -> list[Transcript]:
         config = algorithm.config

@@ -180,11 +180,11 @@ def serving(*arguments, **options):
             process.kill()
 
 
-def wait_for(condition, seconds=240):
+def wait_for(condition, seconds=240, pause=0.01):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.01)
+        time.sleep(pause)
     return value
 
 

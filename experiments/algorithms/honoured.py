@@ -94,24 +94,6 @@ def _model_fields(row: Algorithm, module: type) -> tuple[str, ...]:
     return (*layers, *cnn, *_FUSION * issubclass(module, SoftModule))
 
 
-def refuse_spaces(experiment: Experiment) -> None:
-    row = experiment.algorithm_row
-    if row.is_text or experiment.spec.is_text or bool(experiment.spec.offline) != row.is_offline:
-        return  # building the config says why not
-    for space_map in EnvSetup(experiment).maps.values():
-        actions, own = space_map.action_space, space_map.actions.own
-        source = "the dataset" if row.is_offline else experiment.env
-        if not isinstance(actions, row.action_spaces):
-            kinds = " or ".join(kind.__name__ for kind in row.action_spaces)
-            raise InputError(
-                f"{experiment.algorithm} cannot take {source}'s actions, {own}; it takes {kinds}"
-            )
-        if row.needs_bounds and isinstance(actions, gym.spaces.Box) and not actions.is_bounded():
-            raise InputError(f"{experiment.algorithm} cannot take {source}'s actions, {own}; it needs bounds")
-        if row.flat_actions and experiment.actions == "factored" and space_map.actions.is_joint:
-            raise InputError(f'{experiment.algorithm} cannot take actions = "factored"')
-
-
 def refuse_ignored(experiment: Experiment, config: Any) -> None:
     """Refuses what can have no effect on this algorithm and module, unless it only restates a default."""
     module = config.rl_module_spec.module_class
@@ -240,6 +222,11 @@ def _idle_in_ours(experiment: Experiment) -> Iterator[tuple[str, str]]:
             experiment.max_episode_steps,
             not experiment.live().spec.is_declared,
             "your own env",
+        ),
+        "env_paths": (
+            experiment.env_paths,
+            all(key in experiment.env_config for key in experiment.env_paths),
+            "each of its names in env_config",
         ),
         "policies": (experiment.policies, is_own_multi, "your own env with several agents"),
         "agents": (experiment.agents, is_own_multi, "your own env with several agents"),

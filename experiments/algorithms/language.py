@@ -23,6 +23,7 @@ from rllib_envs.grpo.loading import fetch
 from rllib_envs.grpo.policy import valid_replies
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.imports import add_to_path
+from rllib_envs.utils.storage import as_given
 
 RUNNER_SETTINGS = (
     *("num_env_runners", "num_envs_per_env_runner", "num_cpus_per_env_runner", "num_gpus_per_env_runner"),
@@ -43,7 +44,7 @@ def language_config(experiment: Experiment) -> Any:
     config = experiment.algorithm_row.new_config()
     config.environment(registry.importing_id(spec.id), env_config=spec.frozen(experiment.env_config))
     config.language_model(**experiment.model).prompting(**experiment.prompt.model_dump())
-    config.module_folder = experiment.module_folder
+    config.module_folder = as_given(experiment.module_folder)
     if "split" in spec.final_arguments:
         spec.parse(experiment.env_config | {"split": "validation"})  # refuses an empty one before Ray starts
         config.evaluation(evaluation_config={"env_config": {"split": "validation"}})

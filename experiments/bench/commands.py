@@ -32,6 +32,22 @@ def bench_peers(rounds: Rounds = 7) -> None:
     run_benchmark(plain_console(), rounds)
 
 
+@bench.command("startup")
+def bench_startup(rounds: Rounds = 1) -> None:
+    """The wait for a short run, the demo and a refusal, beside a bare start of RLlib."""
+    from rllib_envs.experiments.bench.startup import run_benchmark
+
+    run_benchmark(plain_console(), rounds)
+
+
+@bench.command("runners")
+def bench_runners() -> None:
+    """PPO's steps per second with 0, 1 and 2 remote runners, and what an iteration costs."""
+    from rllib_envs.experiments.bench.runners import run_benchmark
+
+    run_benchmark(plain_console())
+
+
 @bench.command("sandbox")
 def bench_sandbox(rounds: Rounds = 7) -> None:
     """The cost of a confined step, and memory over 10,000 of them."""

@@ -20,10 +20,10 @@ def _peak() -> str:
 def _steps(data: Path | None) -> str:
     env = make("WebShopText-v0", data=data, split="all")
     env.reset(seed=0)
-    env.step("search[loads the compiled search]")
     order, rates = list(range(env.goals.size)), []
     random.Random(0).shuffle(order)
-    for goals in (order[:500], order[500:5500]):
+    order *= 9000 // len(order) + 1
+    for goals in (order[:3000], order[3000:6000], order[6000:9000]):
         steps, started = 0, time.process_time()
         for goal in goals:
             instruction = env.reset(options={"goal": goal})[1]["observation"]["instruction"]
@@ -36,7 +36,7 @@ def _steps(data: Path | None) -> str:
             env.step("click[buy now]")
             steps += env.session.steps
         rates.append(steps / (time.process_time() - started))
-    return f"steps per CPU-second: {rates[0]:,.0f} in the first 500 episodes, with cold caches; then {rates[1]:,.0f}"
+    return f"steps per CPU-second: {rates[0]:,.0f} over the first 3,000 goals; then {rates[1]:,.0f} and {rates[2]:,.0f}"
 
 
 def _many_envs(data: Path | None) -> str:

@@ -15,6 +15,7 @@ from rllib_envs.experiments.bench.commands import bench
 from rllib_envs.experiments.cli import envs, evaluating, training
 from rllib_envs.experiments.errors import EvaluationFailed, TrainingFailed
 from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.garbage import collect_less_often
 from rllib_envs.utils.imports import import_named
 from rllib_envs.utils.terminal import printable
 
@@ -87,6 +88,7 @@ for _task in registry.tasks().values():
 
 
 def main() -> None:
+    collect_less_often()
     try:
         app()
     except (InputError, TrainingFailed, EvaluationFailed) as error:

@@ -20,8 +20,10 @@ from rllib_envs.experiments.evaluation.printing import (
     print_tournament,
     with_margin,
 )
+from rllib_envs.experiments.waiting import waiting
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import to_json
+from rllib_envs.utils.storage import as_given, is_uri
 from rllib_envs.utils.terminal import printable
 
 _POLICY = "A baseline, a run, a checkpoint, a Tune folder, module:function, hf:MODEL or openai:MODEL@URL."
@@ -36,7 +38,7 @@ MaxTokens = Annotated[int | None, _model_option("The longest reply; by default 5
 Temperature = Annotated[float | None, _model_option("By default 0, which is greedy.")]
 Constrain = Annotated[bool | None, _model_option("Hold a local model to the env's valid replies.")]
 System = Annotated[str | None, _model_option("A system prompt.")]
-Examples = Annotated[Path | None, _model_option("Few-shot examples, in a file that record wrote.")]
+Examples = Annotated[str | None, _model_option("Few-shot examples, in a file that record wrote.")]
 History = Annotated[bool | None, _model_option("Also send the episode's earlier turns.")]
 Timeout = Annotated[float | None, _model_option("Seconds for each try; by default 120.")]
 Retries = Annotated[int | None, _model_option("Further tries of a failed call; by default 4.")]
@@ -103,6 +105,7 @@ def eval_(
     given = {name: value for name, value in options.items() if value is not None} | _model_settings(locals())
     if (
         policy is None
+        and not is_uri(source)
         and not Path(source).is_dir()
         and (is_experiment(source) or registry.is_user_env(source))
     ):
@@ -113,7 +116,7 @@ def eval_(
         raise InputError(f"--fail-under takes a finite number, not {fail_under}")
     with contextlib.redirect_stdout(sys.stderr):  # a policy's own prints must not spoil the JSON
         if policy is None:
-            with plain_console(stderr=True).status("Evaluating"):
+            with waiting(plain_console(stderr=True), "Evaluating"):
                 summary = evaluate(source, **shared)
         else:
             summary = evaluate_policy(source, policy, quiet=False, **shared, **given)
@@ -180,7 +183,7 @@ def tournament(
     from rllib_envs.experiments.evaluation.tournaments import tournament
 
     settings, overrides = _model_settings(locals()), parse_assignments(assignments or [])
-    with contextlib.redirect_stdout(sys.stderr), plain_console(stderr=True).status("Playing every pair"):
+    with contextlib.redirect_stdout(sys.stderr), waiting(plain_console(stderr=True), "Playing every pair"):
         record = tournament(env, policies, episodes=episodes, overrides=overrides, **settings)
     print(to_json(record)) if as_json else print_tournament(plain_console(), record)
     if unscored := record["unscored_episodes"]:
@@ -190,8 +193,8 @@ def tournament(
 
 
 def export(
-    run: Annotated[Path, typer.Argument(help="A run, a Tune folder or a checkpoint.")],
-    out: Annotated[Path, typer.Option(help="A new folder.")],
+    run: Annotated[str, typer.Argument(help="A run, a Tune folder or a checkpoint.")],
+    out: Annotated[str, typer.Option(help="A new folder.")],
     seed: Annotated[
         int | None, typer.Option(help="Take this seed's best checkpoint; by default, the best of all.")
     ] = None,
@@ -200,13 +203,11 @@ def export(
     """Write a trained policy for use elsewhere: as ONNX or, for a language model, as an adapter."""
     from rllib_envs.experiments.evaluation.exporting import export
 
-    print(f"Wrote the policy to {printable(export(run, out, seed=seed, agent=agent))}")
+    print(f"Wrote the policy to {printable(as_given(export(run, out, seed=seed, agent=agent)))}")
 
 
 def cross_play(
-    runs: Annotated[
-        list[Path], typer.Argument(help="Runs on one multi-agent game, with the same arguments.")
-    ],
+    runs: Annotated[list[str], typer.Argument(help="Runs on one multi-agent game, with the same arguments.")],
     episodes: Annotated[int, typer.Option(help="In each cell.")] = 5000,
     exploit: Annotated[
         int | None, typer.Option(metavar="STEPS", help="Also train best responses, for this many steps each.")
@@ -217,7 +218,7 @@ def cross_play(
     from rllib_envs.experiments.evaluation import cross_playing
 
     console = plain_console(stderr=True)
-    with console.status("Playing every pair"):
+    with waiting(console, "Playing every pair"):
         record = cross_playing.cross_play(runs, episodes=episodes)
     if exploit is not None:
         record["exploitability"] = {
@@ -237,7 +238,7 @@ def record(
     source: Annotated[
         str, typer.Argument(help="A run, a dataset to convert, or with --policy a preset or env id.")
     ],
-    out: Annotated[Path, typer.Option(help="A new folder for the dataset.")],
+    out: Annotated[str, typer.Option(help="A new folder for the dataset.")],
     policy: Annotated[
         str | None, typer.Option(help="Any policy that eval takes, or several with commas to mix them.")
     ] = None,

@@ -2,14 +2,15 @@
 
 import tomllib
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from rllib_envs.utils.errors import InputError
 
-Out = Annotated[Path | None, typer.Option(help="A new folder for the run; by default, one under runs/.")]
+Out = Annotated[
+    str | None, typer.Option(help="A new folder or URI for the run; by default, one under runs/.")
+]
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting: training.lr=0.001."),

@@ -1,21 +1,21 @@
 """The commands that train, and report on training."""
 
 import contextlib
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rllib_envs.experiments.cli.options import Address, Assignments, Out, parse_assignments
 from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.storage import as_given
 from rllib_envs.utils.terminal import printable
 
 
 def demo(out: Out = None) -> None:
-    """Train two of the built-in tasks, in about two minutes."""
+    """Train two of the built-in tasks, in a minute or two."""
     from rllib_envs.experiments.cli.demo import demo
 
-    print(f"\nOpen {printable(demo(out))} to see both.")
+    print(f"\nOpen {printable(as_given(demo(out)))} to see both.")
 
 
 def train(
@@ -26,6 +26,9 @@ def train(
     steps: Annotated[int | None, typer.Option(help="Env steps per trial; schedules stretch to fit.")] = None,
     assignments: Assignments = None,
     address: Address = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check everything and print the settings, but train nothing.")
+    ] = False,
 ) -> None:
     """Train through Tune, compare with the baselines, and write a report."""
     if seed is not None and seeds is not None:
@@ -33,25 +36,31 @@ def train(
     from rllib_envs.experiments.training.running import train
 
     chosen, overrides = seeds if seed is None else [seed], parse_assignments(assignments or [])
-    train(experiment, out, seeds=chosen, steps=steps, overrides=overrides, address=address)
+    train(experiment, out, seeds=chosen, steps=steps, overrides=overrides, address=address, dry_run=dry_run)
 
 
 def resume(
-    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    run: Annotated[str, typer.Argument(help="A run's folder or URI.")],
     steps: Annotated[
         int | None, typer.Option(help="A new total for each trial, to make the run longer.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Change its resources: learners.num_gpus_per_learner=0."
+        ),
     ] = None,
     address: Address = None,
 ) -> None:
     """Carry on a run that was stopped or killed, or whose trials failed, or make a run longer."""
     from rllib_envs.experiments.training.running import resume
 
-    resume(run, steps=steps, address=address)
+    resume(run, steps=steps, overrides=parse_assignments(assignments or []), address=address)
 
 
 def report(
-    runs: Annotated[list[Path], typer.Argument(help="Runs, Tune experiments or files of transcripts.")],
-    out: Annotated[Path | None, typer.Option(help="The HTML file; by default report.html.")] = None,
+    runs: Annotated[list[str], typer.Argument(help="Runs, Tune experiments or files of transcripts.")],
+    out: Annotated[str | None, typer.Option(help="The HTML file; by default report.html.")] = None,
     watch: Annotated[
         bool, typer.Option("--watch", help="Serve it on loopback, and follow training.")
     ] = False,
@@ -60,13 +69,12 @@ def report(
     """Write a dashboard: one HTML file that works offline."""
     from rllib_envs.experiments.dashboard import report
     from rllib_envs.experiments.dashboard.watch import Watcher
-    from rllib_envs.experiments.runs.store import as_paths
 
     if port and not watch:
         raise InputError("--port has no effect without --watch")
     if out or not watch:
-        print(f"Report: {printable(report(runs, out))}")
+        print(f"Report: {printable(as_given(report(runs, out)))}")
     if watch:
-        with Watcher(as_paths(runs), port) as server, contextlib.suppress(KeyboardInterrupt):
+        with Watcher(runs, port) as server, contextlib.suppress(KeyboardInterrupt):
             print(f"Watching at http://127.0.0.1:{server.server_port}/ until Ctrl-C", flush=True)
             server.serve_forever()

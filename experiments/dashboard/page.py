@@ -9,6 +9,7 @@ from typing import Any
 from rllib_envs.experiments.dashboard.data import page_data
 from rllib_envs.experiments.runs.store import as_paths
 from rllib_envs.experiments.spec.experiment import Source
+from rllib_envs.utils import storage
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import replace_file, to_json, writing
 
@@ -34,11 +35,12 @@ def report(runs: Source | Iterable[Source], out: Source | None = None) -> Path:
     """
     sources = as_paths(runs)
     default = sources[0] if len(sources) == 1 and sources[0].is_dir() else Path()
-    path = (default / "report.html" if out is None else Path(out).expanduser()).resolve()
+    path = (default / "report.html").resolve() if out is None else storage.place_of(out)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"a report is one HTML file, so {path} should end in .html")
     page = html(page_data(sources))
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, page)
+    storage.publish(path)
     return path

@@ -2,18 +2,20 @@
 
 import hashlib
 import http.server
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from rllib_envs.experiments.dashboard.data import page_data
 from rllib_envs.experiments.dashboard.page import html
+from rllib_envs.experiments.runs.store import as_paths
+from rllib_envs.experiments.spec.experiment import Source
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import to_json
 
 
 class Watcher(http.server.ThreadingHTTPServer):
-    def __init__(self, sources: list[Path], port: int) -> None:
-        self._sources, self._data = sources, {"stamp": ""}
+    def __init__(self, sources: Sequence[Source], port: int) -> None:
+        self._given, self._data = sources, {"stamp": ""}
         self.data()
         try:
             super().__init__(("127.0.0.1", port), _Handler)
@@ -24,16 +26,15 @@ class Watcher(http.server.ThreadingHTTPServer):
 
     def data(self) -> dict[str, Any]:
         """Read again only when a file has changed."""
+        sources = as_paths(self._given)
         patterns = ("*.json", "*/result.json", "*/failure.txt")
         files = [
-            f
-            for s in self._sources
-            for f in ([s] if s.is_file() else (f for p in patterns for f in s.glob(p)))
+            f for s in sources for f in ([s] if s.is_file() else (f for p in patterns for f in s.glob(p)))
         ]
         ours = [file for file in files if file.is_file() and not file.name.startswith("experiment_state")]
         stamp = hashlib.sha256(repr([(file, file.stat().st_mtime_ns) for file in ours]).encode()).hexdigest()
         if stamp != self._data["stamp"]:
-            self._data = page_data(self._sources) | {"stamp": stamp}
+            self._data = page_data(sources) | {"stamp": stamp}
         return self._data
 
 

@@ -27,6 +27,7 @@ from rllib_envs.experiments.spec.experiment import (
 from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.text.chat import Prompting
 from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.storage import is_uri
 
 
 def experiment_of(source: Source | Experiment, overrides: Overrides | None) -> Experiment:
@@ -59,6 +60,10 @@ def evaluate_policy(
     settings = settings.for_policies(
         [*names, label_of(against or policy)] if evaluator.is_text else [], loaded
     )
+    if is_uri(transcripts):
+        raise InputError(
+            "transcripts are added to line by line, so they need a file on this machine, not a URI"
+        )
     if transcripts and not evaluator.is_text:
         raise InputError(f"transcripts are for text envs, and {loaded.env} is numeric")
     player = seated(policy, opponent, evaluator, settings)

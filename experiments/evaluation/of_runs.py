@@ -41,6 +41,7 @@ from rllib_envs.experiments.spec.experiment import (
     refuse_other_overrides,
 )
 from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.storage import as_given, local
 from rllib_envs.utils.terminal import printable
 
 
@@ -62,7 +63,7 @@ def evaluate(
         overrides: Changes to the env, by dotted key, such as `{"env_config.split": "validation"}`.
         against: Another run, or any policy. The result's `against` then has the paired difference from it.
     """
-    if not is_run(run) and holds_checkpoints(path := Path(run).expanduser()):
+    if not is_run(run) and holds_checkpoints(path := local(run)):
         from rllib_envs.experiments.evaluation.trained import Checkpoint  # which needs Ray and torch
 
         own_env = Checkpoint(path).env_experiment()
@@ -81,7 +82,7 @@ def evaluate(
         warn_if_test_split_is_known(opened)
     for damaged in (path for trial in opened.trials() for path in trial.damaged_checkpoints()):
         logging.getLogger("rllib_envs").warning(
-            "rllib-envs: %s is not whole, so it is passed over.", printable(damaged)
+            "rllib-envs: %s is not whole, so it is passed over.", printable(as_given(damaged))
         )
     judge, variants = _Judge(episodes, overrides, against), []
     if opened.is_population and (members := opened.best_members()):
@@ -160,6 +161,8 @@ class _Judge:
             summary = self._of_offline(experiment.overridden(self._overrides), rows)
         else:
             summary = self._beside_baselines(Evaluator(experiment, self._episodes, self._overrides), rows)
+        for row in summary["trials"]:
+            row["checkpoint"] = str(as_given(Path(row["checkpoint"])))
         return summary | {"algorithm": experiment.algorithm}
 
     def _beside_baselines(self, evaluator: Evaluator, rows: list[Row]) -> dict[str, Any]:

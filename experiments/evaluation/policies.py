@@ -21,6 +21,7 @@ from rllib_envs.text.errors import brief
 from rllib_envs.text.turns import TextPolicy, replies_of
 from rllib_envs.utils.errors import InputError, unknown
 from rllib_envs.utils.imports import cause_of, import_named
+from rllib_envs.utils.storage import is_uri
 
 # A baseline's name, a run, a checkpoint, `module:name`, `hf:MODEL` or `openai:MODEL@URL`; or the thing itself.
 Named: TypeAlias = Source | Callable[..., Any] | Policy
@@ -58,6 +59,7 @@ def resolve(
     if isinstance(name, str | os.PathLike):
         if (
             isinstance(name, os.PathLike)
+            or is_uri(name)
             or os.path.exists(os.path.expanduser(name))
             or ("/" in name and ":" not in name)
         ):

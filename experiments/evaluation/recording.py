@@ -28,6 +28,7 @@ from rllib_envs.experiments.runs.store import claimed, is_run, open_run, unused_
 from rllib_envs.experiments.spec.experiment import Experiment, Overrides, Source, refuse_other_overrides
 from rllib_envs.experiments.spec.loading import is_experiment, load_experiment, with_prompted_defaults
 from rllib_envs.utils.errors import InputError, refuse_unknown
+from rllib_envs.utils.storage import is_uri, local
 
 EPISODES = 1000
 
@@ -74,7 +75,7 @@ def record(
         refuse_unknown("agent", [agent] if agent else [], [each for each in setup.agents if each])
         seated = [
             with_opponent(p, setup)
-            for p in _policies(setup, policy, Path(source) if from_run else None, explore)
+            for p in _policies(setup, policy, local(source) if from_run else None, explore)
         ]
         with claimed(folder):
             return write_messages(folder, setup, seated, agent or setup.seats[0], episodes or EPISODES, seed)
@@ -92,7 +93,7 @@ def record(
             setup.game(1).agents if setup.spec.game else [each for each in setup.agents if each],
         )
         side = agent if agent in setup.agents and agent else setup.agents[0]
-        players = _policies(setup, policy, Path(source) if from_run else None, explore)
+        players = _policies(setup, policy, local(source) if from_run else None, explore)
         seen, acted = setup.spaces()[side]
         spaces: Any = numeric_part(seen), acted
         played = [
@@ -137,7 +138,9 @@ def _policies(setup: EnvSetup, policy: Named | None, run: Path | None, explore: 
     is_list = isinstance(named, str) and not os.path.exists(named)
     names = [name.strip() for name in str(named).split(",")] if is_list else [named]
     settings = ModelSettings().over(setup.experiment.prompt.model_dump(exclude_defaults=True))
-    if explore and not any(isinstance(name, str | os.PathLike) and os.path.exists(name) for name in names):
+    if explore and not any(
+        isinstance(name, str | os.PathLike) and (is_uri(name) or os.path.exists(name)) for name in names
+    ):
         raise InputError("explore has no effect without a trained policy")
     policies = [resolve(name, setup, settings=settings, explore=explore) for name in names]
     if any(isinstance(each, Wrapped) and each.wrappers for each in policies):

@@ -1,7 +1,6 @@
 """One of a policy's episodes, as text."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from rllib_envs.adapters.episodes import KEPT_NUMERIC_STEPS
 from rllib_envs.core.outcomes import outcome_text
@@ -11,13 +10,14 @@ from rllib_envs.experiments.evaluation.policies import seated
 from rllib_envs.experiments.runs.store import holds_checkpoints, is_run
 from rllib_envs.experiments.spec.experiment import Overrides
 from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.storage import local
 
 
 def episode_lines(
     source: str, policy: str | None, opponent: str | None, number: int, overrides: Overrides
 ) -> Iterator[str]:
     """The episode with this number in an evaluation."""
-    is_trained = Path(source).expanduser().is_dir() and holds_checkpoints(Path(source).expanduser())
+    is_trained = local(source).is_dir() and holds_checkpoints(local(source))
     if policy is None and not is_trained:
         raise InputError(f"{source} holds no checkpoint; add --policy NAME")
     if is_trained and not is_run(source):
@@ -27,7 +27,7 @@ def episode_lines(
     else:
         experiment = experiment_of(source, overrides)
     evaluator = Evaluator(experiment, overrides=overrides)
-    told = evaluator.transcripts(seated(policy or Path(source), opponent, evaluator), [number])[number]
+    told = evaluator.transcripts(seated(policy or local(source), opponent, evaluator), [number])[number]
     for count, step in enumerate(told["steps"], 1):
         paid = step["reward"] if isinstance(step["reward"], dict) else {"": step["reward"]}
         rewards = ", ".join(f"{agent} {reward:.4g}".strip() for agent, reward in paid.items() if reward)

@@ -38,13 +38,14 @@ from rllib_envs.rllib.modules.mapped import LoadedPolicy, Mapped
 from rllib_envs.text.numeric_form import InWords, NumericForm
 from rllib_envs.utils.errors import InputError, unknown
 from rllib_envs.utils.imports import add_to_path, import_named
+from rllib_envs.utils.storage import local
 
 
 class Checkpoint:
     """One of RLlib's, from a run or from anyone's `Tuner`. It is made of pickles, so it can run code."""
 
     def __init__(self, source: Source, name: Source | None = None, seed: int | None = None) -> None:
-        self.path = _find_checkpoint(Path(source).expanduser(), name, seed).resolve()
+        self.path = _find_checkpoint(local(source), name, seed).resolve()
         require_undamaged(self.path)
         run = next((folder for folder in self.path.parents[:2] if is_run(folder)), None)
         self.experiment = _variant_of(open_run(run), Trial(self.path.parent)) if run else None

@@ -17,6 +17,7 @@ from rllib_envs.utils.files import digest_of, read_record, replace_file, to_json
 MODULES_IN_CHECKPOINT = Path("learner_group", "learner", "rl_module")
 MANIFEST = "manifest.json"
 MANIFEST_FORMAT = 1
+WRITER_FILE = "writer.json"  # in a run that was trained into object storage
 
 _NAME = re.compile(r"checkpoint_(\d+)")
 _CLASS_FILE, _STATE_FILE = "class_and_ctor_args.pkl", "algorithm_state.pkl"
@@ -44,6 +45,8 @@ def iteration_of(checkpoint: Path) -> int | None:
                 digest_of(checkpoint / name) == digest for name, digest in manifest["sha256"].items()
             )
             return int(manifest["iteration"]) if is_whole else None
+        if (checkpoint.parents[1] / WRITER_FILE).exists():  # an upload may have stopped between any two files
+            return None
         if all(map(_is_complete, _own_files(checkpoint))):
             return int(_unpickled(checkpoint / _STATE_FILE)["training_iteration"])
     except InputError:

@@ -11,7 +11,8 @@ from rllib_envs.experiments.runs.checkpoints import weight_files
 from rllib_envs.experiments.runs.store import Run, best_checkpoint
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.utils.errors import InputError
-from rllib_envs.utils.files import digest_of, read_toml
+from rllib_envs.utils.files import digest_of, files_in, read_toml
+from rllib_envs.utils.storage import is_uri, local
 
 
 def fingerprint_of(experiment: Experiment) -> str | None:
@@ -29,22 +30,43 @@ def other_inputs(experiment: Experiment) -> dict[str, str]:
         inputs[f"the best checkpoint of {experiment.start_from}"] = list(map(digest_of, files.values()))
     if experiment.live_env:
         inputs[f"the data of {experiment.live_env}"] = fingerprint_of(experiment.live())
-    for key, dimension in experiment.search.space.items():
-        for path in _paths_in(list(dimension.values())):
-            try:
-                is_toml = path.suffix.lower() == ".toml"
-                inputs[str(path)] = (
-                    read_toml(path) if is_toml else fingerprint_of(experiment.overridden({key: path}))
-                )
-            except InputError:  # its trials fail, and `resume` tries them once it is put right
-                continue
+    for key in (key for key in experiment.env_paths if key in experiment.env_config):
+        inputs[f"the data in env_config.{key}"] = _content(experiment.env_config[key])
+    for key, name in _searched(experiment):
+        try:
+            if (path := local(name, once=True)).suffix.lower() == ".toml":
+                inputs[name] = read_toml(path)
+            elif key.removeprefix("env_config.") in experiment.env_paths:
+                inputs[name] = _content(name)
+            else:
+                inputs[name] = fingerprint_of(experiment.overridden({key: name}))
+        except InputError:  # its trials fail, and `resume` tries them once it is put right
+            continue
     return {name: f"{derive_seed(content):016x}" for name, content in inputs.items()}
+
+
+def _content(name: str) -> list[str]:
+    if not (path := local(name, once=True)).exists():
+        raise InputError(f"{name}, which env_paths names, does not exist")
+    return list(map(digest_of, files_in(path)))
+
+
+def searched_paths(experiment: Experiment) -> list[Path]:
+    """The scenario files and data on this machine that a search chooses among."""
+    return [
+        Path(name)
+        for key, name in _searched(experiment)
+        if not is_uri(name)
+        and (name.lower().endswith(".toml") or key.removeprefix("env_config.") in experiment.path_arguments)
+    ]
 
 
 def require_same_inputs(run: Run) -> None:
     now = other_inputs(run.experiment) if run.other_inputs else {}
     changed = ["the data"] * _data_has_changed(run)
-    changed += [name for name, then in run.other_inputs.items() if now.get(name) != then]
+    changed += [
+        name for name, then in run.other_inputs.items() if now.get(run.stand_ins.get(name, name)) != then
+    ]
     if changed:
         raise InputError(f"{changed[0]} has changed since {run.path} began; put it back, or start a new run")
 
@@ -78,9 +100,16 @@ def _older(experiment: Experiment) -> list[str]:
     return game.older_fingerprints() if game else []
 
 
-def _paths_in(value: Any) -> Iterator[Path]:
+def _searched(experiment: Experiment) -> list[tuple[str, str]]:
+    space = experiment.search.space
+    return [(key, name) for key, dimension in space.items() for name in _paths_in(list(dimension.values()))]
+
+
+def _paths_in(value: Any) -> Iterator[str]:
     if isinstance(value, list):
         for part in value:
             yield from _paths_in(part)
-    elif isinstance(value, str) and Path(value).is_absolute():
-        yield Path(value)
+    elif isinstance(value, str) and (
+        Path(value).is_absolute() or (is_uri(value) and not value.startswith("http"))
+    ):
+        yield value

@@ -5,13 +5,13 @@ import dataclasses
 import importlib.metadata
 import os
 import platform
-import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from rllib_envs.core.task import EnvSpec, Metric
+from rllib_envs.experiments.runs import inputs
 from rllib_envs.experiments.runs.checkpoints import MODULES_IN_CHECKPOINT, numbered_checkpoints
 from rllib_envs.experiments.runs.trials import (
     ITERATION,
@@ -22,7 +22,8 @@ from rllib_envs.experiments.runs.trials import (
     score_of,
     trial_name,
 )
-from rllib_envs.experiments.spec.experiment import STORED, Experiment, Source
+from rllib_envs.experiments.spec.experiment import STORED, Experiment, Overrides, Source
+from rllib_envs.utils import storage
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import (
     appearing_whole,
@@ -40,6 +41,7 @@ OWN_DATASET = "dataset"  # the folder of what a run records for itself
 FORMAT = 1  # of every JSON file that we put in a run
 
 _CONCLUSIONS = ("evaluation", "episodes", "cross_play", "exploitability")
+_NAMING_INPUTS = ("env_config", "live_env_config", "module_folder")
 _LIBRARIES = ("rllib-envs", "ray", "torch", "gymnasium", "numpy", "numba", "pyppmd", "zstandard", "brotli")
 
 
@@ -50,6 +52,7 @@ def stored(folder: Path, name: str) -> dict[str, Any] | None:
 
 def store(folder: Path, name: str, record: dict[str, Any]) -> None:
     replace_file(folder / f"{name}.json", to_json({"version": FORMAT} | record))
+    storage.publish(folder / f"{name}.json")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +62,9 @@ class Run:
     fingerprint: str | None  # of its data
     other_inputs: dict[str, str]  # the same of any other files that it reads
     stored_spec: Mapping[str, Any] | None = None  # runs of version 0.1.0 have none
+    stand_ins: Mapping[str, str] = dataclasses.field(
+        default_factory=dict
+    )  # copies of inputs that are not here
 
     @property
     def spec(self) -> EnvSpec:
@@ -84,20 +90,46 @@ class Run:
         except OSError as error:
             raise InputError(f"cannot create a run in {self.path}: {error.strerror}") from None
         with self.locked(), writing(self.path):
-            unused_folder(self.path, "")  # another process may have got here first
+            _refuse_used(self.path)  # another process may have got here first
             if own_dataset:
                 with appearing_whole(self.path / OWN_DATASET) as unfinished:
                     shutil.copytree(own_dataset, unfinished, dirs_exist_ok=True)
+                storage.publish(self.path / OWN_DATASET)
             store(self.path, "run", record)
 
     def locked(self) -> contextlib.AbstractContextManager[None]:
-        return locked(self.path)
+        mirror = storage.mirror_of(self.path)
+        return mirror.locked() if mirror else locked(self.path)
+
+    def keep_copies(self, originals: inputs.Inputs) -> None:
+        places = inputs.copy_into(self.path, originals)
+        storage.publish(self.path / inputs.FOLDER)
+        store(self.path, "inputs", {"copies": _copies(self.path) | places})
+
+    def for_trials(self, experiment: Experiment) -> Experiment:
+        """With the run's own copies in place of the originals, since every node can reach those."""
+        if not (copies := inputs.copies_in(self.path, _copies(self.path))):
+            return experiment
+        return experiment.overridden(
+            inputs.replaced(experiment.model_dump(include={*_NAMING_INPUTS}), copies)
+        )
+
+    def with_resources(self, resources: Overrides) -> "Run":
+        changed = self.experiment.with_resources(resources).model_dump(mode="json")
+        with self.locked():
+            record = stored(self.path, "run") or {}
+            record["experiment"] |= {
+                name: changed[name] for name in ("learners", "env_runners", "by_algorithm")
+            }
+            store(self.path, "run", record)
+        return open_run(self.path)
 
     def variants(self) -> list[dict[str, Any]]:
         """The settings that the search has chosen so far. Without a search there is one, which is empty."""
         if not self.experiment.search.space:
             return [{}]
-        return list((stored(self.path, "variants") or {"variants": []})["variants"])
+        chosen = (stored(self.path, "variants") or {"variants": []})["variants"]
+        return list(inputs.replaced(chosen, self.stand_ins))
 
     def trials_of(self, variant: int) -> list[Trial]:
         number = variant if self.experiment.search.space else None
@@ -157,8 +189,9 @@ def claimed(folder: Path) -> Iterator[None]:
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with locked(folder):
-            unused_folder(folder, "")  # another process may have got here first
+            _refuse_used(folder)  # another process may have got here first
             yield
+            storage.publish(folder)
 
 
 def unused_folder(out: Source | None, name: str) -> Path:
@@ -169,35 +202,50 @@ def unused_folder(out: Source | None, name: str) -> Path:
             number += 1
             path = Path("runs", f"{name}-{number}")
         return path.resolve()
-    if re.match(r"[A-Za-z][\w+]+:/", str(out)):
-        raise InputError(f"{out} is a URI, and only a folder on this machine can be written to")
-    path = Path(out).expanduser().resolve()
+    path = storage.place_of(out)
+    if storage.is_uri(out) and (mirror := storage.mirror_of(path)):
+        if "/" not in mirror.remote.strip("/") and mirror.filesystem.type_name in ("s3", "gcs"):
+            raise InputError(f"{out} is a whole bucket; add a name, as in {mirror.uri_of(path / 'NAME')}")
+        if not mirror.is_unused():
+            raise InputError(
+                f"{out} already exists, and a run never overwrites; resume it, or choose another --out"
+            )
+    _refuse_used(path)
+    return path
+
+
+def _refuse_used(path: Path) -> None:
     if (path / RUN_FILE).is_file():
         raise InputError(
             f"{path} holds a run, and a run never overwrites; resume it, or choose another --out"
         )
     if path.exists() and (not path.is_dir() or not all(map(is_clutter, os.listdir(path)))):
         raise InputError(f"{path} already exists, and a run never overwrites anything; choose another --out")
-    return path
 
 
 def as_paths(sources: Source | Iterable[Source]) -> list[Path]:
     listed = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     if not listed:
         raise InputError("name at least one run")
-    return list(dict.fromkeys(Path(source).expanduser().resolve() for source in listed))
+    return list(dict.fromkeys(storage.local(source) for source in listed))
 
 
 def is_run(source: Source) -> bool:
-    return Path(source, RUN_FILE).expanduser().is_file()
+    return (storage.local(source) / RUN_FILE).is_file()
+
+
+def _copies(run: Path) -> dict[str, str]:
+    return dict((stored(run, "inputs") or {"copies": {}})["copies"])
 
 
 def open_run(source: Source) -> Run:
-    path = Path(source).expanduser().resolve()
+    path = storage.local(source)
     if (record := stored(path, "run")) is None:
         raise InputError(f"{path} is not a run folder: it has no {RUN_FILE}")
     try:
-        experiment = Experiment.parse(record["experiment"] | {"seeds": record["seeds"]}, RUN_FILE, STORED)
+        stand_ins = inputs.copies_in(path, _copies(path), only_absent=True)
+        fields = inputs.replaced(record["experiment"], stand_ins) | {"seeds": record["seeds"]}
+        experiment = Experiment.parse(fields, RUN_FILE, STORED)
         if (
             "spec" not in record and (spec := experiment.spec).env
         ):  # version 0.1.0 accepted these, and ignored them
@@ -206,12 +254,19 @@ def open_run(source: Source) -> Run:
             experiment = experiment.model_copy(update={"env_config": kept})
         if "spec" not in record and not spec.game and not spec.is_text:
             experiment = experiment.model_copy(update={"flatten": True})
-        recorded_here = Path(experiment.env_config.get("dataset_path") or "").name == OWN_DATASET
+        recorded_here = (
+            Path((experiment.env_config.get("dataset_path") or "").partition("?")[0]).name == OWN_DATASET
+        )
         if recorded_here and any(path.glob(f"{OWN_DATASET}/episodes-*.parquet")):  # the run may have moved
-            moved = experiment.env_config | {"dataset_path": str(path / OWN_DATASET)}
+            moved = experiment.env_config | {"dataset_path": str(storage.as_given(path / OWN_DATASET))}
             experiment = experiment.model_copy(update={"env_config": moved})
         return Run(
-            path, experiment, record["fingerprint"], record.get("other_inputs", {}), record.get("spec")
+            path,
+            experiment,
+            record["fingerprint"],
+            record.get("other_inputs", {}),
+            record.get("spec"),
+            stand_ins,
         )
     except (KeyError, TypeError) as error:
         raise InputError(f"{path / RUN_FILE} is damaged: {error!r}") from None
@@ -244,7 +299,7 @@ def best_checkpoint(run: Source, seed: int | None = None) -> Path:
         run: A run, any Tune experiment, or one trial's folder.
         seed: Look only at the trials with this seed.
     """
-    folder = Path(run).expanduser().resolve()
+    folder = storage.local(run)
     ranked = [
         (own_score(result), result[ITERATION], path)
         for trial in trials_in(folder)

@@ -18,6 +18,7 @@ from rllib_envs.utils.files import replace_file, set_aside, whole_lines, writing
 
 STEPS = "num_env_steps_sampled_lifetime"
 ITERATION = "training_iteration"
+TRANSCRIPTS_FILE = "transcripts.jsonl"
 
 _NAME = re.compile(r"(?:variant-(\d+)-)?seed-(\d+)")
 _CONFIG = b'"config": {'

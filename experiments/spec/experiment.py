@@ -33,6 +33,7 @@ from rllib_envs.experiments.spec.sections import (
 )
 from rllib_envs.grpo.settings import POLICIES, Training
 from rllib_envs.text.chat import Prompting
+from rllib_envs.utils import storage
 from rllib_envs.utils.errors import InputError, refuse_unknown
 from rllib_envs.utils.imports import import_named
 
@@ -49,11 +50,16 @@ EVALUATED = (
     "live_env",
     "live_env_config",
     "module_folder",
+    "env_paths",
     "headline",
     "max_episode_steps",
     "prompt",
     "training.opponent",
     "evaluation.final_episodes",
+)
+RESOURCES = (
+    *(f"learners.num_{name}" for name in ("learners", "cpus_per_learner", "gpus_per_learner")),
+    *(f"env_runners.num_{name}" for name in ("env_runners", "cpus_per_env_runner", "gpus_per_env_runner")),
 )
 TUNED = ("steps", "training", "env_runners", "model", "evaluation")  # what has defaults by env and algorithm
 _SHOWN_AGENTS = 6
@@ -64,7 +70,7 @@ Source: TypeAlias = str | os.PathLike[str]
 Overrides: TypeAlias = Mapping[str, Any]  # dotted keys, such as "env_config.task"
 Table: TypeAlias = Annotated[dict[str, Any], AfterValidator(lower_keys)]
 Hook: TypeAlias = Annotated[str, AfterValidator(lambda name: _hook_name(name.strip()))]
-Hooks: TypeAlias = Annotated[list[Hook], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Hooks: TypeAlias = Annotated[list[Hook], BeforeValidator(lambda given: _listed(given))]
 
 
 def _env_name(name: str, info: ValidationInfo) -> str:
@@ -73,6 +79,14 @@ def _env_name(name: str, info: ValidationInfo) -> str:
     if not registry.is_user_env(name) and info.context != STORED:
         raise registry.unknown_name("env", name, registry.specs())
     return name
+
+
+def _absolute(source: object) -> object:
+    return storage.absolute(source) if isinstance(source, str | os.PathLike) else source
+
+
+def _listed(given: object) -> object:
+    return [given] if isinstance(given, str) else given
 
 
 def _hook_name(name: str) -> str:
@@ -102,6 +116,9 @@ class Experiment(Checked):
         description="an installed task's id, a Gymnasium id, or `module:Class`"
     )
     env_config: dict[str, Any] = Field({}, description="the env's arguments")
+    env_paths: Annotated[list[str], BeforeValidator(_listed)] = Field(
+        [], description="for your own env, the arguments that name a data file or folder"
+    )
     algorithm: Annotated[str, BeforeValidator(algorithm_name)] = Field(
         "PPO",
         description="`PPO`, `APPO`, `IMPALA`, `DQN` or `SAC`; on a dataset, `BC`, `MARWIL`, `IQL` or `CQL`; "
@@ -129,7 +146,7 @@ class Experiment(Checked):
     prompt: Prompting = Field(
         Prompting(), description="what a language model is sent beside each observation"
     )
-    start_from: Location | None = Field(
+    start_from: Annotated[str, BeforeValidator(_absolute)] | None = Field(
         None, description="a run whose best weights, and `model`, to start from"
     )
     transcripts: bool = Field(False, description="keep sample and best episodes while training")
@@ -184,6 +201,10 @@ class Experiment(Checked):
         refuse_unknown("section to search", searched, [*SEARCHABLE, *registry.task_of(self.spec).sections])
         if self.headline and self.spec.task != USER_TASK:
             raise ValueError(f"{self.env} has its own headline, {self.spec.headline}")
+        if self.env_paths and self.spec.is_declared:
+            raise ValueError(
+                f"env_paths is for your own env; {self.env} knows which of its arguments are paths"
+            )
         if self.transcripts and self.is_offline:
             raise ValueError(f"{self.algorithm} plays no episodes to keep transcripts of")
         if self.wrappers and (self.spec.multi_agent or self.spec.offline or self.model_extra):
@@ -244,6 +265,11 @@ class Experiment(Checked):
         return self.spec.task == USER_TASK or any(hooks) or any(policies)
 
     @property
+    def path_arguments(self) -> list[str]:
+        """The keys of `env_config` that name a file or a folder."""
+        return [*self.env_paths, *self.spec.load("arguments").path_fields()]
+
+    @property
     def uses_server(self) -> bool:
         return self.spec.is_declared and self.spec.parse(self.env_config).uses_server()
 
@@ -274,7 +300,8 @@ class Experiment(Checked):
     def user_env_config(self, wrappers: Sequence[str] = ()) -> dict[str, Any]:
         """What `own_env` takes."""
         name = registry.importing_id(self.env) if self.spec.is_declared else self.env
-        config: dict[str, Any] = {"name": name, "folder": self.module_folder, "arguments": self.env_config}
+        config: dict[str, Any] = {"name": name, "folder": storage.as_given(self.module_folder)}
+        config |= {"arguments": self.env_config} | ({"paths": self.env_paths} if self.env_paths else {})
         config |= {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
         return config | ({"wrappers": list(wrappers)} if wrappers else {})
 
@@ -318,12 +345,24 @@ class Experiment(Checked):
             table[_spelt_as_in(table, key)] = value
         return self.parse(fields, "experiment").resolved()
 
+    def with_resources(self, resources: Overrides) -> Self:
+        """For every algorithm that it compares, too."""
+        runners = {
+            key.split(".")[1].lower(): v for key, v in resources.items() if key.lower().startswith("env_r")
+        }
+        tables = {
+            name: own | {"env_runners": own["env_runners"] | runners}
+            for name, own in self.by_algorithm.items()
+        }
+        return self.overridden({"by_algorithm": tables, **resources}) if resources else self
+
     def resolved(self) -> Self:
         """With the env's arguments checked, scenarios written out and paths absolute."""
         spec, tables = self.spec, {}
         arguments = self.env_config
         if spec.is_declared:
-            arguments = spec.parse(arguments).model_dump(mode="json", exclude_unset=True)
+            arguments = spec.parse(arguments).as_stored()
+        arguments = arguments | {key: _absolute(arguments[key]) for key in self.env_paths if key in arguments}
         for name, section in self.sections().items():
             section, arguments = section.resolved(self.env, self.algorithm, arguments)
             if name not in registry.task_of(spec).sections:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,18 @@ from rllib_envs.experiments.spec.experiment import (
     Overrides,
     Source,
 )
+from rllib_envs.utils import storage
 from rllib_envs.utils.errors import InputError, refuse_unknown
 from rllib_envs.utils.files import read_toml
 
 STOCK_EVALUATION_EPISODES = 100  # it evaluates with one env, at a few hundred steps a second
 
 
-def load_experiment(source: Source, overrides: Overrides | None = None) -> Experiment:
-    loaded = _load(source, dict(overrides or {}))
+def load_experiment(
+    source: Source, overrides: Overrides | None = None, check: Callable[[Experiment], None] | None = None
+) -> Experiment:
+    """`check` is given it as it was written, before the slower work of choosing its defaults."""
+    loaded = _load(source, dict(overrides or {}), check=check)
     names = loaded.search.algorithms
     for name in loaded.by_algorithm.keys() - {*names}:
         raise InputError(f"by_algorithm.{name} has no effect unless search.space.algorithm lists it")
@@ -48,7 +52,12 @@ def load_experiment(source: Source, overrides: Overrides | None = None) -> Exper
     return variants[names[0]].model_copy(update={"by_algorithm": tables})
 
 
-def _load(source: Source, overrides: dict[str, Any], is_variant: bool = False) -> Experiment:
+def _load(
+    source: Source,
+    overrides: dict[str, Any],
+    is_variant: bool = False,
+    check: Callable[[Experiment], None] | None = None,
+) -> Experiment:
     fields, path = _fields_of(source)
     later = Experiment.model_fields.keys() - {"env", "env_config", "algorithm", "module_folder"}
     # These decide which preset is nearest.
@@ -61,6 +70,9 @@ def _load(source: Source, overrides: dict[str, Any], is_variant: bool = False) -
     if row.name != before.name and not (is_variant and path):  # the file's settings were for another
         is_model_alike = row.module == before.module
         own = {name: own[name] for name in own.keys() & {"model"} if is_model_alike}
+    if check:
+        sections = {name: own.get(name, {}) for name in ("training", "env_runners", "model")}
+        check(experiment.model_copy(update=sections).overridden(overrides))
     loaded = with_training_defaults(with_tuned_settings(experiment, own).overridden(overrides))
     # A preset's settings are suggestions, where a user's own are not.
     chosen = _dotted(own if path else {}) | _dotted(overrides)
@@ -219,11 +231,11 @@ def _with_absolute_paths(experiment: Experiment) -> Experiment:
         if isinstance(value, dict):
             return {key: placed(part) for key, part in value.items()}
         is_path = isinstance(value, str) and (is_path or value.lower().endswith(".toml"))
-        return os.path.abspath(os.path.expanduser(value)) if is_path else value
+        return storage.absolute(value) if is_path else value
 
     def argument(key: str, value: Any) -> Any:
         if experiment.spec.task == USER_TASK:
-            return value
+            return placed(value, True) if key.removeprefix("env_config.") in experiment.env_paths else value
         return placed(
             value, key.lower().removeprefix("env_config.") in experiment.spec.load("arguments").path_fields()
         )

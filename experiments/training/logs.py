@@ -47,7 +47,8 @@ class RunLogs(DriverCallback):
                 logger.log_trial_result(iteration, self._open[str(trial)], result)
 
     def on_checkpoint(self, iteration: int, trials: Any, trial: Any, checkpoint: Any, **_: Any) -> None:
-        write_manifest(Path(checkpoint.path), trial.last_result[ITERATION])
+        if checkpoint.filesystem.type_name == "local":
+            write_manifest(Path(checkpoint.path), trial.last_result[ITERATION])
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         self._close(trial)

@@ -1,8 +1,8 @@
 """Checking that every node of a cluster can run its part of an experiment."""
 
+import contextlib
 import hashlib
 import importlib.metadata
-import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,65 +10,84 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rllib_envs.core.task import USER_TASK
-from rllib_envs.experiments.spec.experiment import Experiment
+from rllib_envs.experiments.runs.inputs import Inputs
+from rllib_envs.utils import storage
 from rllib_envs.utils.errors import InputError
-from rllib_envs.utils.files import visible_files, writing
+from rllib_envs.utils.files import writing
 
 _SECONDS = 300
 
 
-def _survey(paths: list[Path]) -> list[str | None]:
-    """The installed version, then for each path a digest of its files' names and sizes."""
-
-    def digest(path: Path) -> str:
-        files = [path] if path.is_file() else list(visible_files(path))
-        return hashlib.sha256(repr([(str(file), file.stat().st_size) for file in files]).encode()).hexdigest()
-
-    return [importlib.metadata.version("rllib-envs"), *(digest(p) if p.exists() else None for p in paths)]
-
-
-def _needed_paths(experiment: Experiment) -> dict[Path, str]:
-    spec, arguments = experiment.spec, experiment.env_config
-    paths = {Path(path): key for key in spec.load("arguments").path_fields() if (path := arguments.get(key))}
-    modules = dict.fromkeys(experiment.wrappers, "wrapper's module")
-    if spec.task == USER_TASK:
-        modules[str(arguments.get("env_class") or experiment.env)] = "env's module"
-    for name, kind in modules.items():
-        if (source := Path(experiment.module_folder or "", f"{re.split('[.:]', name)[0]}.py")).is_file():
-            paths[source] = kind
-    return paths
+def _digests(groups: list[list[Path]]) -> list[str | None]:
+    """For each group of files, one of their sizes."""
+    return [
+        hashlib.sha256(repr([file.stat().st_size for file in files]).encode()).hexdigest()
+        if all(file.is_file() for file in files)
+        else None
+        for files in groups
+    ]
 
 
-def check_nodes(variants: list[Experiment], run: Path) -> None:
-    if not ray.is_initialized():
-        return
-    here = ray.get_runtime_context().get_node_id()
-    nodes = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU") and n["NodeID"] != here]
+def _survey(groups: list[list[Path]], uri: str | None) -> tuple[str, str | None, list[str | None]]:
+    """The installed version, why this node cannot use the storage, and what it sees of the files."""
+    problem = None
+    try:
+        if uri and (mirror := storage.mirror_of(storage.place_of(uri))):
+            mirror.wait_until_reachable()
+    except InputError as error:
+        problem = str(error)
+    return importlib.metadata.version("rllib-envs"), problem, _digests(groups)
+
+
+def inputs_to_copy(inputs: Inputs, run: Path) -> Inputs:
+    """Those that some node cannot see; or all, for a run in storage, which any machine may go on with."""
+    mirror, nodes = storage.mirror_of(run), _other_nodes()
     if not nodes:
-        return
-    needed = {path: kind for variant in variants for path, kind in _needed_paths(variant).items()}
-    nearest = next(folder for folder in (run, *run.parents) if folder.is_dir())
-    with writing(run), tempfile.NamedTemporaryFile(dir=nearest, prefix=".") as marker:
-        paths = [Path(marker.name), *needed]
-        version, *expected = _survey(paths)
+        return inputs if mirror else {}
+    with contextlib.ExitStack() as stack:
+        groups = []
+        if not mirror:
+            stack.enter_context(writing(run))
+            nearest = next(folder for folder in (run, *run.parents) if folder.is_dir())
+            marker = stack.enter_context(tempfile.NamedTemporaryFile(dir=nearest, prefix="."))
+            groups = [[Path(marker.name)], *inputs.values()]
         task = ray.remote(num_cpus=0, max_retries=0)(_survey)
         pinned = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
-        pending = [task.options(scheduling_strategy=strategy).remote(paths) for strategy in pinned]
+        pending = [
+            task.options(scheduling_strategy=each).remote(groups, mirror and mirror.uri) for each in pinned
+        ]
         surveys = [_answer(node, answer) for node, answer in zip(nodes, pending, strict=True)]
-    wanted = [f"the run's folder {run}", *(f"the {kind} {path}" for path, kind in needed.items())]
-    for node, (theirs, *digests) in zip(nodes, surveys, strict=True):
+    version, expected, unseen = importlib.metadata.version("rllib-envs"), _digests(groups[1:]), set[Path]()
+    for node, (theirs, problem, digests) in zip(nodes, surveys, strict=True):
         if theirs != version:
             raise InputError(f"{_name(node)} has rllib-envs {theirs}, and this one {version}")
-        for what, ours, seen in zip(wanted, expected, digests, strict=True):
-            if seen != ours:
-                problem = "cannot see" if seen is None else "sees other files in"
-                raise InputError(f"{_name(node)} {problem} {what}; put it on storage that every node shares")
+        if problem:
+            raise InputError(f"{_name(node)} {problem}; every node needs the store's address and keys")
+        if not mirror and digests[0] is None:
+            raise InputError(
+                f"{_name(node)} cannot see the run's folder {run}; "
+                "give --out a URI such as s3://BUCKET/NAME, or a folder that every node shares"
+            )
+        unseen |= {
+            path for path, ours, seen in zip(inputs, expected, digests[1:], strict=False) if seen != ours
+        }
+    return {path: files for path, files in inputs.items() if mirror or path in unseen}
 
 
-def _answer(node: dict[str, Any], pending: Any) -> list[str | None]:
+def _other_nodes() -> list[dict[str, Any]]:
+    if not ray.is_initialized():
+        return []
+    here = ray.get_runtime_context().get_node_id()
+    return [
+        node
+        for node in ray.nodes()
+        if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != here
+    ]
+
+
+def _answer(node: dict[str, Any], pending: Any) -> Any:
     try:
-        return list(ray.get(pending, timeout=_SECONDS))
+        return ray.get(pending, timeout=_SECONDS)
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[-1]
         raise InputError(f"{_name(node)} cannot run rllib-envs; is it installed there? {cause}") from None

@@ -12,6 +12,7 @@ from rllib_envs.experiments.runs.trials import ITERATION, STEPS, Trial, own_scor
 from rllib_envs.experiments.training.search import domains
 from rllib_envs.rllib.compat.pbt import exploit_and_explore
 from rllib_envs.rllib.compat.restoring import inherit
+from rllib_envs.utils.storage import as_given
 
 
 class Populations:
@@ -35,7 +36,7 @@ class Populations:
         checkpoint = (
             self._run.path / own["parent"] / self._generations[-1]["members"][own["parent"]]["checkpoint"]
         )
-        return functools.partial(inherit, iteration=own["iteration"], checkpoint=str(checkpoint))
+        return functools.partial(inherit, iteration=own["iteration"], checkpoint=str(as_given(checkpoint)))
 
     def has_arrived(self, trial: Trial, goal: int) -> bool:
         *_, last = {}, *trial.checkpoints().values()

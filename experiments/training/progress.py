@@ -12,6 +12,7 @@ from rich.text import Text
 from rllib_envs.experiments.evaluation.printing import heading, metric_text
 from rllib_envs.experiments.runs.store import Run
 from rllib_envs.experiments.runs.trials import STEPS
+from rllib_envs.experiments.waiting import filling_silence
 from rllib_envs.rllib.compat.tune_trials import DriverCallback
 from rllib_envs.utils.terminal import printable
 
@@ -33,12 +34,14 @@ class TrainingProgress(DriverCallback):
             progress.TimeRemainingColumn(),
             console=console,
         )
+        self.activity = "Starting Ray"
         self._running: dict[str, progress.Task] = {}
 
     @contextlib.contextmanager
     def showing(self) -> Iterator[None]:
         if not self._console.is_terminal:
-            yield
+            with filling_silence(self._console, lambda: "Training" if self._running else self.activity, 1.0):
+                yield
             return
         options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "transient": True}
         with Live(console=self._console, get_renderable=self._render, **options):
@@ -80,5 +83,5 @@ class TrainingProgress(DriverCallback):
         for task in running:
             rows += [self._bars.make_tasks_table([task]), Text(f"  {task.fields['metrics']}", no_wrap=False)]
         if waiting := self._left - len(running):
-            rows.append(Text(f"{waiting} trial(s) starting or waiting", style="dim"))
+            rows.append(Text(f"{waiting} trial(s) waiting" if running else self.activity, style="dim"))
         return Group(*rows)

@@ -17,9 +17,10 @@ from rllib_envs.callbacks.milestones import EvaluateAtMilestones
 from rllib_envs.callbacks.restarts import StopEndlessRestarts
 from rllib_envs.experiments.algorithms import language
 from rllib_envs.experiments.algorithms.configs import add_hook, experiment_config
-from rllib_envs.experiments.algorithms.honoured import refuse_ignored, refuse_spaces
+from rllib_envs.experiments.algorithms.honoured import refuse_ignored
 from rllib_envs.experiments.algorithms.offline import offline_config
 from rllib_envs.experiments.algorithms.own_module import rehearse_own_module
+from rllib_envs.experiments.algorithms.spaces import refuse_spaces
 from rllib_envs.experiments.algorithms.table import ALGORITHMS
 from rllib_envs.experiments.runs.store import Run
 from rllib_envs.experiments.runs.trials import STEPS, Trial
@@ -30,12 +31,23 @@ from rllib_envs.experiments.training.population import Populations
 from rllib_envs.experiments.training.search import Variants
 from rllib_envs.rllib.compat.cluster import available_resources, environment
 from rllib_envs.rllib.compat.noise import ray_output_to
-from rllib_envs.rllib.compat.tune_trials import DriverCallback, Plan, PlannedTrials
+from rllib_envs.rllib.compat.reuse import allow_reuse
+from rllib_envs.rllib.compat.tune_trials import (
+    DriverCallback,
+    Plan,
+    PlannedTrials,
+    without_counting_callbacks,
+)
+from rllib_envs.utils import storage
 from rllib_envs.utils.errors import InputError
-from rllib_envs.utils.files import set_aside, writing
+from rllib_envs.utils.files import SET_ASIDE, set_aside, writing
 
 _ITERATIONS = 50  # Tune's bookkeeping costs as much as a small batch, so an iteration holds several
 _RETRIES_ON_A_CLUSTER = 3
+
+
+class TooFewResources(InputError):
+    pass
 
 
 def trial_config(experiment: Experiment, is_new: bool = False) -> AlgorithmConfig:
@@ -64,6 +76,7 @@ def trial_config(experiment: Experiment, is_new: bool = False) -> AlgorithmConfi
         EvaluateAtMilestones, [*experiment.rungs, experiment.steps], experiment.stop.seconds
     )
     config.callbacks([ends, *force_list(config.callbacks_class), StopEndlessRestarts])
+    add_hook(config, "on_algorithm_init", allow_reuse)
     config.fault_tolerance(
         delay_between_env_runner_restarts_s=1
     )  # RLlib's minute guards against endless ones
@@ -75,7 +88,7 @@ def trial_config(experiment: Experiment, is_new: bool = False) -> AlgorithmConfi
     available = available_resources()
     for resource, amount in needed.items():
         if amount > available.get(resource, 0):
-            raise InputError(
+            raise TooFewResources(
                 f"each trial needs {amount:g} {resource}(s) and Ray has {available.get(resource, 0):g}, "
                 "so Tune would wait forever; lower env_runners.num_env_runners or the [learners] settings"
             )
@@ -150,7 +163,7 @@ def _plans(run: Run, variants: Variants, most_runners: int | None) -> Iterator[P
 def _built(
     run: Run, settings: dict[str, Any], most_runners: int | None
 ) -> tuple[Experiment, AlgorithmConfig]:
-    experiment = run.experiment.overridden(settings)
+    experiment = run.for_trials(run.experiment.overridden(settings))
     if most_runners is not None and experiment.env_runners.get("num_env_runners", 0) > most_runners:
         experiment = experiment.overridden({"env_runners.num_env_runners": most_runners})
     return experiment, trial_config(experiment)
@@ -182,10 +195,13 @@ def _plain_errors(run: Path) -> Iterator[None]:
 
 
 def fit(run: Run, callbacks: list[Any], console: Console) -> None:
-    most_runners = None
+    most_runners, mirror = None, storage.mirror_of(run.path)
     while True:
+        outages = mirror.outages if mirror else 0
         try:
             _fit(run, callbacks, most_runners)
+            if mirror and mirror.outages > outages and any(trial.failure() for trial in run.trials()):
+                continue  # Tune does not retry a trial that failed while it was starting
             if not (run.is_population and Populations(run).advance()):
                 return
         except _ClusterShrank:
@@ -205,7 +221,12 @@ def _trainable(config: AlgorithmConfig) -> Any:
 def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
     experiment, variants = run.experiment, Variants(run)
     registry.register()
-    set_aside(run.path, run.path.glob("experiment_state-*.json"))  # Tune reads whichever sorts last
+    snapshots = list(run.path.glob("experiment_state-*.json"))
+    set_aside(run.path, snapshots)  # Tune reads whichever sorts last
+    place: dict[str, Any] = {"storage_path": str(run.path.parent)}
+    if mirror := storage.mirror_of(run.path):
+        mirror.push([run.path / SET_ASIDE, *snapshots])
+        place = {"storage_path": mirror.remote.rpartition("/")[0], "storage_filesystem": mirror.filesystem}
     search = experiment.search
     # Optuna is asked as late as possible, when it knows most.
     waiting = 1 if search.searcher == "optuna" else max(_cpus(), 1)
@@ -213,6 +234,7 @@ def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
         callbacks = [*callbacks, _Capacity()]
     with (
         _plain_errors(run.path),
+        without_counting_callbacks(),
         environment({"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}),
     ):
         tune.Tuner(
@@ -222,12 +244,14 @@ def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
                 mode="max",
                 search_alg=PlannedTrials(_plans(run, variants, most_runners), experiment.uses_server),
                 scheduler=Halving(run) if search.scheduler == "asha" else None,
+                # Tune tells actors apart by their resources alone, and a language model's memory is best freed.
+                reuse_actors=not (search.algorithms or experiment.algorithm_row.is_text),
             ),
             run_config=tune.RunConfig(
                 name=run.path.name,
-                storage_path=str(run.path.parent),
+                **place,
                 # On one machine a failure is the experiment's own, and would only happen again.
-                failure_config=tune.FailureConfig(_RETRIES_ON_A_CLUSTER if on_a_cluster else 0),
+                failure_config=tune.FailureConfig(_RETRIES_ON_A_CLUSTER if on_a_cluster or mirror else 0),
                 callbacks=[
                     RunLogs(run.path, experiment.steps if run.is_population else 0),
                     _Ends(run.path, variants),

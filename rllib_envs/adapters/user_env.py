@@ -14,6 +14,7 @@ from rllib_envs.core.lifecycle import is_past_limit
 from rllib_envs.core.outcomes import check_outcome
 from rllib_envs.core.policy import Batch, Memoryless
 from rllib_envs.core.task import RETURN
+from rllib_envs.utils import storage
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.finite import require_finite
 from rllib_envs.utils.imports import cause_of, import_named
@@ -24,8 +25,8 @@ Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 def own_env(config: Mapping[str, Any]) -> Any:
     """An `OwnEnv` or, for several agents, an `OwnAgents`.
 
-    `config` has the env's `name`, the `folder` of its module, its `arguments`, and perhaps `wrappers` and
-    `max_episode_steps`.
+    `config` has the env's `name`, the `folder` of its module, its `arguments`, and perhaps `wrappers`,
+    `max_episode_steps`, and `paths`, which lists the arguments that are files.
     """
     name = config["name"]
     try:
@@ -45,6 +46,9 @@ def own_env(config: Mapping[str, Any]) -> Any:
 
 def _build(name: str, config: Mapping[str, Any]) -> Any:
     (module, _, short_name), folder, arguments = name.rpartition(":"), config["folder"], config["arguments"]
+    for key in config.get("paths", ()):
+        if storage.is_uri(arguments.get(key)):
+            arguments = {**arguments, key: str(storage.local(arguments[key], once=True))}
     if not module or not short_name.isidentifier():
         if module:
             import_named(module, folder)  # which registers the id

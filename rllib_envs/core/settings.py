@@ -7,11 +7,16 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 import pydantic
 
 from rllib_envs.core.task import Metric
+from rllib_envs.utils import storage
 from rllib_envs.utils.errors import InputError, refuse_unknown
 
 Split: TypeAlias = Literal["train", "validation", "test", "all"]
 # Absolute, because Tune runs each trial in its own working directory.
-Location: TypeAlias = Annotated[Path, pydantic.AfterValidator(lambda path: path.expanduser().resolve())]
+Location: TypeAlias = Annotated[
+    Path,
+    pydantic.AfterValidator(lambda path: path.expanduser().resolve()),
+    pydantic.PlainSerializer(storage.as_given),
+]
 
 
 class Checked(pydantic.BaseModel):
@@ -27,6 +32,9 @@ class Checked(pydantic.BaseModel):
         fields = lower_keys(given)
         if cls.model_config.get("extra") != "allow":
             refuse_unknown("key", fields, cls.model_fields)
+        for name, field in cls.model_fields.items():
+            if storage.is_uri(fields.get(name)) and _holds_path(field.annotation):
+                fields[name] = storage.local(fields[name], once=True)
         return fields
 
     @classmethod
@@ -43,6 +51,7 @@ class Settings(Checked):
 
     Values are validated and frozen. Keys may be in any letter case, and a misspelt one is refused with a
     suggestion. A field of type `Path` is a data file, which experiment files name relative to themselves.
+    Given a URI such as `s3://bucket/name`, it holds a copy on the machine that the env runs on.
     The methods say what follows from the arguments before any env is built; overriding them is optional.
     """
 
@@ -77,6 +86,14 @@ class Settings(Checked):
     def danger_to_host(self) -> str | None:
         """Why an env with these arguments must not be served beyond loopback, if it must not."""
         return None
+
+    def as_stored(self) -> dict[str, Any]:
+        """Those that were given, as JSON values that mean the same on any machine."""
+        given = self.model_dump(mode="json", exclude_unset=True)
+        paths = {name: getattr(self, name) for name in self.path_fields() if name in given}
+        return given | {
+            name: uri for name, path in paths.items() if (uri := storage.as_given(path)) is not path
+        }
 
     @classmethod
     def path_fields(cls) -> list[str]:

@@ -162,8 +162,10 @@ class EnvSpec:
 
     def frozen(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Checked, with paths absolute and tables frozen, so that RLlib cannot merge one into another."""
+        from rllib_envs.utils.storage import as_given
+
         parsed = self.parse(arguments)
-        return {name: getattr(parsed, name) for name in parsed.model_fields_set}
+        return {name: as_given(getattr(parsed, name)) for name in parsed.model_fields_set}
 
     @property
     def is_declared(self) -> bool:

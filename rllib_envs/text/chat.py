@@ -12,6 +12,7 @@ from rllib_envs.core.settings import Checked
 from rllib_envs.text.turns import Turn
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import read_text
+from rllib_envs.utils.storage import local
 
 MAX_EXAMPLE_BYTES = 1 << 20
 
@@ -36,7 +37,7 @@ def _messages_in(path: Path) -> list[Any]:
 
 def _examples(given: Any) -> Any:
     if isinstance(given, str | os.PathLike):
-        given = _messages_in(Path(given).expanduser())
+        given = _messages_in(local(given, once=True))
     if not isinstance(given, list | tuple) or not all(isinstance(message, Mapping) for message in given):
         raise ValueError("give a file of JSON lines, or a list of messages")
     messages = [{"role": str(each.get("role")).lower(), "content": each.get("content")} for each in given]

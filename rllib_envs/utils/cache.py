@@ -10,9 +10,13 @@ import platformdirs
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import appearing_whole
 
+_USER_CACHE = platformdirs.user_cache_path(
+    "rllib-envs"
+)  # read now, since `local_ray` changes HOME for a moment
+
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("RLLIB_ENVS_CACHE") or platformdirs.user_cache_path("rllib-envs"))
+    return Path(os.environ.get("RLLIB_ENVS_CACHE") or _USER_CACHE)
 
 
 def built_once(name: str, build: Callable[[Path], None]) -> Path:

@@ -3,9 +3,17 @@
 import difflib
 from collections.abc import Collection, Iterable
 
+SHOWN_AS: dict[str, str] = {}  # paths in the cache, each with the URI that the user knows it by
+
 
 class InputError(ValueError):
     """A mistake in an argument or a file."""
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        for path, uri in list(SHOWN_AS.items()):
+            message = message.replace(path, uri)
+        return message
 
 
 class NotApplicable(InputError):

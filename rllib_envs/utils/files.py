@@ -142,6 +142,11 @@ def visible_files(folder: Path) -> Iterator[Path]:
     return walk(folder)
 
 
+def files_in(path: Path) -> Iterable[Path]:
+    """A folder's visible files, a file itself, or nothing."""
+    return visible_files(path) if path.is_dir() else [path] if path.is_file() else []
+
+
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -16,6 +16,10 @@ def add_to_path(folder: object) -> None:
     """After what is installed. A module here takes the place of one of its name from another such folder."""
     if folder is None:
         return
+    if "://" in str(folder):
+        from rllib_envs.utils.storage import local
+
+        folder = local(str(folder), once=True)
     others = [each for each in sys.path if each in _added and each != str(folder)]
     for path in Path(str(folder)).glob("*.py") if others else ():
         loaded = getattr(sys.modules.get(path.stem), "__file__", None)

@@ -23,7 +23,7 @@ NO_DEAL = (
     ("arguments", "cause"),
     [
         (["train", "negotiation-singel"], "did you mean 'negotiation-single'"),
-        (["train", "negotiation-single", "--out", "s3://bucket/run"], "is a URI"),
+        (["train", "negotiation-single", "--out", "s3://me:secret@bucket/run"], "cannot hold a key"),
         (["train", "absent.toml"], "cannot read absent.toml"),
         (
             ["train", "negotiation-single", "--set", "env_config.task=adversaral"],

@@ -18,7 +18,7 @@ from rllib_envs.experiments import baseline, evaluate, record
 from rllib_envs.experiments.algorithms.honoured import honoured
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.spec.loading import load_experiment
-from rllib_envs.experiments.training.running import _checked_variants
+from rllib_envs.experiments.training.starting import _checked_variants
 from rllib_envs.experiments.training.tuning import trial_config
 from rllib_envs.rllib.modules.acting import Actor
 from rllib_envs.rllib.modules.off_policy import SoftModule

@@ -5,20 +5,40 @@ import os
 import secrets
 import site
 import socket
+import subprocess
+import sys
 import tempfile
 import urllib.parse
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
+import ray.util.client
 from ray._private import ray_constants
+from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 from ray._private.utils import get_num_cpus
 from ray._raylet import AuthenticationTokenLoader, Config
 
+from rllib_envs.rllib.compat import preloading
+from rllib_envs.rllib.compat.noise import ray_output_to
 from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.garbage import collect_less_often
 
 _LOOPBACK_ONLY = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # despite its name, "0" works on Linux too
+_HOMES = ("HOME", "USERPROFILE")  # the second is Windows'
+_GUARD = """
+import contextlib, psutil, sys
+agents = []
+for pid in sys.argv[1:]:
+    with contextlib.suppress(psutil.Error):
+        agents.append(psutil.Process(int(pid)))
+sys.stdin.read()
+for agent in agents:
+    with contextlib.suppress(psutil.Error):
+        agent.kill()
+"""
 _running = False
 
 
@@ -40,11 +60,12 @@ def local_ray(**init_arguments: Any) -> Iterator[None]:
     protections = {
         _LOOPBACK_ONLY: "0",
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_prestart_worker_first_driver": "0",  # those would lack the runtime env below, and never be used
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
     runtime_env = dict(init_arguments.pop("runtime_env", None) or {})
-    runtime_env["env_vars"] = {"HOME": str(Path.home()), **runtime_env.get("env_vars", {})}
+    runtime_env["env_vars"] = dict.fromkeys(_HOMES, str(Path.home())) | {**runtime_env.get("env_vars", {})}
     with contextlib.ExitStack() as stack:
         stack.callback(_reread_settings, ray_constants.ENABLE_RAY_CLUSTER)
         stack.enter_context(environment(protections))
@@ -53,8 +74,9 @@ def local_ray(**init_arguments: Any) -> Iterator[None]:
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="rllib-envs-"))
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         stack.callback(ray.shutdown)
-        with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+        with environment(dict.fromkeys(_HOMES, home) | {"PYTHONUSERBASE": site.getuserbase()}):
             ray.init(address="local", include_dashboard=False, runtime_env=runtime_env, **init_arguments)
+            _guard_agents(stack)
         _running = True
         try:
             yield
@@ -62,11 +84,58 @@ def local_ray(**init_arguments: Any) -> Iterator[None]:
             _running = False
 
 
+def _guard_agents(stack: contextlib.ExitStack) -> None:
+    """If this process is killed, Ray's agents would spend minutes trying to tell a server that has died with it."""
+    (raylet,) = ray._private.worker._global_node.all_processes[ray_constants.PROCESS_TYPE_RAYLET]
+    agents = [str(child.pid) for child in psutil.Process(raylet.process.pid).children()]
+    guard = subprocess.Popen(
+        [sys.executable, "-c", _GUARD, *agents], stdin=subprocess.PIPE, start_new_session=True
+    )
+    stack.enter_context(guard)
+    stack.callback(guard.kill)
+
+
+@contextlib.contextmanager
+def _own_ray(setup: Callable[[], None]) -> Iterator[None]:
+    """A private Ray that runs nothing but our trials, so it can be ended without waiting for its workers."""
+    with contextlib.ExitStack() as stack:
+        with ray_output_to(None):
+            hook = f"{setup.__module__}.{setup.__name__}"
+            stack.enter_context(local_ray(runtime_env={"worker_process_setup_hook": hook}))
+        node = ray._private.worker._global_node
+        kill_all = node.kill_all_processes
+
+        def kill_at_once(**_: Any) -> None:
+            for info in (info for infos in node.all_processes.values() for info in infos):
+                with contextlib.suppress(psutil.Error):
+                    for child in psutil.Process(info.process.pid).children(recursive=True):
+                        with contextlib.suppress(psutil.Error):
+                            child.kill()
+            kill_all(check_alive=False, allow_graceful=False, wait=True)
+
+        node.kill_all_processes = kill_at_once
+        yield
+
+
+@contextlib.contextmanager
+def ready_ray(trials: int, compiling: bool) -> Iterator[None]:
+    """A private Ray whose first workers are already importing RLlib; or nothing, if there is another Ray to use."""
+    if ray.is_initialized() or is_ray_job():
+        yield
+        return
+    with _own_ray(preloading.import_and_compile if compiling else preloading.import_rllib):
+        preloading.start_workers(min(trials, int(ray.cluster_resources()["CPU"])))
+        yield
+
+
 @contextlib.contextmanager
 def any_ray(address: str | None = None) -> Iterator[None]:
-    """The cluster at `address`, or else the Ray that is running, or else a private one."""
+    """The cluster at `address`, or else the Ray that is running, or a job's own, or else a private one."""
+    refuse_ray_client()
+    if address is None and is_ray_job() and not ray.is_initialized():
+        address = os.environ.get("RAY_ADDRESS", "auto")
     if address is None:
-        with contextlib.nullcontext() if ray.is_initialized() else local_ray():
+        with contextlib.nullcontext() if ray.is_initialized() else _own_ray(collect_less_often):
             yield
         return
     if ray.is_initialized():
@@ -86,6 +155,24 @@ def any_ray(address: str | None = None) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+def is_ray_job() -> bool:
+    """Whether `ray job submit` started this process."""
+    return RAY_JOB_CONFIG_JSON_ENV_VAR in os.environ
+
+
+def job_folder() -> Path | None:
+    """The working directory that Ray has unpacked for this job, if there is one."""
+    return Path.cwd() if is_ray_job() and "working_dir_files" in Path.cwd().parts else None
+
+
+def refuse_ray_client() -> None:
+    if ray.util.client.ray.is_connected():
+        raise InputError(
+            "under Ray Client, Tune runs on the cluster and cannot reach this process's files; "
+            "use ray job submit, or run this on one of the cluster's nodes"
+        )
 
 
 def available_resources() -> dict[str, float]:

@@ -12,6 +12,8 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.numpy import SMALL_NUMBER
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
+from rllib_envs.utils.files import replace_file
+
 _RUNNER_HOOKS = {
     "_sample": "num_timesteps num_episodes explore random_actions force_reset",
     "_try_env_reset": "seed options",
@@ -60,13 +62,15 @@ def filter_of(connector: Any) -> Any:
     return mean, own.running_stats.std + SMALL_NUMBER if own.destd else 1.0, own.clip or math.inf
 
 
-def trial_folder(algorithm: Any) -> Path:
+def write_in_trial(algorithm: Any, name: str, content: str) -> None:
     """Where an algorithm's results are kept. Under Tune, its `logdir` is scratch space."""
     storage = algorithm._storage
-    is_local = storage is not None and storage.storage_filesystem.type_name == "local"
-    folder = Path(storage.trial_fs_path if is_local else algorithm.logdir or ".")
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    if storage is None or storage.storage_filesystem.type_name == "local":
+        folder = Path(storage.trial_fs_path if storage else algorithm.logdir or ".")
+        folder.mkdir(parents=True, exist_ok=True)
+        return replace_file(folder / name, content)
+    with storage.storage_filesystem.open_output_stream(f"{storage.trial_fs_path}/{name}") as stream:
+        stream.write(content.encode())
 
 
 def _parameters(method: Callable[..., object]) -> list[str]:

@@ -16,6 +16,7 @@ from rllib_envs.adapters.user_agents import UserAgents
 from rllib_envs.adapters.user_env import UserEnv
 from rllib_envs.registry import find_spec
 from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.storage import local
 
 
 def sync_after_restores(*, algorithm: Any, **_: Any) -> None:
@@ -83,7 +84,7 @@ def inherit(*, algorithm: Any, iteration: int, checkpoint: str, **_: Any) -> Non
         return
     learners = algorithm.learner_group
     _accept_older_weights(algorithm)
-    _then_sync(algorithm, learners.restore_from_path)(f"{checkpoint}/{COMPONENT_LEARNER_GROUP}")
+    _then_sync(algorithm, learners.restore_from_path)(str(local(checkpoint) / COMPONENT_LEARNER_GROUP))
     learners.foreach_learner(functools.partial(_use_own_rates, steps=_steps_sampled(algorithm)))
 
 

@@ -4,12 +4,14 @@ Tune's own snapshot of an experiment lags by seconds and is copied in place, so 
 cut short. A run's folder is therefore the record, and each start tells Tune what that holds.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.air._internal import usage
 from ray.train._internal.session import _TrainingResult
 from ray.tune.experiment import Experiment, Trial
 from ray.tune.experiment.config_parser import _create_trial_from_spec, _make_parser
@@ -57,7 +59,10 @@ class PlannedTrials(SearchAlgorithm):
         trial.init_local_path()
         for path, result in plan.checkpoints.items():
             trial.update_last_result(result)
-            trial.on_checkpoint(_TrainingResult(tune.Checkpoint(str(path)), result))
+            stored = tune.Checkpoint(
+                f"{trial.storage.trial_fs_path}/{path.name}", trial.storage.storage_filesystem
+            )
+            trial.on_checkpoint(_TrainingResult(stored, result))
             trial.storage.current_checkpoint_index = int(path.name.rpartition("_")[2])
         if plan.finished:
             trial.set_status(Trial.TERMINATED)
@@ -82,6 +87,16 @@ class TrialView:
 
     def __str__(self) -> str:
         return str(self._trial)
+
+
+@contextlib.contextmanager
+def without_counting_callbacks() -> Iterator[None]:
+    """For its usage statistics, Tune would import MLflow and every other tracker that is installed."""
+    counting, usage.tag_callbacks = usage.tag_callbacks, lambda callbacks: False
+    try:
+        yield
+    finally:
+        usage.tag_callbacks = counting
 
 
 def restored_iteration(trial: Any) -> int:

@@ -153,9 +153,11 @@ def _link(
 @compiled
 def _renumber(cells: Array, successors: Array) -> tuple[Array, Array]:
     row_of_cell = np.full(len(successors), -1)
-    row_of_cell[cells] = np.arange(len(cells))
+    for row, cell in enumerate(cells):
+        row_of_cell[cell] = row
     rows, cut_cells, cuts = np.empty_like(cells), np.empty_like(cells), 0
-    for row, successor in enumerate(successors[cells]):
+    for row, cell in enumerate(cells):
+        successor = successors[cell]
         if successor == TERMINAL:
             rows[row] = TERMINAL
         elif row_of_cell[successor] >= 0:

@@ -144,7 +144,8 @@ def _invert_cdf(probs: Array, heads: Array, draws: Array) -> Array:
             for row in range(rows):
                 chosen[row] = option if (left[row] >= 0) & (chance[row] > 0) else chosen[row]
                 left[row] -= chance[row]
-        actions[:, head] = chosen
+        for row in range(rows):  # assigning the column takes seconds to compile
+            actions[row, head] = chosen[row]
         first += size
     return actions
 

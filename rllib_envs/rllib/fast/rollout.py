@@ -206,10 +206,13 @@ def _account(
     current_players: Array, rewards: Array, done: Array, returns: Array, lengths: Array, steps: Array
 ) -> Array:
     """Add one step to the running totals, and return the envs whose episodes it ended."""
+    ended, count = np.empty(len(done), np.int64), 0
     for env, current_player in enumerate(current_players):
         if current_player != IDLE:
             lengths[env, current_player] += 1
             steps[current_player] += 1
             for agent in range(rewards.shape[1]):
                 returns[env, agent] += rewards[env, agent]
-    return np.flatnonzero(done & (current_players != IDLE))
+            ended[count] = env
+            count += done[env]
+    return ended[:count]

@@ -25,7 +25,7 @@ _VERBS = {"make_offer": "offer", "bundle": "ask for a quote on your package, and
 
 
 def advise(
-    run: Annotated[Path, typer.Argument(help="A run, a Tune folder or a checkpoint of a numeric buyer.")],
+    run: Annotated[str, typer.Argument(help="A run, a Tune folder or a checkpoint of a numeric buyer.")],
     worth: Annotated[
         list[str] | None,
         typer.Option(

@@ -17,6 +17,7 @@ from rllib_envs.text.money import as_decimal
 from rllib_envs.text.replies import snake_case
 from rllib_envs.utils.errors import InputError, unknown
 from rllib_envs.utils.files import read_toml
+from rllib_envs.utils.storage import is_uri, local
 
 TASKS = ("single_issue", "multi_issue", "adversarial")
 EXAMPLES = ("castings", "software")
@@ -178,7 +179,7 @@ def load_scenario(task: object) -> Scenario:
         raise InputError(f"expected a task's name, a TOML file or a mapping, not {task!r}")
     if str(task).lower() in (*TASKS, *EXAMPLES):
         return _built_in(str(task).lower())
-    path = Path(task).expanduser()
+    path = local(task, once=True) if is_uri(task) else Path(task).expanduser()
     if path.suffix.lower() != ".toml" and not path.is_file():
         raise unknown("task", task, (*TASKS, *EXAMPLES))
     scenario = Scenario.parse(read_toml(path), str(path))

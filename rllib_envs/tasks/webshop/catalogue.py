@@ -49,6 +49,7 @@ class Catalogue:
         self.product = functools.lru_cache(maxsize=8192)(self._read_product)
         self._span = functools.lru_cache(maxsize=1 << 16)(self._find_span)
         self._totals = np.zeros(self.size)
+        self.search("")  # loads the compiled search, which would otherwise hold up the first step
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _open, (self.sources, self.sources.stamp(), self.generated)

@@ -1,0 +1,150 @@
+"""Training a run's unfinished trials, then evaluating it and writing its report."""
+
+import contextlib
+import shlex
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import track
+
+from rllib_envs.experiments.dashboard import report
+from rllib_envs.experiments.errors import TrainingFailed
+from rllib_envs.experiments.evaluation.cross_playing import cross_play
+from rllib_envs.experiments.evaluation.of_runs import conclude, reference
+from rllib_envs.experiments.evaluation.printing import print_evaluation
+from rllib_envs.experiments.runs.inputs import Inputs
+from rllib_envs.experiments.runs.store import Run, store, stored
+from rllib_envs.experiments.spec.experiment import Experiment
+from rllib_envs.experiments.training import tuning
+from rllib_envs.experiments.training.progress import TrainingProgress
+from rllib_envs.experiments.training.remote import RemoteRun
+from rllib_envs.experiments.waiting import waiting
+from rllib_envs.rllib.compat.cluster import any_ray
+from rllib_envs.rllib.compat.noise import ray_output_to
+from rllib_envs.rllib.compat.tune_trials import DriverCallback
+from rllib_envs.utils import storage
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.files import writing
+from rllib_envs.utils.terminal import printable
+
+LOG_FILE = "ray.log"
+_CROSS_PLAYED_TRIALS = 10
+
+
+def complete(run: Run, inputs: Inputs, callbacks: list[object], console: Console) -> Path:
+    name = printable(storage.as_given(run.path))
+    with run.locked(), _kept_in_storage(run) as remote:
+        try:
+            if inputs:
+                with waiting(console, "Copying data and code into the run"):
+                    run.keep_copies(inputs)
+            _train_trials(run, [*callbacks, *filter(None, [remote])], console)
+            trials = run.trials()
+            left = [trial for trial in trials if not trial.is_finished()]
+            failed = [trial for trial in left if trial.failure()]
+            if len(failed) < len(left) and not (failed and run.is_population):  # whose others wait for them
+                raise KeyboardInterrupt  # Tune catches Ctrl-C, saves its state and returns
+            if len(left) < len(trials):
+                _evaluate(run, console)
+        except KeyboardInterrupt:
+            console.print(f"Stopped. To go on: rllib-envs resume {shlex.quote(name)}")
+            report(run.path)
+            raise
+        with waiting(console, "Writing the report"):
+            page = report(run.path)
+    console.print(f"Report: {printable(storage.as_given(page))}")
+    if left:
+        raise TrainingFailed(
+            f"{len(failed)} of {len(trials)} trials failed. {failed[0].path.name}: {failed[0].failure()}\n"
+            f"See {storage.as_given(run.path / LOG_FILE)}; `rllib-envs resume` tries them again."
+        )
+    return run.path
+
+
+@contextlib.contextmanager
+def _kept_in_storage(run: Run) -> Iterator[RemoteRun | None]:
+    if not (mirror := storage.mirror_of(run.path)):
+        yield None
+        return
+    with contextlib.closing(RemoteRun(run, mirror)) as remote:
+        try:
+            yield remote
+        except BaseException:
+            remote.close()  # its log is worth sending, but not worth waiting for
+            with contextlib.suppress(InputError):
+                remote.push(run.path)
+            raise
+        remote.push(run.path)
+
+
+class _WhileMeasuring(DriverCallback):
+    """Ends training if the baselines have failed."""
+
+    def __init__(self, measured: Future[None]) -> None:
+        self._measured = measured
+
+    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any) -> None:
+        if self._measured.done():
+            self._measured.result()
+
+
+def _train_trials(run: Run, callbacks: list[object], console: Console) -> None:
+    if all(trial.is_finished() for trial in run.trials()):
+        return
+    with contextlib.ExitStack() as stack:
+        if not run.experiment.is_offline and not stored(run.path, "reference"):
+            _prepare(run.experiment, console)
+            if (
+                run.experiment.spec.game
+            ):  # this compiles its rules too, while Ray and the trial's process start
+                measured = stack.enter_context(ThreadPoolExecutor(1)).submit(_measure_baselines, run)
+                stack.callback(measured.result)
+                callbacks = [_WhileMeasuring(measured), *callbacks]
+            else:  # someone's own env may not bear a thread
+                with waiting(console, "Measuring the baselines"):
+                    _measure_baselines(run)
+        progress = TrainingProgress(run, console)
+        with progress.showing(), _output_to(run.path / LOG_FILE), any_ray():
+            progress.activity = "Starting a trial, and compiling what is not yet cached"
+            tuning.fit(run, [*callbacks, progress], console)
+            progress.activity = "Stopping"
+
+
+def _measure_baselines(run: Run) -> None:
+    store(run.path, "reference", reference(run.experiment))
+
+
+def _evaluate(run: Run, console: Console) -> None:
+    with waiting(console, "Evaluating beside the baselines"):
+        summary = conclude(run)
+        experiment = run.experiment
+        if (
+            experiment.spec.multi_agent
+            and experiment.spec.game
+            and len(run.trials()) <= _CROSS_PLAYED_TRIALS
+            and not experiment.search.space
+        ):
+            cross_play(run.path, episodes=min(summary["episodes"], 2000))
+    print_evaluation(console, summary)
+
+
+def _prepare(experiment: Experiment, console: Console) -> None:
+    if not experiment.spec.game:
+        return
+    game = experiment.spec.make_game(experiment.env_config, 1)
+    count, steps = game.preparation()
+    if count and not console.is_terminal:
+        console.print(f"{game.preparing} (kept for later runs)")
+    hidden = not (count and console.is_terminal)
+    with waiting(console, game.preparing) if hidden else contextlib.nullcontext():
+        for _ in track(steps, game.preparing, total=count, console=console, transient=True, disable=hidden):
+            pass
+
+
+@contextlib.contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    with writing(log.parent), log.open("a", buffering=1, encoding="utf-8") as file, ray_output_to(file):
+        yield
