@@ -67,7 +67,7 @@ def two_nodes(hidden, cpus, more_env=None, jobs=False):
             gcs_server_port=port, include_dashboard=jobs, dashboard_host="127.0.0.1", dashboard_port=dashboard
         )
         hiding = *private_mounts(), "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', hidden
-        worker = start(hiding, gcs_address=f"127.0.0.1:{port}")
+        worker = start(hiding, gcs_address=f"127.0.0.1:{port}", runtime_env_dir_name="workers_resources")
         yield types.SimpleNamespace(
             address=f"127.0.0.1:{port}",
             jobs=f"http://127.0.0.1:{dashboard}",

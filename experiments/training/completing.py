@@ -36,7 +36,7 @@ _CROSS_PLAYED_TRIALS = 10
 
 def complete(run: Run, inputs: Inputs, callbacks: list[object], console: Console) -> Path:
     name = printable(storage.as_given(run.path))
-    with run.locked(), _kept_in_storage(run) as remote:
+    with run.locked(), _kept_in_storage(run, console) as remote:
         try:
             if inputs:
                 with waiting(console, "Copying data and code into the run"):
@@ -65,11 +65,11 @@ def complete(run: Run, inputs: Inputs, callbacks: list[object], console: Console
 
 
 @contextlib.contextmanager
-def _kept_in_storage(run: Run) -> Iterator[RemoteRun | None]:
+def _kept_in_storage(run: Run, console: Console) -> Iterator[RemoteRun | None]:
     if not (mirror := storage.mirror_of(run.path)):
         yield None
         return
-    with contextlib.closing(RemoteRun(run, mirror)) as remote:
+    with contextlib.closing(RemoteRun(run, mirror, console)) as remote:
         try:
             yield remote
         except BaseException:

@@ -5,6 +5,8 @@ import secrets
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
+
 from rllib_envs.experiments.runs.checkpoints import (
     MANIFEST,
     WRITER_FILE,
@@ -17,6 +19,7 @@ from rllib_envs.experiments.runs.trials import ITERATION, TRANSCRIPTS_FILE
 from rllib_envs.rllib.compat.tune_trials import DriverCallback
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.storage import Mirror
+from rllib_envs.utils.terminal import printable
 
 
 class RemoteRun(DriverCallback):
@@ -25,7 +28,7 @@ class RemoteRun(DriverCallback):
     While the store is down this waits, and Tune with it, so that trials do not use up their retries.
     """
 
-    def __init__(self, run: Run, mirror: Mirror) -> None:
+    def __init__(self, run: Run, mirror: Mirror, console: Console) -> None:
         self._run, self._mirror, self._token = run, mirror, secrets.token_hex(8)
         self._failure: InputError | None = None
         for checkpoint in (path for trial in run.trials() for path in numbered_checkpoints(trial.path)):
@@ -33,7 +36,9 @@ class RemoteRun(DriverCallback):
                 write_manifest(checkpoint, iteration)  # of an older run, which someone has uploaded
         mirror.push([run.path], last=MANIFEST)
         store(run.path, Path(WRITER_FILE).stem, {"writer": self._token})
-        mirror.is_patient = True
+        mirror.on_outage = lambda error: console.print(
+            printable(f"{mirror.uri} does not answer, so training waits for it: {error}")
+        )
 
     def push(self, *parts: Path) -> None:
         if json.loads(self._mirror.read(self._run.path / WRITER_FILE))["writer"] != self._token:
@@ -41,7 +46,7 @@ class RemoteRun(DriverCallback):
         self._mirror.push(parts, last=MANIFEST)
 
     def close(self) -> None:
-        self._mirror.is_patient = False
+        self._mirror.on_outage = None
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         self.push(self._run.path / str(trial))  # what it has set aside goes before it is written again

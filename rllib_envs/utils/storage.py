@@ -2,9 +2,9 @@
 
 import contextlib
 import hashlib
-import logging
 import os
 import re
+import shutil
 import time
 import urllib.parse
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +18,7 @@ from rllib_envs.utils.errors import SHOWN_AS, InputError
 from rllib_envs.utils.files import files_in, is_clutter, locked, writing
 
 PATIENCE_SECONDS = 600
+_CHUNK = 1 << 23
 _FRESH_SECONDS = 1.0  # one command asks for the same run several times
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://|(s3|gs|gcs|abfss?|hdfs):/")  # `Path` drops the second slash
 
@@ -46,7 +47,9 @@ class Mirror:
         self._transfer = filelock.FileLock(home / ".transfer.lock")
         self._sent: dict[Path, tuple[int, int]] = {}
         self.pulled_at: float | None = None
-        self.is_patient = False  # whether it waits for a store that is down
+        self.on_outage: Callable[[OSError], None] | None = (
+            None  # with this, it waits for a store that is down
+        )
         self.outages = 0
         SHOWN_AS[str(self.path)] = parts._replace(query="").geturl()
 
@@ -153,33 +156,33 @@ class Mirror:
 
     def _download(self, remote: str, path: Path) -> None:
         with self.filesystem.open_input_stream(remote, compression=None) as stream, path.open("wb") as file:
-            stream.download(file, buffer_size=1 << 23)
+            shutil.copyfileobj(stream, file, _CHUNK)
 
     def _upload(self, path: Path) -> None:
         remote = self.remote + self._inside(path)
         if self.filesystem.type_name not in ("s3", "gcs"):  # which have no folders to make
             self.filesystem.create_dir(remote.rpartition("/")[0])
         with path.open("rb") as file, self.filesystem.open_output_stream(remote, compression=None) as stream:
-            while chunk := file.read(1 << 23):
-                stream.write(chunk)
+            shutil.copyfileobj(file, stream, _CHUNK)
 
     def _delete(self, path: Path) -> None:
         with contextlib.suppress(FileNotFoundError):
             self.filesystem.delete_file(self.remote + self._inside(path))
 
     def _call(self, action: Callable[..., _Result], *arguments: Any) -> _Result:
-        deadline, is_first = time.monotonic() + PATIENCE_SECONDS * self.is_patient, True
+        deadline, is_first = time.monotonic() + PATIENCE_SECONDS * bool(self.on_outage), True
         while True:
             try:
                 return action(*arguments)
             except OSError as error:
-                if error.errno or time.monotonic() >= deadline:  # a number is this machine's own failure
+                is_lasting = error.errno or "ACCESS_DENIED" in str(
+                    error
+                )  # a number is this machine's own failure
+                if is_lasting or time.monotonic() >= deadline:
                     raise InputError(f"cannot use {self.uri}: {error}") from None
-                if is_first:
+                if is_first and self.on_outage:
                     self.outages, is_first = self.outages + 1, False
-                    logging.getLogger("rllib_envs").warning(
-                        "rllib-envs: %s does not answer, so training waits for it: %s", self.uri, error
-                    )
+                    self.on_outage(error)
                 time.sleep(2)
 
 

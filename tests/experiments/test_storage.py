@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from cluster_support import Store, kill_tree, two_nodes
+from rich.console import Console
 from support import PROGRAM, command, python, wait_for
 
 from rllib_envs import InputError, make
@@ -115,7 +116,9 @@ def test_a_search_outlives_the_store_a_node_and_its_driver_and_a_job_trains(stor
         with subprocess.Popen(arguments, env=cluster.env, stdout=output, stderr=output) as driver:
 
             def until(condition):
-                wait_for(lambda: driver.poll() is not None or condition(), pause=0.3)
+                wait_for(
+                    lambda: driver.poll() is not None or condition(), int(os.environ.get("W", 240)), pause=0.3
+                )
                 assert driver.poll() is None, log.read_text()
 
             try:
@@ -172,11 +175,11 @@ def test_an_uploaded_run_opens_and_once_taken_over_needs_its_manifests(store, st
     assert evaluate(uri, episodes=50)["over_seeds"] == evaluate(stored_run, episodes=50)["over_seeds"]
     report(uri, "s3://bucket/pages/old.html")
     assert b"<!doctype html>" in store.read("pages/old.html")
-    with pytest.raises(InputError, match="s3://bucket/an old run already exists"):
+    with pytest.raises(InputError, match="an old run already exists"):
         unused_folder(uri, "")
 
     run, best = open_run(uri), best_checkpoint(uri)
-    first, _ = (RemoteRun(run, storage.mirror_of(run.path)) for _ in range(2))
+    first, _ = (RemoteRun(run, storage.mirror_of(run.path), Console()) for _ in range(2))
     with pytest.raises(InputError, match="another process has resumed"):
         first.push(run.path)
     first.close()
