@@ -24,6 +24,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 LONGEST = (
+    "test_manual",
     "test_storage",
     "test_two_nodes",
     "test_resume",

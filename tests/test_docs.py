@@ -1,27 +1,22 @@
-"""The manual's examples run, and its generated tables are fresh. `python tests/test_docs.py` rewrites them."""
+"""The manual's tutorials work, and its generated parts are fresh. `python tests/test_docs.py` rewrites them."""
 
-import itertools
+import functools
+import importlib
+import inspect
 import re
 import shlex
 import subprocess
+import textwrap
 
-import huggingface_hub
 import pytest
-import typer
 import yaml
-from support import PROGRAM, ROOT, install, missing, python
+from support import PROGRAM, ROOT, install
 
 import rllib_envs
-from rllib_envs.experiments import cli
-from rllib_envs.experiments.cli.options import parse_assignments
-from rllib_envs.experiments.spec.loading import load_experiment
-from rllib_envs.experiments.training.search import drawn_variants
-from rllib_envs.experiments.training.tuning import trial_config
 from rllib_envs.registry import spec_of, specs
 from rllib_envs.utils.imports import import_named
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 GENERATED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -45,25 +40,102 @@ def observation_table(env_id, agent="0", task=None):
     return "| Index | Name | Quantity | Scale | Offset |\n|---|---|---|---|---|\n" + "".join(rows)
 
 
+@functools.cache
+def schema_of(env_id):
+    return rllib_envs.make(env_id).outcome_schema
+
+
+def outcomes_of(spec):
+    kinds = {name: kind if kind in (bool, float) else str for name, kind in schema_of(spec.id).items()}
+    return kinds | {name: float for name in spec.shown if name not in kinds}
+
+
+def outcomes_table(spec, kinds):
+    forms = {bool: "{}_rate", float: "{}_mean", str: "by_{}"}
+    rows = (
+        f"| `{name}` | `{forms[kind].format(name)}` | {spec.meanings[name]} |\n"
+        for name, kind in kinds.items()
+    )
+    return "| Outcome | Metric | Meaning |\n|---|---|---|\n" + "".join(rows) + "\n"
+
+
+def described(name, value):
+    """A public name's part of the reference, from its signature and its docstring."""
+    if not callable(value):
+        return ""
+    function = vars(value).get("__init__") if inspect.isclass(value) else value
+    is_own = callable(function) and not getattr(value, "_is_protocol", False)
+    given = (
+        [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+        if is_own
+        else []
+    )
+    plain = [
+        each.replace(
+            annotation=each.empty,
+            default=each.default
+            if re.fullmatch(r"[^<]*", repr(each.default)) or each.default is each.empty
+            else ...,
+        )
+        for each in given
+    ]
+    call = f"{name}{inspect.Signature(plain)}".replace("Ellipsis", "...") if is_own else name
+    text = re.sub(r"\n {8}", " ", inspect.cleandoc(value.__doc__))
+    text = re.sub(r"^ {4}(\**\w+): ", r"- `\1`: ", text, flags=re.MULTILINE)
+    text = re.sub(r"^Args:\n", "", text.replace("Raises:\n", "It raises:\n\n"), flags=re.MULTILINE)
+    members = [
+        f"- `{key}`: {' '.join(member.__doc__.split(chr(10) * 2)[0].split())}\n"
+        for key, member in (vars(value).items() if inspect.isclass(value) else ())
+        if not key.startswith("_")
+        and (inspect.isfunction(member) or isinstance(member, property))
+        and member.__doc__
+        and getattr(getattr(member, "fget", member), "__module__", "").startswith("rllib_envs")
+        and not any(
+            hasattr(base, key) and not base.__module__.startswith("rllib_envs") for base in value.__bases__
+        )
+    ]
+    methods = f"Its methods and properties include:\n\n{''.join(members)}\n" if members else ""
+    signature = textwrap.fill(f"{'class ' * inspect.isclass(value)}{call}", 100, subsequent_indent="    ")
+    return f"### `{name}`\n\n```text\n{signature}\n```\n\n{text}\n\n{methods}"
+
+
+def reference(package):
+    module = importlib.import_module(package)
+    return "".join(described(name, getattr(module, name)) for name in sorted(module.__all__, key=str.lower))
+
+
 def generated(name):
+    if name.startswith("api:"):
+        return reference(name.removeprefix("api:"))
     if name.startswith("observation:"):
         return observation_table(*name.split(":")[1:])
     if name not in specs():
         return fields_table(import_named(f"rllib_envs.{name}"), "Field")
     spec, about = spec_of(name), ""
-    if spec.task not in ("replay", "outcome"):
+    if spec.task == "replay":
+        about = outcomes_table(spec, dict.fromkeys(spec.meanings, float))
+    elif spec.task != "outcome":
         env = rllib_envs.make(name)
         seen, acted = (
             s[env.possible_agents[0]] if spec.multi_agent else s
             for s in (env.observation_space, env.action_space)
         )
-        outcome = ", ".join(f"`{key}`" for key in env.outcome_schema)
-        about = f"By default, observations are `{seen}` and actions `{acted}`.\n\nOutcome: {outcome}.\n\n"
+        about = f"By default, observations are `{seen}` and actions `{acted}`.\n\n"
+        first = next(
+            other.id
+            for other in specs().values()
+            if other.task == spec.task and outcomes_of(other) == outcomes_of(spec)
+        )
+        about += (
+            outcomes_table(spec, outcomes_of(spec))
+            if first == name
+            else f"Its outcomes are those of `{first}`.\n\n"
+        )
     return about + fields_table(spec.load("arguments"), "Argument")
 
 
 def refreshed(text):
-    return GENERATED.sub(lambda match: match[1] + generated(match[2]) + match[3], text)
+    return GENERATED.sub(lambda match: f"{match[1]}\n{generated(match[2]).strip()}\n\n{match[3]}", text)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -131,42 +203,12 @@ def test_the_manuals_ci_job_passes(tmp_path):
 
 
 @pytest.mark.slow
-def test_every_documented_command_parses_and_its_experiment_is_sound(tmp_path, monkeypatch):
-    write_named_files(tmp_path)
-    monkeypatch.chdir(tmp_path)
-    lines = [line for code in blocks("sh") for line in code.splitlines() if line.startswith("rllib-envs ")]
-    assert len(lines) > 20
-    for line in lines:
-        _, *words = shlex.split(line, comments=True)
-        command = typer.main.get_command(cli.app)
-        while words and words[0] in getattr(command, "commands", ()):
-            command = command.commands[words.pop(0)]
-        given = command.make_context(line, words).params
-        overrides = parse_assignments(given.get("assignments") or [])
-        if "experiment" in given and not overrides.keys() & {
-            "env_config.dataset_path",
-            "env_config.corpus",
-            "start_from",
-        }:
-            experiment = load_experiment(given["experiment"], overrides)
-            for settings in (
-                [] if experiment.is_offline else itertools.islice(drawn_variants(experiment.search), 2)
-            ):
-                assert trial_config(experiment.overridden(settings))
-
-
-@pytest.mark.slow
-def test_every_example_runs(tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # or the library retries the hub for each of the model's files
-    write_named_files(tmp_path)
-    examples = blocks("python")
-    assert len(examples) > 3
-    if not isinstance(huggingface_hub.try_to_load_from_cache(MODEL, "model.safetensors"), str):
-        missing(f"run: hf download {MODEL}")
-    # One Ray for all of them: an example's own `local_ray` reuses it.
-    runner = "from rllib_envs.experiments import local_ray\nwith local_ray():\n"
-    runner += f"    for code in {examples!r}: exec(code, {{}})"
-    python(runner, cwd=tmp_path)
+def test_the_site_builds_without_a_warning(tmp_path):
+    run_lines([f"mkdocs build --strict --site-dir {shlex.quote(str(tmp_path))}"], cwd=ROOT)
+    assert (
+        "<table>" in (tmp_path / "glossary.html").read_text()
+        and 'id="ppo_config"' in (tmp_path / "api.html").read_text()
+    )
 
 
 if __name__ == "__main__":

@@ -60,13 +60,16 @@ def resume(
 
 def report(
     runs: Annotated[list[str], typer.Argument(help="Runs, Tune experiments or files of transcripts.")],
-    out: Annotated[str | None, typer.Option(help="The HTML file; by default report.html.")] = None,
+    out: Annotated[
+        str | None,
+        typer.Option(help="The file: .html, a table (.csv, .md, .tex) or curves (.svg, .pdf, .png)."),
+    ] = None,
     watch: Annotated[
         bool, typer.Option("--watch", help="Serve it on loopback, and follow training.")
     ] = False,
     port: Annotated[int, typer.Option(min=0, max=65535, help="For --watch; by default a free one.")] = 0,
 ) -> None:
-    """Write a dashboard: one HTML file that works offline."""
+    """Write a dashboard, which is one HTML file that works offline, or a table or a plot for a paper."""
     from rllib_envs.experiments.dashboard import report
     from rllib_envs.experiments.dashboard.watch import Watcher
 

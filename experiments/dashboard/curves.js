@@ -24,13 +24,13 @@ function overSeeds(trials, metric, multipliers) {
   return points;
 }
 
-function groupTraces(group, metric, multipliers, legend) {
-  const { x, y, low, high } = overSeeds(group.trials, metric, multipliers);
+function groupTraces(group, metric, eachSeed) {
+  const { x, y, low, high } = overSeeds(group.trials, metric, data.t);
   if (!x.length) return [];
-  const mean = line(group.name, x, y, group.colour, { showlegend: legend && group.colour !== GREY });
+  const mean = line(group.name, x, y, group.colour, { showlegend: group.colour !== GREY });
   if (group.colour === GREY) return [{ ...mean, line: { color: `${GREY}77`, width: 1 } }];
   if (group.trials.length < 2) return [mean];
-  if (!view.seeds) return [...band(group.name, x, low, high, group.colour), mean];
+  if (!eachSeed) return [...band(group.name, x, low, high, group.colour), mean];
   const seeds = group.trials.map((trial) => {
     const curves = curvesOf(trial, metric);
     const faint = { line: { color: `${group.colour}66`, width: 1 }, showlegend: false, legendgroup: group.name };
@@ -51,58 +51,62 @@ function referenceLines(runs, metric) {
   return levels.every((each) => JSON.stringify(each) === JSON.stringify(levels[0])) ? levels[0] : [];
 }
 
-// Lines too close to tell apart share a name.
-function levelNames(levels, span) {
-  const names = [];
-  for (const { name, y: [y] } of levels.toSorted((a, b) => b.y[0] - a.y[0])) {
-    if (names.length && names.at(-1).y - y < 0.06 * span) names.at(-1).text += `, ${label(name)}`;
-    else names.push({ text: label(name), y, x: 0.005, xref: "paper", xanchor: "left", yanchor: "bottom", showarrow: false, font: { size: 11, color: "#5b6676" } });
-  }
-  return names;
+// In the margin, where no curve crosses them. Names that would overlap move down.
+function levelNames(levels, [low, high], rows) {
+  let free = high;
+  return levels.toSorted((a, b) => b.y[0] - a.y[0]).filter(({ y: [y] }) => low <= y && y <= high).map(({ name, y: [y] }) => {
+    const at = Math.min(y, free);
+    free = at - (high - low) / rows;
+    return { text: label(name), y: Math.max(at, low), x: 1, xref: "paper", xanchor: "left", showarrow: false, font: { size: 11 } };
+  });
 }
 
-function titleOf({ labels = [] }, metric) {
+function labelOf({ labels = [] }, metric) {
   const last = metric.split("/").at(-1);
   const own = metric === "score" ? labels[0] : labels.find(({ name }) => [`${name}_mean`, `${name}_rate`].includes(last));
-  return own ? headingOf(own) : words(last);
+  return own ?? { label: words(last) };
 }
 
-function curveChart(title, runs, metric, multipliers, options = {}) {
+function curveChart(owner, title, runs, metric, options = {}) {
   const groups = runs.flatMap((run) => run.groups).toSorted((a, b) => (b.colour === GREY) - (a.colour === GREY));
-  const traces = groups.flatMap((group) => groupTraces(group, metric, multipliers, options.tall ?? false));
+  const traces = groups.flatMap((group) => groupTraces(group, metric, view.seeds.has(owner)));
   const end = traces.reduce((most, trace) => Math.max(most, trace.x.at(-1) ?? 0), 1);
   const levels = referenceLines(runs, metric).map(([name, value]) => {
-    const style = name === "bound" ? { color: "#1b2330", dash: "dash" } : { color: GREY, dash: "dot" };
+    const style = name === "bound" ? { color: INK, dash: "dash" } : { color: GREY, dash: "dot" };
     return line(name, [0, end], [value, value], GREY, { line: { ...style, width: 1.2 }, showlegend: false });
   });
   // Early bands over few seeds are wide, and would flatten everything else.
   const drawn = [...traces, ...levels].filter((trace) => trace.hoverinfo !== "skip").flatMap((trace) => trace.y).filter(isNumber);
   const [least, most] = [Math.min, Math.max].map((pick) => drawn.reduce((a, b) => pick(a, b), drawn[0] ?? 0));
   const room = 0.08 * (most - least || Math.abs(most) || 1);
-  const yaxis = { range: [least - room, most + room], tickformat: metric.endsWith("_rate") ? ".1~%" : "" };
-  const y = titleOf(runs[0], metric);
-  return chart(title, [...levels, ...traces], { x: "env steps", y, layout: { yaxis, annotations: levelNames(levels, most - least), showlegend: options.tall ?? false }, ...options });
+  const [own, range, subject] = [labelOf(runs[0], metric), [least - room, most + room], words(metric)];
+  const annotations = levelNames(levels, view.zooms.get(`${owner}/${title}/${subject}`)?.y ?? range, options.tall ? 27 : 18);
+  const margin = { l: 10, t: 10, b: 10, r: Math.min(10 + 6.5 * Math.max(0, ...levels.map(({ name }) => name.length)), 140) };
+  const yaxis = { range, ...unitAxis(metric.endsWith("_rate") ? "%" : own.unit) };
+  return chart(owner, title, [...levels, ...traces], { x: "env steps", y: headingOf(own), subject, layout: { yaxis, annotations, margin }, ...options });
 }
 
-function learningCurves(runs, data, redraw) {
+function learningCurves(task, runs) {
+  const owner = data.runs.length > 1 ? (task.startsWith(runs[0].env) ? task : `${task}, from ${runs[0].env}`) : runs[0].name;
   const trials = runs.flatMap((run) => run.groups).flatMap((group) => group.trials);
   const metrics = [...new Set(trials.flatMap((trial) => Object.keys(trial.curves.others)))].filter((name) => name !== "steps");
   if (!metrics.length) return [note("No results yet.")];
-  const chosen = metrics.includes(view.metric) ? view.metric : "score";
-  const choice = element("select", { ariaLabel: "Metric", onchange: () => ((view.metric = choice.value), redraw()) },
-    ["score", ...metrics].map((name) => element("option", { value: name, selected: name === chosen }, words(name))));
-  const seeds = element("input", { type: "checkbox", checked: view.seeds, onchange: () => ((view.seeds = seeds.checked), redraw()) });
+  const chosen = metrics.includes(view.metrics.get(owner)) ? view.metrics.get(owner) : "score";
+  const choice = element("select", { ariaLabel: "Metric", value: chosen, onchange: changing(({ target }) => view.metrics.set(owner, target.value)) },
+    ["score", ...metrics].map((name) => element("option", { value: name, key: name }, words(name))));
   const several = runs.some((run) => run.groups.some((group) => group.trials.length > 1));
   const stride = data.strides[chosen === "score" ? "score" : "others"];
-  const main = curveChart(runs[0].env || "Score", runs, chosen, data.t, {
+  const meaning = runs[0].meanings?.[labelOf(runs[0], chosen).name ?? chosen.split("/").at(-1).replace(/_(mean|rate)$/, "")];
+  const main = curveChart(owner, "Learning curve", runs, chosen, {
     tall: true,
-    controls: [several && element("label", {}, seeds, " each seed"), choice].filter(Boolean),
+    controls: [several && checkbox(view.seeds.has(owner), () => toggle(view.seeds, owner), "each seed"), choice],
     notes: [[
-      runs[0].headline && chosen === "score" && (runs[0].validated ? "The greedy policy on validation episodes." : "Training episodes."),
+      meaning?.replaceAll("`", ""),
+      runs[0].headline && chosen === "score" && (runs[0].validated ? "This is the greedy policy, on validation episodes." : "These are training episodes."),
       several && "Lines are means over seeds, and bands 95% t intervals.",
       stride > 1 && `One iteration in ${stride} is drawn; result.json has them all.`,
     ].filter(Boolean).join(" ")],
   });
   const others = (runs[0].labels ?? []).slice(1, 4).flatMap(({ name }) => ["mean", "rate"].map((kind) => `validation/${name}_${kind}`)).filter((each) => metrics.includes(each));
-  return [main, element("div", { className: "grid" }, others.map((metric) => curveChart(titleOf(runs[0], metric), runs, metric, data.t)))];
+  return [main, element("div", { className: "grid", key: owner }, others.map((metric) => curveChart(owner, labelOf(runs[0], metric).label, runs, metric)))];
 }

@@ -10,10 +10,13 @@ from typing import Any
 
 from rllib_envs import registry
 from rllib_envs._moved import OLDER_CHARTS
-from rllib_envs.adapters.episodes import Transcript, read_transcripts
+from rllib_envs.adapters.episodes import read_transcripts
 from rllib_envs.core.charts import ChartData
 from rllib_envs.core.task import EnvSpec, Metric
 from rllib_envs.experiments.algorithms.table import algorithm_name
+from rllib_envs.experiments.dashboard.across import across_tasks
+from rllib_envs.experiments.dashboard.names import Task, group_name, run_names, task_names
+from rllib_envs.experiments.dashboard.transcripts import kept_by, short
 from rllib_envs.experiments.evaluation.evaluator import charts_of, extremes
 from rllib_envs.experiments.evaluation.intervals import t_multiplier
 from rllib_envs.experiments.evaluation.labels import labels_of, metrics_by_policy, metrics_in
@@ -29,8 +32,6 @@ from rllib_envs.utils.imports import import_named
 # A value takes some 19 bytes, and the plotting library nearly half of the 10 MB that a page keeps to.
 _SCORE_POINTS = 60_000
 _OTHER_VALUES = 130_000
-_KEPT_TRANSCRIPTS = 12
-_STEPS_SHOWN, _CHARACTERS_SHOWN = 60, 4000
 _NOT_SETTINGS = {"search", "by_algorithm", "seeds", "description", "version"}
 
 Record = dict[str, Any]
@@ -39,15 +40,19 @@ Record = dict[str, Any]
 def page_data(sources: list[Path]) -> Record:
     trials = {source: _trials_of(source) for source in sources if not source.is_file()}
     strides = _strides([trial for each in trials.values() for trial in each])
-    names = [source.name for source in sources]
     runs: list[Record] = [
-        {"name": source.name if names.count(source.name) == 1 else str(source)}
+        {"name": name}
         | (_folder(source, trials[source], strides) if source in trials else _transcripts_file(source))
-        for source in sources
+        for source, name in zip(sources, run_names(sources), strict=True)
     ]
+    for run, task in zip(runs, task_names([run["task"] for run in runs]), strict=True):
+        run["task"] = task
+        for group in run["groups"]:
+            group |= {"name": group_name(run["name"], group, len(runs) == 1), "rank": group.get("rank", 0)}
     _compare(runs)
     most_seeds = max((len(group["trials"]) for run in runs for group in run["groups"]), default=0)
-    return {"runs": runs, "strides": strides, "t": [0, 0, *map(t_multiplier, range(2, most_seeds + 1))]}
+    multipliers = [0, 0, *map(t_multiplier, range(2, most_seeds + 1))]
+    return {"runs": runs, "across": across_tasks(runs, sources), "strides": strides, "t": multipliers}
 
 
 def _trials_of(folder: Path) -> list[Trial]:
@@ -109,26 +114,42 @@ def _folder(folder: Path, trials: list[Trial], strides: dict[str, int]) -> Recor
             {"label": trial.path.name, "settings": own, "trials": [_curves(trial, strides)]}
             for trial, own in zip(trials, settings, strict=True)
         ]
-        return {"env": settings[0].get("env", ""), "groups": groups, "kept": _kept(trials)}
+        task = str(settings[0].get("env", "")), dict[str, Any]()
+        kept = {"kept": kept_by(trials[0], ("", {})), "kept_by": trials[0].path.name}
+        return {"env": task[0], "task": task, "groups": groups} | kept
     run, evaluation = open_run(folder), stored(folder, "evaluation")
     experiment, spec = run.experiment, run.spec
     varies_env = any(key.lower().startswith("env_config") for key in experiment.search.space)
-    episodes = stored(folder, "episodes")
+    episodes, groups = stored(folder, "episodes"), _groups(run, trials, strides, evaluation)
+    task = (
+        (experiment.live_env, experiment.live_env_config)
+        if experiment.live_env
+        else (experiment.env, experiment.env_config)
+    )
+    played = (evaluation["env"], evaluation["env_config"]) if evaluation else task
+    shown = next(
+        (t for t in trials if t.path.name == (episodes or {}).get("trial")), trials[0] if trials else None
+    )
+    installed = registry.find_spec(task[0]) or spec
     return {
         "env": experiment.env,
+        "task": task,
+        "role": next(iter(installed.roles), None),
+        "meanings": {**spec.meanings, **installed.meanings},
         "description": experiment.description,
         "algorithm": ", ".join(experiment.search.algorithms) or experiment.algorithm,
         "lineage": _lineage(run),
         "headline": spec.headline,
         "labels": labels_of(spec.metrics),
         "validated": experiment.evaluation.interval > 0,
-        "groups": _groups(run, trials, strides, evaluation),
+        "groups": groups,
         "reference": None if varies_env else stored(folder, "reference"),
         "evaluation": evaluation
         and {key: evaluation[key] for key in evaluation.keys() - {"trials", "variants"}}
         | {"labels": labels_of(metrics_in(evaluation))},
-        "details": episodes and _details(episodes, evaluation),
-        "kept": _kept(trials),
+        "details": episodes and _details(episodes, evaluation, played),
+        "kept": kept_by(shown, played) if shown else [],
+        "kept_by": shown and shown.path.name,
         "cross_play": (crossed := stored(folder, "cross_play"))
         # Version 0.1.0 did not store these two.
         and {"seats": list(spec.roles), "payoff": next(iter(spec.roles.values()), None)} | crossed,
@@ -136,14 +157,14 @@ def _folder(folder: Path, trials: list[Trial], strides: dict[str, int]) -> Recor
     }
 
 
-def _details(episodes: Record, evaluation: Record | None) -> Record:
+def _details(episodes: Record, evaluation: Record | None, task: Task) -> Record:
     details = {key: episodes.get(key) for key in ("trial", "count", "charts")}
     if details["charts"] is None:
         charts = [dataclasses.asdict(chart) for chart in import_named(OLDER_CHARTS)(episodes)]
         if evaluation and (spec := registry.find_spec(evaluation["env"])):
             charts += charts_of(spec, ChartData({}, metrics_by_policy(evaluation)))
         details["charts"] = charts
-    return details | {"episodes": {rank: _short(each) for rank, each in episodes["episodes"].items()}}
+    return details | {"episodes": {rank: short(each, task) for rank, each in episodes["episodes"].items()}}
 
 
 def _groups(
@@ -182,7 +203,7 @@ def _groups(
             }
         )
     if not run.is_population:
-        return groups
+        return _ranked(groups, [number for number, _ in members_of], evaluation or {})
     for group in groups:
         group |= {"label": group["trials"][0]["name"], "rows": [], "final": None}
         group["settings"] = {
@@ -196,6 +217,16 @@ def _groups(
         "rows": [*rows.values()],
     }
     return [best | {"final": _final([*rows.values()], evaluation)}, *groups] if rows else groups
+
+
+def _ranked(groups: list[Record], numbers: list[int | None], evaluation: Record) -> list[Record]:
+    """A search's variants by their validation scores, which is how its winner was chosen."""
+    scores = {each["variant"]: each["validation_score"] for each in evaluation.get("variants", ())}
+    order = sorted(numbers, key=lambda number: math.inf if scores.get(number) is None else -scores[number])
+    ranks = {number: rank for rank, number in enumerate(order)}
+    for group, number in zip(groups, numbers, strict=True) if scores else ():
+        group |= {"rank": ranks[number], "is_winner": number == evaluation["best_variant"]}
+    return groups
 
 
 def _final(rows: list[Record], evaluation: Record | None) -> Record | None:
@@ -231,9 +262,11 @@ def _compare(runs: list[Record]) -> None:
     """Gives each evaluated group its difference from the first that played the same episodes."""
     firsts: dict[str, tuple[str, list[Record]]] = {}
     for run in runs:
-        for group in run["groups"]:
+        for group in sorted(run["groups"], key=lambda group: group["rank"]):
             if rows := group.pop("rows", None):
-                evaluation, name = run["evaluation"], f"{run['name']} {group['label']}".strip()
+                evaluation = run["evaluation"]
+                name = group["label"] if len(runs) == 1 else f"{run['name']} {group['label']}".strip()
+                group["scores"] = [row["metrics"].get(evaluation["headline"]) for row in rows]
                 searched = {
                     key: v for key, v in group["chosen"].items() if key.lower().startswith("env_config")
                 }
@@ -268,8 +301,13 @@ def _transcripts_file(path: Path) -> Record:
     }
     evaluation |= {"episodes": len(played)}
     data = ChartData(played.typed_columns(), {about.get("policy", "policy"): final["metrics"]})
+    task = about.get("env", ""), about.get("env_config", {})
     return {
-        "env": about.get("env", ""),
+        "env": task[0],
+        "task": task,
+        "role": next(iter(spec.roles), None),
+        "meanings": spec.meanings,
+        "labels": evaluation["labels"],
         "usage": account.usage(),
         "groups": [{"label": about.get("policy", ""), "settings": {}, "trials": [], "final": final}],
         # The `Transcripts` callback keeps the best episodes, whose mean would flatter the policy.
@@ -279,34 +317,9 @@ def _transcripts_file(path: Path) -> Record:
         "details": {
             "count": len(transcripts),
             "charts": charts_of(spec, data),
-            "episodes": {rank: _short(transcripts[place]) for rank, place in ranked.items()},
+            "episodes": {rank: short(transcripts[place], task) for rank, place in ranked.items()},
         },
     }
-
-
-def _kept(trials: list[Trial]) -> list[Transcript]:
-    """The first trial's, from the `Transcripts` callback: the best, and samples across the run."""
-    kept = list(read_transcripts(trials[0].path / "transcripts.jsonl")) if trials else []
-    samples = [each for each in kept if each["kept_as"] == "sample"]
-    chosen = samples[:: max(math.ceil(len(samples) / _KEPT_TRANSCRIPTS), 1)]
-    return [_short(each) for each in chosen + [each for each in kept if each["kept_as"] == "best"][:3]]
-
-
-def _short(transcript: Transcript) -> Transcript:
-    def cut(value: Any) -> Any:
-        text = value if isinstance(value, str | None) else json.dumps(value)
-        if text is None or len(text) <= _CHARACTERS_SHOWN:
-            return text
-        half = _CHARACTERS_SHOWN // 2
-        return f"{text[:half]}\n[… {len(text) - _CHARACTERS_SHOWN:,} characters left out …]\n{text[-half:]}"
-
-    steps = [
-        s | {key: cut(s[key]) for key in ("observation", "reply")} for s in transcript["steps"][:_STEPS_SHOWN]
-    ]
-    final = transcript["final_observation"]
-    final = next(iter(final.values())) if isinstance(final, dict) else final
-    more = len(transcript["steps"]) > _STEPS_SHOWN
-    return transcript | {"steps": steps, "more": more, "final_observation": cut(final), "evaluation": None}
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Record:

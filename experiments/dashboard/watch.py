@@ -51,11 +51,16 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         try:
             data = self.server.data()
         except (InputError, OSError) as error:
-            return self.send_error(503, explain=str(error))
-        is_page, unchanged = path == "/", known_stamp == data["stamp"]
-        body = (html(data) if is_page else "null" if unchanged else to_json(data, None)).encode()
-        self.send_response(200)
-        self.send_header("Content-Type", "text/html; charset=utf-8" if is_page else "application/json")
+            return self._send(503, "text/plain; charset=utf-8", str(error))
+        if path == "/":
+            return self._send(200, "text/html; charset=utf-8", html(data))
+        self._send(200, "application/json", "null" if known_stamp == data["stamp"] else to_json(data, None))
+
+    def _send(self, status: int, kind: str, text: str) -> None:
+        body = text.encode()
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("X-Content-Type-Options", "nosniff")
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Cache-Control", "no-store")
         self.end_headers()

@@ -13,6 +13,7 @@ from rllib_envs.core.episodes import Played
 from rllib_envs.core.policy import BySeat, Policy
 from rllib_envs.core.settings import Settings
 from rllib_envs.experiments.algorithms.configs import add_policies, ppo_config
+from rllib_envs.experiments.dashboard import report
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.evaluation.intervals import Interval
 from rllib_envs.experiments.evaluation.summaries import Estimate, difference, estimate, limits_of
@@ -117,8 +118,14 @@ def cross_play(runs: Source | Iterable[Source], *, episodes: int = 5000) -> dict
     cells = {row: {column: meeting(rows[row] | columns[column]) for column in columns} for row in rows}
     record = {"episodes": evaluator.episodes, "seats": [first, " and ".join(others)], "payoff": payoff}
     record |= {"cells": cells, "strangers": _against_strangers(teams, cells, payoff)}
-    store(opened[0].path, "cross_play", record)
+    _keep(opened[0], "cross_play", record)
     return {"version": FORMAT} | record
+
+
+def _keep(run: Run, name: str, record: dict[str, Any]) -> None:
+    store(run.path, name, record)
+    if (run.path / "report.html").exists():
+        report(run.path)
 
 
 def _limits(evaluator: Evaluator, played: Played, outcome: str) -> Interval:
@@ -187,7 +194,7 @@ def exploitability(
         "trials": trials,
         "lower_bound": estimate(bounds),
     }
-    store(opened.path, "exploitability", record)
+    _keep(opened, "exploitability", record)
     return {"version": FORMAT} | record
 
 

@@ -19,6 +19,7 @@ from rllib_envs.core.policy import Policy, Script
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.core.task import RETURN, USER_TASK, EnvSpec
 from rllib_envs.experiments.errors import EvaluationFailed
+from rllib_envs.experiments.evaluation.endings import with_ending
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup, Wrapped
 from rllib_envs.experiments.evaluation.policies import with_opponent
 from rllib_envs.experiments.spec.experiment import Experiment, Overrides
@@ -113,7 +114,7 @@ class Evaluator(EnvSetup):
                 with contextlib.closing(self.wrapped_env(self.experiment.wrappers)) as env:
                     random = RandomLegal(env)
                 self.play(Wrapped(random, self.experiment.wrappers))
-        for field in ("baselines", "opponents", "narrate", "charts"):
+        for field in ("baselines", "opponents", "narrate", "ending", "charts"):
             self.spec.load(field)
 
     def bound(self, played: Played) -> float | None:
@@ -150,7 +151,8 @@ class Evaluator(EnvSetup):
     def transcripts(self, policy: Policy, numbers: Iterable[int]) -> dict[int, Transcript]:
         narrator = self.spec.load("narrate") if self.spec.game and not isinstance(policy, Wrapped) else None
         policy, seeds = with_opponent(policy, self), {number: self.seed_of(number) for number in numbers}
-        return {each["episode"]: each for each in transcribed(self._maker(policy), policy, seeds, narrator)}
+        told = transcribed(self._maker(policy), policy, seeds, narrator)
+        return {each["episode"]: with_ending(each, self.spec.id, self.experiment.env_config) for each in told}
 
     def _maker(self, policy: Policy) -> Callable[[], Any]:
         return (

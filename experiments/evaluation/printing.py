@@ -37,16 +37,26 @@ def number(value: float) -> str:
     return f"{value:.2f}" if abs(value) >= 10 else f"{value:.3f}"
 
 
+def percent(share: float) -> str:
+    """Only all and none read as 100% and 0%."""
+    text = f"{share:.1%}"
+    return ">99.9%" if text == "100.0%" and share < 1 else "<0.1%" if text == "0.0%" and share > 0 else text
+
+
+def setting_text(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
 def metric_text(metrics: Mapping[str, Any], metric: Metric) -> str:
     if groups := metrics.get(f"by_{metric.name}"):
         commonest = max(groups, key=lambda name: groups[name]["episodes"])
         share = groups[commonest]["episodes"] / max(sum(group["episodes"] for group in groups.values()), 1)
-        return printable(f"{commonest} ({share:.0%})")
+        return printable(f"{commonest} ({percent(share)})")
     value = metrics.get(f"{metric.name}_rate", metrics.get(f"{metric.name}_mean"))
     if value is None or math.isnan(value):
         return "-"
     if f"{metric.name}_rate" in metrics:
-        return f"{value:.1%}"
+        return percent(value)
     if not _is_money(metric):
         return number(value) if metric.decimals is None else f"{value:,.{metric.decimals}f}"
     size = abs(value)
@@ -61,7 +71,7 @@ def margin(mean: float, interval: Sequence[float | None], is_rate: bool = False)
     low, high = interval
     if low is None or high is None or math.isnan(low):
         return ""
-    show = "{:.1%}".format if is_rate else number
+    show = percent if is_rate else number
     narrow, wide = sorted((mean - low, high - mean))
     if wide - narrow > max(wide / 4, _LAST_DIGIT):
         return f" [{show(low)}, {show(high)}]"
@@ -84,7 +94,7 @@ def _table(first: str, *others: str) -> Table:
 
 
 def _settings(variant: Mapping[str, Any]) -> str:
-    values = {key: f"{v:.3g}" if isinstance(v, float) else v for key, v in variant["settings"].items()}
+    values = {key: setting_text(v) for key, v in variant["settings"].items()}
     notes = [f"stopped at {variant['stopped_at']:,} steps"] if variant.get("stopped_at") else []
     notes += (
         [f"{variant['unfinished']} of {variant['seeds']} seeds unfinished"]
@@ -157,7 +167,7 @@ def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
     ]:
         console.print(f"Over only the episodes that have one: {', '.join(map(heading, partial))}.")
     if left_out := summary.get("trials_left_out"):
-        console.print(f"Left out, for want of a checkpoint: {', '.join(left_out)}.")
+        console.print(f"Left out, since they have no checkpoint: {', '.join(left_out)}.")
 
 
 def _print_usage(console: Console, usages: Sequence[Mapping[str, Any]]) -> None:
@@ -167,7 +177,7 @@ def _print_usage(console: Console, usages: Sequence[Mapping[str, Any]]) -> None:
     )
     invalid = sum(usage["invalid_reply_rate"] * usage["replies"] for usage in usages) / max(replies, 1)
     spent = f"; {read:,} tokens in and {written:,} out" if read or written else ""
-    console.print(f"{invalid:.1%} of {replies:,} replies were invalid{spent}.")
+    console.print(f"{percent(invalid)} of {replies:,} replies were invalid{spent}.")
     if cut_off:
         console.print(
             f"{cut_off:,} replies were cut off; --max-tokens, or a run's training.max_tokens, allows more."
@@ -222,6 +232,7 @@ def print_cross_play(console: Console, record: Mapping[str, Any]) -> None:
             f"The {first}'s {payoff} over {record['episodes']:,} episodes. Scripted columns: {scripts or 'none'}."
         )
     )
+    console.print("Strangers are the opponents that it never trained with: other seeds and the scripts.")
     for position, (run, score) in enumerate(record["strangers"].items()):
         gap = f"; minus the first run, paired: {with_margin(score['minus_first'], True)}" if position else ""
         console.print(
@@ -231,12 +242,12 @@ def print_cross_play(console: Console, record: Mapping[str, Any]) -> None:
 
 def print_exploitability(console: Console, record: Mapping[str, Any]) -> None:
     agents = [agent for agent in next(iter(record["trials"].values())) if agent != "lower_bound"]
-    table = _table("trial", *(printable(f"a {agent} gains") for agent in agents), "at least")
+    table = _table("trial", *(printable(f"a new {agent} gains") for agent in agents), "in all, at least")
     for name, trial in record["trials"].items():
         gains = (with_margin(trial[agent], signed=True) for agent in agents)
         table.add_row(printable(name), *gains, number(trial["lower_bound"]))
     console.print(table, soft_wrap=False)
     console.print(
         f"Exploitability is at least {with_margin(record['lower_bound'])}, "
-        f"from best responses of {record['steps']:,} steps each."
+        f"which is what new policies gained in {record['steps']:,} steps each. It is 0 at an equilibrium."
     )

@@ -35,7 +35,10 @@ def episode_lines(
         yield f"   {step['agent'] or 'action'}: {step['reply']}" + (
             f"  (reward: {rewards})" if rewards else ""
         )
+        if step.get("refused"):
+            yield f"   refused: {step['refused']}"
     if len(told["steps"]) == KEPT_NUMERIC_STEPS and not evaluator.is_text:
         yield "Any later steps are left out."
     values = {"return": told["return"]} | {name: v for name, v in told["outcome"].items() if v is not None}
+    yield told["ending"]
     yield outcome_text(values)

@@ -72,14 +72,20 @@ class Run:
         if self.stored_spec is None:
             return self.experiment.spec
         metrics = [Metric(**metric) for metric in self.stored_spec["metrics"]]
-        return EnvSpec(id=self.experiment.env, metrics=metrics, roles=self.stored_spec["roles"])
+        return EnvSpec(
+            id=self.experiment.env,
+            metrics=metrics,
+            roles=self.stored_spec["roles"],
+            meanings=self.stored_spec.get("meanings", {}),
+        )
 
     def create(self, own_dataset: Path | None = None) -> None:
         spec = self.spec.given(self.experiment.env_config)
         record = {
             "experiment": self.experiment.model_dump(mode="json", exclude={"seeds"}),
             "seeds": self.experiment.seeds,
-            "spec": {"metrics": list(map(dataclasses.asdict, spec.metrics)), "roles": spec.roles},
+            "spec": {"metrics": list(map(dataclasses.asdict, spec.metrics)), "roles": spec.roles}
+            | {"meanings": spec.meanings},
             "fingerprint": self.fingerprint,
             "other_inputs": self.other_inputs,
             "libraries": {"python": platform.python_version()}

@@ -56,6 +56,7 @@ class Episode:
         self.failure: str | None = None  # why it was cut short, if that was not the game's doing
         self.steps: list[dict[str, Any]] = []
         self.invalid_steps: set[int] = set()  # places in `steps`, of replies that the env complained of
+        self._refusals: dict[int, str] = {}
         self._unanswered: dict[Any, int] = {}
         self.returns, self._length = collections.defaultdict[Any, float](float), 0
         self.outcome: dict[str, Any] | None = None  # until it is over
@@ -98,6 +99,8 @@ class Episode:
         reward = {} if self._waiting else self._step()
         if is_kept:
             self.steps.append({"agent": agent, "observation": seen, "reply": said, "reward": reward})
+            if self._narrator and (refusal := self.env.unwrapped.game.refusal(0)):
+                self._refusals[len(self.steps) - 1] = refusal
 
     def _step(self) -> Any:
         actions, self._actions = self._actions, {}
@@ -109,8 +112,9 @@ class Episode:
         self._length += 1
         for agent in self._unanswered.keys() & self._infos.keys():
             place = self._unanswered.pop(agent)
-            if complaint_in(self._infos[agent]):
+            if complaint := complaint_in(self._infos[agent]):
                 self.invalid_steps.add(place)
+                self._refusals[place] = str(complaint)
         ended = {agent for flags in (terminated, truncated) for agent, flag in flags.items() if flag}
         self._waiting = [agent for agent in self._observations if agent not in ended]
         if ended & {None, "__all__"}:
@@ -130,7 +134,11 @@ class Episode:
     def transcript(self) -> Transcript:
         final = None if self._narrator else self._observations.get(None, self._observations)
         outcome = {name: None if _is_nan(value) else value for name, value in (self.outcome or {}).items()}
-        record = {"version": FORMAT, "episode": self.number, "steps": self.steps, "final_observation": final}
+        steps = [
+            step | {"refused": self._refusals[place]} if place in self._refusals else step
+            for place, step in enumerate(self.steps)
+        ]
+        record = {"version": FORMAT, "episode": self.number, "steps": steps, "final_observation": final}
         plain = json.dumps(record | {"return": self.total, "outcome": outcome}, default=_plain)
         return dict(json.loads(plain, parse_constant=str))
 

@@ -96,6 +96,10 @@ class Game(ABC):
         """The same for the parts of its action."""
         return []
 
+    def refusal(self, slot: int) -> str | None:
+        """Why this slot's last move was invalid, if it was. Transcripts show it."""
+        return None
+
     def clusters(self) -> Array:
         """Per slot, a number shared by episodes that are not independent of each other."""
         return self.slots["stream"].copy()

@@ -71,6 +71,7 @@ class EnvSpec:
             `bidder_0`, `bidder_1` and so on share the role `bidder`. Each role trains one module.
         multi_agent: Follows from several roles. Set it where several agents share the only role.
         metrics: What to show. The first is the headline, which ranks checkpoints and is compared with baselines.
+        meanings: A sentence on each outcome, by name, which the dashboard shows.
         bound: The most that the headline can be. By default, the headline plus the outcome's `regret`, if any.
         optimum: A function from the arguments to the best expected headline of a policy that sees no secrets.
             It raises `NotApplicable` where that is unknown, as a baseline may.
@@ -87,6 +88,7 @@ class EnvSpec:
         module: An `RLModule` class, if the default network will not do.
         default_preset: The preset that `rllib-envs train ID` trains.
         narrate: A function from a numeric env and its next action to both in words, for transcripts.
+        ending: A function from the arguments and an episode's transcript to a sentence on how it ended.
         charts: A function from `ChartData` to a list of `Chart`s for the report.
         play: A `Person` class, which seats someone at the terminal. A text env has a plain one by default.
         served: A `Served`, with the fields that OpenEnv clients see. By default they get the text alone.
@@ -105,6 +107,7 @@ class EnvSpec:
     roles: Mapping[str, str] = dataclasses.field(default_factory=dict)
     multi_agent: bool = False
     metrics: Sequence[Metric] = (Metric(RETURN),)
+    meanings: Mapping[str, str] = dataclasses.field(default_factory=dict)
     bound: float | None = None
     optimum: Ref | None = None
     derive: Ref | None = None
@@ -115,6 +118,7 @@ class EnvSpec:
     module: Ref | None = None
     default_preset: str | None = None
     narrate: Ref | None = None
+    ending: Ref | None = None
     charts: Ref | None = None
     play: Ref | None = None
     served: Ref | None = None

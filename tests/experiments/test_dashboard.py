@@ -2,24 +2,42 @@
 
 import csv
 import json
+import re
 import shutil
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+from cluster_support import free_port
 from playwright.sync_api import sync_playwright
 from scipy import stats
-from support import PROGRAM, missing, results_of, serving
+from support import PROGRAM, missing, results_of, serving, wait_for
 
 from rllib_envs import InputError
-from rllib_envs.experiments import baseline, report, train
+from rllib_envs.experiments import baseline, cross_play, report, train
 
 pytestmark = pytest.mark.slow
 
 MARKUP = '<img src=x onerror="window.hacked=1"><\\script><a href="x">&amp;'
 NAME = "=1+1 " + MARKUP
-TRACES = "[...document.querySelectorAll('.js-plotly-plot')].map(plot => plot.data)"
+PLOTS = "[...document.querySelectorAll('.js-plotly-plot')]"
+TRACES = f"{PLOTS}.map(plot => plot.data)"
+STATE = f"""({{
+    zoom: [{PLOTS}[0].layout.xaxis.range, {PLOTS}[0].layout.yaxis.range], top: {PLOTS}[0].getBoundingClientRect().top,
+    hidden: {PLOTS}[0].data.filter(trace => !trace.visible).length, focus: document.activeElement.tagName,
+}})"""
+GATE = """
+import os, time
+from ray.rllib.callbacks.callbacks import RLlibCallback
+
+class Gate(RLlibCallback):
+    def on_train_result(self, *, result, **_):
+        while result["training_iteration"] == 3 and not os.path.exists({!r}):
+            time.sleep(0.1)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +68,7 @@ def show(browser):
 
     yield show
     assert not page.evaluate("window.hacked") and not page.locator("main img, main a").count()
-    assert problems == []
+    assert [problem for problem in problems if "ERR_CONNECTION" not in problem] == []
     assert [
         url for url in requests if not url.startswith(("file:", "blob:", "data:", "http://127.0.0.1"))
     ] == []
@@ -60,8 +78,12 @@ def show(browser):
 
 def downloaded(page, title, kind):
     with page.expect_download() as download:
-        page.locator("section.card", has=page.locator("h3", has_text=title)).first.get_by_text(kind).click()
-    return download.value.path()
+        page.locator("section.card", has=page.locator("h4", has_text=title)).first.get_by_role(
+            "button", name=kind
+        ).click()
+    return Path(
+        shutil.copy(download.value.path(), download.value.path().with_name(download.value.suggested_filename))
+    )
 
 
 def test_plotted_values_are_those_in_result_json(run, show):
@@ -86,7 +108,7 @@ def test_plotted_values_are_those_in_result_json(run, show):
     for trace, trial in zip(page.evaluate(TRACES)[0], results, strict=False):
         assert trace["y"] == [result["env_runners"]["negotiation"]["deal_price_mean"] for result in trial]
         assert trace["x"] == [result["num_env_steps_sampled_lifetime"] for result in trial]
-    titles = page.locator("h3, summary").all_inner_texts()
+    titles = page.locator("h4, summary").all_inner_texts()
     for wanted in (
         "Deal prices",
         "Pareto",
@@ -123,37 +145,135 @@ def test_text_stays_text_and_tables_sort_and_download(stored_run, run, show, tmp
     baseline("NegotiationDuelText-v0", "rude:act", episodes=3, transcripts="talks.jsonl")
     page = show(report([run, stored_run, "talks.jsonl"], tmp_path / "all.html"))
     assert reply in page.inner_text("main") and NAME in page.title()
-    assert page.locator(".legendtext").first.text_content().startswith(NAME[:40])
+    assert page.locator(".legend label").first.text_content().strip().startswith(NAME[:40])
     with downloaded(page, "Trials", "CSV").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert rows[0]["trial"] == f"'{NAME} / seed-0"
     assert float(rows[0]["best validation"]) == max(result["score"] for result in results_of(run / "seed-0"))
     assert downloaded(page, "Deal prices", "PNG").read_bytes().startswith(b"\x89PNG")
-    assert b"<img" not in downloaded(page, "NegotiationDuel-v0", "SVG").read_bytes()
+    picture = downloaded(page, "deal price", "SVG")
+    drawn = picture.read_text()
+    assert (
+        "<img" not in drawn
+        and "legendtext" in drawn
+        and "NegotiationDuel-v0: deal price" in drawn
+        and "$4" in drawn
+    )
+    assert picture.name == "negotiationduel-v0-deal-price-validation-deal-price.svg"
+    crossed = downloaded(page, "Cross-play", "CSV").read_text("utf-8-sig").splitlines()
+    assert crossed[0] == '"buyer","supplier","grade"' and crossed[-1].startswith('"time_based",')
+    first, second, *_ = page.get_by_label("Metric").all()
+    first.select_option("training/deal_price_mean")
+    assert second.input_value() == "score"
+    assert (
+        page.locator("nav a.h2").all_inner_texts()[0] == "Across tasks"
+        and page.locator("nav a.h2").count() == 4
+    )
 
-    trials = page.locator("section.card", has_text="best validation")
+    trials = page.locator("section.card", has_text="best validation").first
     for descending in (True, False):
         trials.get_by_text("best validation").click()
         shown = list(map(float, trials.locator("td:nth-child(2)").all_inner_texts()))
-        assert shown == sorted(shown, reverse=descending) and len(shown) == 3
+        assert shown == sorted(shown, reverse=descending) and len(shown) == 2
     page.set_viewport_size({"width": 360, "height": 700})
     page.wait_for_function("document.documentElement.scrollWidth <= 360")
 
 
-def test_watching_follows_a_run_from_its_start(run, show, tmp_path):
-    (live := tmp_path / "live/seed-0").mkdir(parents=True)
-    shutil.copy(run / "run.json", live.parent)
-    lines = (run / "seed-0/result.json").read_text().splitlines(keepends=True)
-    (live / "result.json").write_text(lines[0] + lines[1][:99])
-    with serving(PROGRAM, "report", live.parent, "--watch") as url:
-        page = show(url)
-        assert len(page.evaluate(TRACES)[0][0]["y"]) == 1
-        (live / "result.json").write_text("".join(lines[:4]))
-        page.wait_for_function(f"{TRACES}[0][0].y.length == 4")
-        page.goto("about:blank")
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with pytest.raises(urllib.error.HTTPError, match="403"):
-            opener.open(urllib.request.Request(url, headers={"Host": "elsewhere.test"}))
+def test_a_newcomer_is_told_who_won_and_how_each_episode_ended(run, show):
+    page = show(run / "report.html")
+    summary = json.loads((run / "evaluation.json").read_text())
+    verdict = page.inner_text(".verdict")
+    assert (
+        f"is {summary['over_seeds']['metrics']['welfare_mean']:.3f}" in verdict
+        and "where the bound is 1.000" in verdict
+    )
+    assert "Cheaper, better and earlier deals score more" in page.inner_text("main")
+    assert re.search(r"\$\d\d,\d{3}", page.locator("table").first.inner_text())
+    episodes = json.loads((run / "episodes.json").read_text())["episodes"].values()
+    for episode, ending in zip(episodes, page.locator(".episodes .ending").all_text_contents(), strict=True):
+        outcome, last = episode["outcome"], episode["steps"][-1]
+        if outcome["deal"]:
+            assert (
+                ending
+                == f"The {last['agent']} accepted ${outcome['deal_price']:,.0f}, {outcome['payment_days']:.0f} days."
+            )
+        else:
+            assert ending.startswith("No deal: ")
+        assert sum("refused" in step for step in episode["steps"]) == outcome["invalid_actions"]
+    assert page.locator(".episodes .refused").count() == sum(
+        each["outcome"]["invalid_actions"] for each in episodes
+    )
+    assert page.evaluate("[0.997, 0.9999, 1, 0.0001].map(percent)") == ["99.7%", ">99.9%", "100.0%", "<0.1%"]
+
+    background = "getComputedStyle(document.body).backgroundColor"
+    light = page.evaluate(background)
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_function(f"{background} != '{light}' && {PLOTS}[0].layout.paper_bgcolor != '#ffffff'")
+    page.get_by_text("Switch to light").click()
+    assert page.evaluate(background) == light
+
+    cross_play(run, episodes=123)
+    assert '"episodes":123' in (run / "report.html").read_text()
+
+
+def test_watching_real_training_changes_the_data_and_nothing_else(ray_cluster, show, tmp_path):
+    (tmp_path / "gates.py").write_text(GATE.format(str(tmp_path / "go")))
+    overrides = {"module_folder": tmp_path, "callbacks": "gates:Gate", "evaluation.final_episodes": 300}
+    overrides |= {"search.space": {"training.gamma": [0.9995, 0.9999]}, "evaluation.episodes": 200}
+    run, port = tmp_path / "live", free_port()
+    seen = []
+
+    def watch():
+        wait_for(lambda: all(len(results_of(run / f"variant-{n}-seed-0")) == 2 for n in (0, 1)))
+        with serving(PROGRAM, "report", run, "--watch", "--port", port) as url:
+            page = show(url)
+            assert page.inner_text("#live").startswith("Following live")
+            page.get_by_label("variant 0 gamma=0.9995").first.press("Space")
+            (plot := page.locator(".js-plotly-plot").first).scroll_into_view_if_needed()
+            box = plot.bounding_box()
+            page.mouse.move(box["x"] + 300, box["y"] + 100)
+            page.mouse.down()
+            page.mouse.move(box["x"] + 600, box["y"] + 250, steps=5)
+            page.mouse.up()
+            page.wait_for_function("view.zooms.size == 1")
+            dragged = page.evaluate(STATE)["zoom"]
+            plot.press("+")
+            page.get_by_label("Metric").focus()
+            page.evaluate("scrollTo(0, 200)")
+            before = page.evaluate(STATE)
+            assert before["zoom"] != dragged and before["hidden"] == 1 and before["focus"] == "SELECT"
+            (tmp_path / "go").touch()
+            page.wait_for_function(
+                "document.getElementById('live').textContent.startsWith('Training has ended')",
+                timeout=120_000,
+            )
+            after = page.evaluate(STATE)
+            assert len(page.evaluate(TRACES)[0][-1]["y"]) > 2 and after.pop("top") == pytest.approx(
+                before.pop("top"), abs=2
+            )
+            assert after == before
+            seen.append(page.locator("tbody td").first.inner_text())
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with pytest.raises(urllib.error.HTTPError, match="403"):
+                opener.open(urllib.request.Request(url, headers={"Host": "elsewhere.test"}))
+        page.wait_for_function("document.getElementById('live').textContent.startsWith('No answer')")
+        with serving(PROGRAM, "report", run, "--watch", "--port", port):
+            page.wait_for_function(
+                "document.getElementById('live').textContent.startsWith('Training has ended')"
+            )
+            page.goto("about:blank")
+
+    with ThreadPoolExecutor(1) as pool:
+        training = pool.submit(
+            train, "negotiation-single", run, steps=40_000, overrides=overrides, quiet=True
+        )
+        try:
+            watch()
+        finally:
+            (tmp_path / "go").touch()
+        training.result()
+    best = json.loads((run / "evaluation.json").read_text())["best_variant"]
+    assert seen == [f"variant {best} gamma={(0.9995, 0.9999)[best]} (winner)"]
 
 
 def test_fifty_long_trials_fit_in_ten_megabytes_with_every_score(run, show, tmp_path):

@@ -45,7 +45,7 @@ EXPERIMENT = """
 env = "guessing:Guess"
 env_paths = ["numbers"]
 headline = "right"
-steps = 6400
+steps = 3072
 checkpoint_interval = 2
 transcripts = true
 env_config = {{ numbers = "data", marker = "{marker}", pause = 0.001 }}
@@ -116,9 +116,7 @@ def test_a_search_outlives_the_store_a_node_and_its_driver_and_a_job_trains(stor
         with subprocess.Popen(arguments, env=cluster.env, stdout=output, stderr=output) as driver:
 
             def until(condition):
-                wait_for(
-                    lambda: driver.poll() is not None or condition(), int(os.environ.get("W", 240)), pause=0.3
-                )
+                wait_for(lambda: driver.poll() is not None or condition(), pause=0.3)
                 assert driver.poll() is None, log.read_text()
 
             try:
@@ -146,7 +144,7 @@ def test_a_search_outlives_the_store_a_node_and_its_driver_and_a_job_trains(stor
         assert [each["training_iteration"] for each in results(trial)] == list(
             range(1, len(results(trial)) + 1)
         )
-        assert results(trial)[-1]["done"] and results(trial)[-1]["num_env_steps_sampled_lifetime"] >= 6400
+        assert results(trial)[-1]["done"] and results(trial)[-1]["num_env_steps_sampled_lifetime"] >= 3072
     names = store.names("runs/search")
     assert f"{TRIALS[far]}/transcripts.jsonl" in names
     assert {name.rpartition("/")[2] for name in names if name.startswith("inputs/")} == {

@@ -40,6 +40,7 @@ for agent in agents:
         agent.kill()
 """
 _running = False
+_ready = contextlib.ExitStack()  # holds the Ray of `ready_ray`, which ends with the `any_ray` that uses it
 
 
 @contextlib.contextmanager
@@ -123,7 +124,10 @@ def ready_ray(trials: int, compiling: bool) -> Iterator[None]:
     if ray.is_initialized() or is_ray_job():
         yield
         return
-    with _own_ray(preloading.import_and_compile if compiling else preloading.import_rllib):
+    with _ready:
+        _ready.enter_context(
+            _own_ray(preloading.import_and_compile if compiling else preloading.import_rllib)
+        )
         preloading.start_workers(min(trials, int(ray.cluster_resources()["CPU"])))
         yield
 
@@ -135,7 +139,7 @@ def any_ray(address: str | None = None) -> Iterator[None]:
     if address is None and is_ray_job() and not ray.is_initialized():
         address = os.environ.get("RAY_ADDRESS", "auto")
     if address is None:
-        with contextlib.nullcontext() if ray.is_initialized() else _own_ray(collect_less_often):
+        with _ready if ray.is_initialized() else _own_ray(collect_less_often):
             yield
         return
     if ray.is_initialized():

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from rllib_envs.core import fields
 from rllib_envs.core.compiled import Array, compiled
 from rllib_envs.core.game import OBSERVATION_LIMIT, SLOT_FIELDS, Game
 from rllib_envs.core.settings import Location, Settings, Split
@@ -72,6 +73,27 @@ class Compression(Game):
         self._kinds = np.array([document.kind for document in self.pool.documents], object)
         self.labels = {"kind": np.full(size, "", object)}
         self.label_values = {"kind": tuple(sorted(set(self._kinds[self._texts])))}
+
+    def observation_fields(self, agent: int = 0) -> list[fields.Field]:
+        return [
+            fields.Field("length", "the logarithm of the text's length, standardised"),
+            fields.Field("entropy", "the entropy of its bytes, standardised"),
+            fields.Field("characters", "the shares of 11 classes of character, standardised", 11),
+            fields.Field("words", "the share of its words that are in the dictionary, standardised"),
+            fields.Field("lines", "the length of its lines, and their spread, standardised", 2),
+            fields.Field("baselines", "its relative size under zlib, bz2 and lzma, standardised", 3),
+            fields.Field("budget", "the logarithm of the budget", offset=-3.1),
+            fields.Field("attempts", "the attempts made so far"),
+            fields.Field(
+                "last_pipeline", "the last transform, codec and primer, each one-hot", sum(self.choices)
+            ),
+            fields.Field("refused", "1 if the last attempt was refused"),
+            fields.Field("best_score", "the best score so far", scale=REWARD_PER_POINT),
+            fields.Field("last_cost", "the last attempt's cost over the budget"),
+        ]
+
+    def refusal(self, slot: int) -> str | None:
+        return "the pipeline is over budget, or malformed" if self.slots["refused"][slot] else None
 
     def clusters(self) -> Array:
         files = np.unique([document.digest for document in self.pool.documents], return_inverse=True)[1]

@@ -1,5 +1,6 @@
 """A numeric compression episode in words."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from rllib_envs.tasks.compression.codecs import CODECS
@@ -17,4 +18,14 @@ def narrate(env: Any, action: Any) -> tuple[str, str]:
     transform, codec, primer = action
     return situation, (
         f"transform {list(TRANSFORM_COSTS)[transform]}, codec {CODECS[codec].name}, primer {PRIMERS[primer]}"
+    )
+
+
+def ending(arguments: Any, transcript: Mapping[str, Any]) -> str:
+    if not (outcome := transcript["outcome"])["valid"]:
+        return "No attempt was valid."
+    saved = outcome["saved_vs_zlib"]
+    return (
+        f"The best attempt had a ratio of {outcome['compression_ratio']:.2f}, and was "
+        f"{abs(saved):.1f}% {'smaller' if saved >= 0 else 'larger'} than zlib's output."
     )

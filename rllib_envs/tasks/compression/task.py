@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from rllib_envs.core.task import EnvSpec, Metric, Task
+from rllib_envs.tasks.compression.meanings import MEANINGS
 
 _HERE = __package__
 _METRICS = (
@@ -22,6 +23,8 @@ _PIPELINES = EnvSpec(
     final_arguments={"split": "test", "regret": True},
     baselines=f"{_HERE}.baselines:BASELINES",
     default_preset="compression",
+    meanings=MEANINGS,
+    ending=f"{_HERE}.narration:ending",
     narrate=f"{_HERE}.narration:narrate",
     charts=f"{_HERE}.charts:charts",
 )
@@ -38,6 +41,8 @@ _CODE = EnvSpec(
     served=f"{_HERE}.served:SERVED",
     won="beat_best_baseline",
     invalid="invalid_attempts",
+    meanings=MEANINGS,
+    ending=f"{_HERE}.narration:ending",
 )
 _HIDDEN_ESSAY = dataclasses.replace(
     _CODE,

@@ -22,6 +22,12 @@ INVALID = -1
 WARM, NEUTRAL, FIRM = range(3)
 RUNNING, DEAL, WALKED_AWAY, TIMED_OUT = range(4)
 NO_ERROR, MALFORMED, ABOVE_BUDGET, BELOW_COST, NO_OFFER = range(5)
+ERRORS = {  # each with its code, and the rule that it breaks
+    MALFORMED: ("malformed", ""),
+    ABOVE_BUDGET: ("above_budget", "that price is above your budget"),
+    BELOW_COST: ("below_cost", "that price is below your cost for those terms"),
+    NO_OFFER: ("no_offer", "the buyer has made no offer to accept"),
+}
 
 STANDARD = 0
 _BITS = 5

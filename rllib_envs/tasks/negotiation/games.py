@@ -78,6 +78,10 @@ class Bargaining(Game):
         """For lists of packages. It can be large, and so is not kept."""
         return packages.room_for(self._packages)
 
+    def refusal(self, slot: int) -> str | None:
+        error = self.slots["error"][slot]
+        return contracts.ERRORS[error][1] or "that is not one of the moves" if error else None
+
     def observation_fields(self, agent: int = 0) -> list[Field]:
         return fields.observed(self.scenario, self.terms[0], agent, self.mask_size)
 

@@ -72,18 +72,18 @@ def reply_form(scenario: Scenario) -> dict[str, Any]:
     }
 
 
-def _action_in(reply: Any, scenario: Scenario) -> Mapping[str, Any]:
+def action_in(reply: Any, scenario: Scenario) -> Mapping[str, Any]:
     form = reply_form(scenario)
     return json_action(reply, "move_type", form | {"terms": lower_fields(form["terms"])})
 
 
-_remembered_action = functools.lru_cache(4096)(_action_in)  # a model in training repeats its replies
+_remembered_action = functools.lru_cache(4096)(action_in)  # a model in training repeats its replies
 
 
 def read_move(reply: object, scenario: Scenario, highest_price: float, standing: Terms) -> Move:
     """`standing` is the terms that `accept` would sign, if there are any."""
     is_short = isinstance(reply, str) and len(reply) < 200
-    action = (_remembered_action if is_short else _action_in)(reply, scenario)
+    action = (_remembered_action if is_short else action_in)(reply, scenario)
     named = action["move_type"]
     name = snake_case(named) if isinstance(named, str) else None
     if name not in (*MOVES, "offer"):

@@ -1,10 +1,14 @@
 """A numeric negotiation in words."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from rllib_envs.tasks.negotiation import contracts, encoding, language
+from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
+from rllib_envs.text.errors import InvalidReply
+from rllib_envs.text.replies import snake_case
 
 
 def narrate(env: Any, action: Any) -> tuple[str, str]:
@@ -24,3 +28,21 @@ def narrate(env: Any, action: Any) -> tuple[str, str]:
     offers = kind in (contracts.MAKE_OFFER, contracts.BUNDLE)
     terms = f": {language.describe(scenario, language.terms_for(scenario, *contract))}" if offers else ""
     return situation, f"{language.MOVES[kind]}{terms} ({language.TONES[tone]})"
+
+
+def ending(arguments: Any, transcript: Mapping[str, Any]) -> str:
+    outcome, last, scenario = transcript["outcome"], transcript["steps"][-1], arguments.task
+    if not outcome["deal"]:
+        return f"No deal: {'the supplier walked away' if outcome['walked_away'] else 'the rounds ran out'}."
+    terms = {"price": outcome["deal_price"]}
+    for issue in issues_of(scenario):
+        terms[issue.name] = {each: each for each in issue.values}[outcome[issue.name]]  # 60, and not 60.0
+    side = last["agent"] or ("buyer" if _is_accept(last["reply"], scenario) else "supplier")
+    return f"The {side} accepted {language.describe(scenario, terms)}."
+
+
+def _is_accept(reply: Any, scenario: Scenario) -> bool:
+    try:
+        return snake_case(str(language.action_in(reply, scenario)["move_type"])) == "accept"
+    except InvalidReply:  # it is one of `narrate`'s
+        return str(reply).startswith("accept")

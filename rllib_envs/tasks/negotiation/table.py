@@ -21,12 +21,6 @@ from rllib_envs.utils.errors import InputError
 MAX_RELAYED_CHARACTERS = 1000
 
 ENDINGS = {contracts.DEAL: "deal", contracts.WALKED_AWAY: "walk_away", contracts.TIMED_OUT: "timeout"}
-_ERRORS = {
-    contracts.MALFORMED: ("malformed", ""),
-    contracts.ABOVE_BUDGET: ("above_budget", "that price is above your budget"),
-    contracts.BELOW_COST: ("below_cost", "that price is below your cost for those terms"),
-    contracts.NO_OFFER: ("no_offer", "the buyer has made no offer to accept"),
-}
 
 
 class TextArguments(TaskArguments):
@@ -108,7 +102,7 @@ class Table:
 
         self.errors.pop(current_player, None)
         if self.slot["error"]:
-            code, rule = _ERRORS[self.slot["error"]]
+            code, rule = contracts.ERRORS[self.slot["error"]]
             self.errors[current_player] = code, reason or rule
             return self.record(round_number, AGENTS[current_player], "invalid", {}, "")
         offers = move.kind in (contracts.MAKE_OFFER, contracts.BUNDLE)

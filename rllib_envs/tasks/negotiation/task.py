@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from rllib_envs.core.task import EnvSpec, Metric, Task
+from rllib_envs.tasks.negotiation.meanings import MEANINGS
 
 _HERE = __package__
 _GRADE, _DEAL, _PRICE = Metric("grade"), Metric("deal", "deals"), Metric("deal_price", unit="$")
@@ -22,6 +23,8 @@ _BUYING = EnvSpec(
     narrate=f"{_HERE}.narration:narrate",
     charts=f"{_HERE}.charts:charts",
     play=f"{_HERE}.play:Negotiator",
+    meanings=MEANINGS,
+    ending=f"{_HERE}.narration:ending",
 )
 _DUEL = dataclasses.replace(
     _BUYING,
@@ -52,6 +55,8 @@ _BUYING_IN_WORDS = EnvSpec(
     served=f"{_HERE}.served:SERVED",
     numeric_form="rllib_envs.text.numeric_form:AtTable",
     won="deal",
+    meanings=MEANINGS,
+    ending=f"{_HERE}.narration:ending",
 )
 _DUEL_IN_WORDS = dataclasses.replace(
     _BUYING_IN_WORDS,

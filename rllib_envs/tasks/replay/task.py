@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from rllib_envs.core.task import EnvSpec, Metric, Recording, Task
+from rllib_envs.tasks.replay.meanings import MEANINGS
 
 _HERE = __package__
 
@@ -18,6 +19,7 @@ _ONE_AGENT = EnvSpec(
         Metric("recorded_return"),
     ),
     default_preset="replay-marwil",
+    meanings=MEANINGS,
     offline=Recording("negotiation-multi", "time_based", 5000),
 )
 _SEVERAL = dataclasses.replace(

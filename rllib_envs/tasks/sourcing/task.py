@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from rllib_envs.core.task import EnvSpec, Metric, Task
+from rllib_envs.tasks.sourcing.meanings import MEANINGS
 
 _HERE = __package__
 _EFFICIENCY, _INVALID = Metric("efficiency"), Metric("invalid_actions")
@@ -25,6 +26,8 @@ _MARKET = EnvSpec(
     narrate=f"{_HERE}.views:narrate",
     charts=f"{_HERE}.charts:charts",
     play=f"{_HERE}.play:Bidder",
+    meanings=MEANINGS,
+    ending=f"{_HERE}.views:ending",
 )
 _SEAT = EnvSpec(
     id="Sourcing-v0",
@@ -44,6 +47,8 @@ _SEAT = EnvSpec(
     narrate=_MARKET.narrate,
     charts=_MARKET.charts,
     play=_MARKET.play,
+    meanings=MEANINGS,
+    ending=f"{_HERE}.views:ending",
 )
 
 

@@ -1,5 +1,6 @@
 """What each seat is shown, in words and as fields."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -113,3 +114,11 @@ def narrate(env: Any, action: Any) -> tuple[str, str]:
     return situation(
         table, table.seat
     ), f"{move['move_type'].replace('_', ' ')}: {dollars(terms['price'])}{days}"
+
+
+def ending(arguments: Any, transcript: Mapping[str, Any]) -> str:
+    if not (outcome := transcript["outcome"])["deal"]:
+        return "No deal: no bid met the reserve, so the buyer pays its incumbent."
+    days = f", with payment in {outcome['payment_days']:.0f} days" if arguments.task == "scored" else ""
+    price, profit = (dollars(round(outcome[name])) for name in ("deal_price", "supplier_profit"))
+    return f"The order went for {price}{days}, and the winner made {profit}."

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.game import Player
+from rllib_envs.core.game import Player, random_player
 from rllib_envs.tasks.webshop.features import is_mentioned, is_named
 from rllib_envs.tasks.webshop.session import BUY, Session, choices_of
 
@@ -116,5 +116,7 @@ def _in_words(choose: Callable[[Session], Purchase], env: Any) -> Callable[[Any]
 
 
 _CHOOSERS = (first_result, named_options, oracle)
-BASELINES = {choose.__name__: functools.partial(_in_numbers, choose) for choose in _CHOOSERS}
+BASELINES = {"random": random_player} | {
+    choose.__name__: functools.partial(_in_numbers, choose) for choose in _CHOOSERS
+}
 TEXT_BASELINES = {choose.__name__: functools.partial(_in_words, choose) for choose in _CHOOSERS}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rllib_envs.core.compiled import Array, compiled
+from rllib_envs.core.fields import Field
 from rllib_envs.core.game import SLOT_FIELDS, Game
 from rllib_envs.core.streams import uniform
 from rllib_envs.tasks.webshop.features import CANDIDATES, NAMES, Shopper
@@ -26,6 +27,13 @@ class WebShop(Game):
         self.labels = {"catalogue": np.full(size, catalogue_label(self._goals), object)}
         self.label_values = {"catalogue": (catalogue_label(self._goals),)}
         self.shoppers: dict[int, Shopper] = {}
+
+    def observation_fields(self, agent: int = 0) -> list[Field]:
+        rows = f"{CANDIDATES} rows of {len(NAMES)} features: {', '.join(NAMES)}"
+        return [
+            Field("candidates", rows, CANDIDATES * len(NAMES)),
+            Field("mask", "1 for each row that can be clicked", CANDIDATES),
+        ]
 
     def clusters(self) -> Array:
         return np.array([shopper.session.goal.number for shopper in self.shoppers.values()])

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from rllib_envs.core.task import EnvSpec, Metric, Task
+from rllib_envs.tasks.webshop.meanings import MEANINGS
 
 _HERE = __package__
 _METRICS = tuple(map(Metric, ("task_score", "won", "bought", "steps")))
@@ -20,6 +21,8 @@ _CANDIDATES = EnvSpec(
     baselines=f"{_HERE}.baselines:BASELINES",
     module="rllib_envs.rllib.modules.candidates:CandidateModule",
     default_preset="webshop",
+    meanings=MEANINGS,
+    ending=f"{_HERE}.narration:ending",
     narrate=f"{_HERE}.narration:narrate",
     charts=f"{_HERE}.charts:charts",
     play=f"{_HERE}.play:Customer",
@@ -40,6 +43,8 @@ _PAGES = EnvSpec(
     served=f"{_HERE}.served:SERVED",
     numeric_form=f"{_HERE}.numeric_form:InNumbers",
     won="won",
+    meanings=MEANINGS,
+    ending=f"{_HERE}.narration:ending",
 )
 
 TASK = Task(

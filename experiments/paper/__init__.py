@@ -1,0 +1,1 @@
+"""Tables and plots for a paper, from the data that the dashboard shows."""

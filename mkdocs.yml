@@ -1,0 +1,40 @@
+site_name: rllib-envs
+use_directory_urls: false  # so that the site also opens from disk
+theme:
+  name: readthedocs
+  highlightjs: false  # which would load from another host
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - index.md
+  - Tutorials:
+      - rllib.md
+      - write-a-task.md
+      - train-a-model.md
+      - procurement.md
+      - ci.md
+  - Tasks:
+      - negotiation.md
+      - sourcing.md
+      - compression.md
+      - webshop.md
+      - replay.md
+  - Guides:
+      - experiments.md
+      - clusters.md
+      - algorithms.md
+      - extending.md
+      - metrics.md
+      - dashboard.md
+      - text.md
+      - language-models.md
+      - openenv.md
+      - fast-path.md
+  - Reference:
+      - api.md
+      - glossary.md
+      - troubleshooting.md
+      - results.md
+      - architecture.md

@@ -1,0 +1,93 @@
+"""Tables and plots for a paper, and the statistics across tasks."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+from scipy import stats
+
+from rllib_envs import InputError
+from rllib_envs.experiments import report
+from rllib_envs.experiments.dashboard.names import run_names, task_names
+from rllib_envs.experiments.evaluation.across_tasks import interquartile_mean, profile, with_interval
+
+NAME = r"=a_b|$x$ <i>&%#{}\input [l](u) *s*"
+
+
+def test_the_interquartile_mean_and_its_interval_agree_with_scipy():
+    scores = np.random.default_rng(1).beta(2, 2, (4, 7)) + np.arange(4)[:, None] / 5
+    mean, low, high = with_interval(interquartile_mean, scores)
+    assert mean == pytest.approx(stats.trim_mean(scores, 0.25, axis=None))
+
+    def pooled(*tasks, axis):
+        return stats.trim_mean(np.concatenate(tasks, axis=axis), 0.25, axis=axis)
+
+    theirs = stats.bootstrap(tuple(scores), pooled, n_resamples=20_000, method="percentile", random_state=5)
+    assert (low, high) == pytest.approx(theirs.confidence_interval, abs=0.004)
+    assert profile(np.array([0.1, 0.5, 0.5, 0.9]), np.array([0, 0.5, 1])).tolist() == [1, 0.25, 0]
+    assert np.isnan(with_interval(interquartile_mean, scores[:, :1])[1])
+
+
+def test_runs_and_tasks_with_one_name_are_told_apart():
+    assert run_names([Path("/a/x/run"), Path("/a/y/run"), Path("/a/other")]) == ["x/run", "y/run", "other"]
+    tasks = [
+        ("E-v0", {"n": 1, "same": 0}),
+        ("E-v0", {"n": {"name": "s", "a": 1}, "same": 0}),
+        ("F-v0", {"n": 1}),
+    ]
+    tasks += [("E-v0", {"n": {"name": "s", "a": 2}, "same": 0}), tasks[0]]
+    assert task_names(tasks) == ["E-v0, n 1", "E-v0, n s", "F-v0", "E-v0, n s (2)", "E-v0, n 1"]
+
+
+@pytest.fixture(scope="module")
+def runs(stored_run, tmp_path_factory):
+    """A real run, and a copy that claims another task, with a higher bound."""
+    folder = tmp_path_factory.mktemp("paper")
+    first, second = (shutil.copytree(stored_run, folder / name) for name in (NAME, "second"))
+    record, summary = (json.loads((second / f"{name}.json").read_text()) for name in ("run", "evaluation"))
+    record["experiment"]["env_config"]["task"] = "adversarial"
+    (second / "run.json").write_text(json.dumps(record))
+    (second / "evaluation.json").write_text(json.dumps(summary | {"bound": 2.0}))
+    return first, second
+
+
+def test_the_csv_file_has_the_stored_numbers_and_the_score_across_tasks(runs, tmp_path):
+    with report(runs, tmp_path / "all.CSV").open(newline="") as file:
+        rows = {(row["policy"], row["metric"]): row for row in csv.DictReader(file)}
+    summary = json.loads((runs[0] / "evaluation.json").read_text())
+    (trial,), floor = summary["trials"], summary["baselines"]["random"]["metrics"]["grade_mean"]
+    own, grade = rows[f"'{NAME}", "grade_mean"], trial["metrics"]["grade_mean"]
+    assert [float(own[key]) for key in ("mean", "low", "high")] == [grade, *trial["intervals"]["grade_mean"]]
+    assert float(rows["second", "grade_mean minus accept"]["mean"]) == trial["differences"]["accept"]["mean"]
+    normalised = [(grade - floor) / (bound - floor) for bound in (summary["bound"], 2.0)]
+    assert float(rows["PPO", "interquartile mean"]["mean"]) == pytest.approx(np.mean(normalised))
+
+
+def test_names_stay_text_in_markdown_and_latex(runs, tmp_path):
+    tokens = MarkdownIt().enable("table").parse(report(runs, tmp_path / "all.md").read_text())
+    inline = [token.children for token in tokens if token.children]
+    assert {child.type for children in inline for child in children} == {"text"}
+    assert NAME in [children[0].content for children in inline]
+    latex = report(runs, tmp_path / "all.tex").read_text()
+    escaped = r"=a\_b\textbar{}\$x\$ \textless{}i\textgreater{}\&\%\#\{\}\textbackslash{}input {[}l{]}(u) {*}s{*} & 1 & "
+    assert escaped in latex and latex.count(r"\begin{tabular}") == 3
+
+
+@pytest.mark.slow
+def test_curves_are_drawn_without_a_browser(runs, tmp_path):
+    drawing = report(runs, tmp_path / "all.svg").read_text()
+    assert all(
+        text in drawing for text in ("$x$ &lt;i&gt;", "time_based", "Performance profile", "env steps")
+    )
+    assert report(runs[1], tmp_path / "one.pdf").read_bytes().startswith(b"%PDF")
+    assert report(runs[1], tmp_path / "one.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_run_without_results_is_not_left_out_of_a_table_in_silence(runs, tmp_path):
+    (shutil.copytree(runs[1], tmp_path / "early") / "evaluation.json").unlink()
+    with pytest.raises(InputError, match="early has no final evaluation"):
+        report([runs[0], tmp_path / "early"], tmp_path / "all.md")

@@ -1,0 +1,158 @@
+"""What happens between the command and its first result, and on machines that are not like this one."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from rich.console import Console
+from support import PROGRAM, ROOT, private_mounts, python, results_of, wait_for
+
+from rllib_envs import InputError, registry
+from rllib_envs.experiments import resume, train, waiting
+from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.experiments.spec.misspelt import refuse_misspelt
+
+SMALL = {"evaluation.episodes": 100, "evaluation.final_episodes": 100}
+MISTAKES = """
+import sys
+from rllib_envs.experiments import train
+for overrides in ({"training.gama": 1}, {"model.fcnet_hidens": [8]}, {"env_runners.runners": 1}, {"training.lr": "fast"}):
+    try:
+        train("negotiation-single", overrides=overrides)
+    except ValueError as error:
+        print(error)
+print({"ray", "torch"} & set(sys.modules))
+"""
+
+
+def test_a_misspelt_setting_is_refused_before_ray_and_torch_are_imported():
+    first, second, third, fourth, imported = python(MISTAKES).splitlines()
+    assert "did you mean 'gamma'" in first and "did you mean 'fcnet_hiddens'" in second
+    assert "unknown env_runners setting 'runners'" in third and "training.lr must be a number" in fourth
+    assert imported == "set()"
+
+
+def test_the_early_check_passes_every_setting_that_can_have_an_effect():
+    from rllib_envs.experiments.algorithms import honoured
+
+    sections = {
+        "env_runners": honoured._RUNNERS,
+        "model": (*honoured._MLP, *honoured._CNN, *honoured._FUSION),
+    }
+    sections["learners"] = (*honoured._REMOTE_LEARNER, *honoured._GPU, *honoured._AGGREGATORS)
+    every = {name: dict.fromkeys(keys, 1) for name, keys in sections.items()}
+    experiment = load_experiment("negotiation-single").model_copy(update=every)
+    refuse_misspelt(experiment)
+    with pytest.raises(InputError, match="unknown learners setting 'gpus'"):
+        refuse_misspelt(experiment.model_copy(update={"learners": {"gpus": 1}}))
+    for preset in registry.presets():
+        load_experiment(preset, check=refuse_misspelt)
+
+
+def test_a_dry_run_checks_everything_and_writes_nothing(tmp_path, capsys):
+    train("negotiation-multi", tmp_path / "run", seeds=3, steps=5000, dry_run=True)
+    output = capsys.readouterr().out
+    assert '"minibatch_size"' in output and "3 trial(s) train Negotiation-v0 for 5,000 steps" in output
+    with pytest.raises(InputError, match="has no effect"):
+        train("negotiation-multi", tmp_path / "run", overrides={"training.kl_coeff": 0.5}, dry_run=True)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_wait_is_described_in_a_pipe_until_it_ends(monkeypatch, tmp_path):
+    monkeypatch.setattr(waiting, "_SILENCE_SECONDS", 0.01)
+    with (log := tmp_path / "log").open("w") as file:
+        with waiting.filling_silence(Console(file=file), lambda: "Thinking", 0.01):
+            wait_for(lambda: log.read_text().count("Thinking (") > 1)
+        lines = log.read_text()
+        time.sleep(0.3)
+    assert log.read_text() == lines
+
+
+def test_ray_client_is_refused_by_name(monkeypatch, tmp_path):
+    monkeypatch.setattr("ray.util.client.ray.is_connected", lambda: True)
+    with pytest.raises(InputError, match="under Ray Client"):
+        train("negotiation-single", tmp_path / "run")
+
+
+@pytest.mark.slow
+def test_seeds_share_a_process_and_get_what_they_would_alone(tmp_path):
+    code = f"""
+from rllib_envs.experiments import local_ray, train
+with local_ray(num_cpus=1):
+    for name, seeds in (("both", [0, 1]), ("alone", [1])):
+        train("negotiation-league", {str(tmp_path)!r} + "/" + name, seeds=seeds, steps=25_000, overrides={SMALL})
+"""
+    python(code)
+    first, second, alone = (
+        results_of(tmp_path / name) for name in ("both/seed-0", "both/seed-1", "alone/seed-1")
+    )
+    assert first[0]["pid"] == second[0]["pid"] != alone[0]["pid"]
+    scores = [
+        [(each["score"], each["env_runners"]["episode_return_mean"]) for each in trial]
+        for trial in (first, second, alone)
+    ]
+    assert scores[0] != scores[1] == scores[2]
+
+
+@pytest.mark.slow
+def test_a_kill_leaves_no_process_and_a_resume_can_give_up_a_gpu(ray_cluster, tmp_path):
+    run, settings = tmp_path / "run", (f"--set={key}={value}" for key, value in SMALL.items())
+    with subprocess.Popen(
+        [PROGRAM, "train", "negotiation-single", "--steps=200000", "--out", run, *settings]
+    ) as process:
+        wait_for(lambda: process.poll() is not None or list(run.glob("seed-0/*/manifest.json")))
+        started = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(signal.SIGKILL)
+
+    def is_gone(each):
+        try:
+            return each.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    assert len(started) > 5
+    wait_for(lambda: all(map(is_gone, started)), seconds=12)
+
+    record = json.loads((run / "run.json").read_text())
+    record["experiment"]["learners"] = {"num_gpus_per_learner": 64}
+    (run / "run.json").write_text(json.dumps(record))
+    with pytest.raises(InputError, match=r"needs 64 GPU.*resume --set"):
+        resume(run, quiet=True)
+    with pytest.raises(InputError, match=r"training\.lr has no effect on a resumed run"):
+        resume(run, overrides={"training.lr": 0.1}, quiet=True)
+    resume(run, overrides={"learners.num_gpus_per_learner": 0}, quiet=True)
+    assert results_of(run / "seed-0")[-1]["done"]
+    assert json.loads((run / "run.json").read_text())["experiment"]["learners"] == {"num_gpus_per_learner": 0}
+
+
+@pytest.mark.slow
+def test_the_loops_that_are_compiled_early_are_those_that_training_calls():
+    code = """
+from rllib_envs.experiments import local_ray, ppo_config
+from rllib_envs.rllib.fast import kernels
+kernels.compile_for_choices()
+with local_ray(num_cpus=1):
+    ppo_config("Negotiation-v0").build_algo().train()
+print({len(function.signatures) for function in kernels.SIGNATURES})
+"""
+    assert python(code).splitlines()[-1] == "{1}"
+
+
+@pytest.mark.slow
+def test_a_read_only_install_and_home_compile_into_the_cache(tmp_path):
+    (home := tmp_path / "home").mkdir()
+    env = {
+        name: value for name, value in os.environ.items() if name not in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME")
+    }
+    env |= {"HOME": str(home), "RLLIB_ENVS_CACHE": str(tmp_path / "cache")}
+    script = 'for f in "$1" "$HOME"; do mount --bind "$f" "$f" && mount -o remount,bind,ro "$f" || exit; done; exec "$2" -c "$3"'
+    code = "import rllib_envs; rllib_envs.make('Sourcing-v0').reset(seed=0)"
+    arguments = *private_mounts(), "sh", "-c", script, "sh", ROOT, sys.executable, code
+    done = subprocess.run(arguments, env=env, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert list((tmp_path / "cache/compiled").rglob("*.nbc"))

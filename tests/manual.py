@@ -1,0 +1,96 @@
+"""Runs the README's and the manual's commands and programs in order, in one folder, with long jobs cut short.
+
+A command whose comment starts with "needs" is only parsed. So are the benchmarks, on the page of results.
+"""
+
+import contextlib
+import io
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import typer
+import yaml
+from support import PROGRAM, ROOT, serving
+from test_docs import WORKED, write_named_files
+
+from rllib_envs import experiments
+from rllib_envs.experiments import cli, local_ray
+from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.experiments.training import running
+
+TYPED = {"play": "quit\n", "advise": "14.50 12 EXW\nquit\n"}
+
+
+def pages():
+    def names(entries):
+        for entry in entries:
+            yield from [entry] if isinstance(entry, str) else names(*entry.values())
+
+    listed = [
+        ROOT / "docs" / name for name in names(yaml.safe_load((ROOT / "mkdocs.yml").read_text())["nav"])
+    ]
+    return [ROOT / "README.md", *(page for page in listed if page not in WORKED)]
+
+
+def shortened(train, corpus, model):
+    def train_briefly(source, out=None, *, seeds=None, steps=None, overrides=None, **others):
+        experiment = load_experiment(source, overrides)
+        small = {"evaluation.episodes": 4, "evaluation.final_episodes": 8}
+        if experiment.algorithm_row.is_text:
+            small |= {"model.name": model, "training.groups": 2, "training.max_tokens": 8}
+            small |= {"training.warm_start_episodes": 4} if "warm_start" in experiment.training else {}
+        small |= {"env_config.corpus": corpus} if experiment.env == "Compression-v0" else {}
+        small |= {"search.samples": 2} if experiment.search.samples > 1 else {}
+        small |= {"search.generations": 2} if experiment.search.scheduler == "pbt" else {}
+        steps = 1 if experiment.algorithm_row.is_text else 100
+        return train(source, out, seeds=1, steps=steps, overrides={**(overrides or {}), **small}, **others)
+
+    return train_briefly
+
+
+def parse(words):
+    command, words = typer.main.get_command(cli.app), list(words)
+    while words and words[0] in getattr(command, "commands", ()):
+        command = command.commands[words.pop(0)]
+    command.make_context("rllib-envs", words)
+
+
+def run(words, servers, corpus):
+    if words[0] == "serve" or "--watch" in words:
+        assert servers.enter_context(serving(PROGRAM, *words))
+        return
+    if words[0] in ("eval", "tournament", "cross-play"):
+        words += ["--episodes=2", *["--max-tokens=2"] * any(word.startswith("hf:") for word in words)]
+    words += ["--exploit=1"] * ("--exploit" in words) + [f"--set=env_config.corpus={corpus}"] * (
+        "Compression-v0" in words
+    )
+    sys.stdin = io.StringIO(TYPED.get(words[0], ""))
+    assert not cli.app(words, standalone_mode=False)
+
+
+def main(corpus, model):
+    write_named_files(Path.cwd())
+    sys.path.insert(0, str(Path.cwd()))
+    running.train = shortened(running.train, corpus, model)
+    assert experiments.train is running.train
+    with local_ray():
+        for page in pages():
+            with contextlib.ExitStack() as servers:
+                for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):
+                    if language == "python":
+                        print(f"@ran a program in {page.name}", flush=True)
+                        exec(code.replace("400_000", "4_000"), {"__name__": "example"})
+                    for line in code.splitlines() if language == "sh" else ():
+                        is_run = "# needs" not in line and page.name != "results.md"
+                        if found := re.search(r"(?:^|-- |bin/)rllib-envs (.*)", line):
+                            print(f"@{'ran' if is_run else 'parsed'} {line}", flush=True)
+                            words = shlex.split(found[1], comments=True)
+                            run(words, servers, corpus) if is_run else parse(words)
+                        else:  # the README's installation, and these tests themselves
+                            assert page.name == "README.md" and "pip install" in line, line
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
