@@ -67,7 +67,10 @@ def run(words, servers, corpus):
         "Compression-v0" in words
     )
     sys.stdin = io.StringIO(TYPED.get(words[0], ""))
-    assert not cli.app(words, standalone_mode=False)
+    try:
+        cli.app(words)
+    except SystemExit as ending:
+        assert not ending.code
 
 
 def main(corpus, model):

@@ -75,6 +75,15 @@ function draw() {
   showStatus();
 }
 
+// Results appear above the curves, and must not push away what is being read.
+function keepingPlace(change) {
+  const isInView = (node) => node && node.getBoundingClientRect().bottom > 0 && node.getBoundingClientRect().top < innerHeight;
+  const anchor = [document.activeElement.closest(".card"), ...document.querySelectorAll("section.card, .episodes .card")].find(isInView);
+  const top = anchor?.getBoundingClientRect().top;
+  change();
+  if (scrollY > 0 && anchor?.isConnected) scrollBy(0, anchor.getBoundingClientRect().top - top);
+}
+
 async function follow() {
   let fresh = null;
   try {
@@ -86,7 +95,7 @@ async function follow() {
   }
   setTimeout(follow, 2000);
   if (fresh) [data, live.changed] = [fresh, new Date()];
-  fresh ? draw() : showStatus();
+  fresh ? keepingPlace(draw) : showStatus();
 }
 
 draw();

@@ -144,4 +144,5 @@ def _across(means: Any, profiles: Any, across: Record) -> None:
                 series["x"], series["low"], series["high"], color=colour, alpha=0.2, linewidth=0
             )
     profiles.set(title=chart["title"], xlabel=chart["x_label"], ylabel=chart["y_label"])
+    means.set_xlim(profiles.get_xlim())
     _legend(profiles, lines)

@@ -145,7 +145,7 @@ def test_text_stays_text_and_tables_sort_and_download(stored_run, run, show, tmp
     baseline("NegotiationDuelText-v0", "rude:act", episodes=3, transcripts="talks.jsonl")
     page = show(report([run, stored_run, "talks.jsonl"], tmp_path / "all.html"))
     assert reply in page.inner_text("main") and NAME in page.title()
-    assert page.locator(".legend label").first.text_content().strip().startswith(NAME[:40])
+    assert page.locator(".legend label").nth(1).text_content().strip().startswith(NAME[:40])
     with downloaded(page, "Trials", "CSV").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert rows[0]["trial"] == f"'{NAME} / seed-0"
@@ -157,7 +157,7 @@ def test_text_stays_text_and_tables_sort_and_download(stored_run, run, show, tmp
         "<img" not in drawn
         and "legendtext" in drawn
         and "NegotiationDuel-v0: deal price" in drawn
-        and "$4" in drawn
+        and re.search(r"\$\d\d,\d{3}", drawn)
     )
     assert picture.name == "negotiationduel-v0-deal-price-validation-deal-price.svg"
     crossed = downloaded(page, "Cross-play", "CSV").read_text("utf-8-sig").splitlines()
@@ -193,10 +193,8 @@ def test_a_newcomer_is_told_who_won_and_how_each_episode_ended(run, show):
     for episode, ending in zip(episodes, page.locator(".episodes .ending").all_text_contents(), strict=True):
         outcome, last = episode["outcome"], episode["steps"][-1]
         if outcome["deal"]:
-            assert (
-                ending
-                == f"The {last['agent']} accepted ${outcome['deal_price']:,.0f}, {outcome['payment_days']:.0f} days."
-            )
+            terms = f"${outcome['deal_price']:,.0f}, payment in {outcome['payment_days']:.0f} days"
+            assert ending == f"The {last['agent']} accepted {terms}."
         else:
             assert ending.startswith("No deal: ")
         assert sum("refused" in step for step in episode["steps"]) == outcome["invalid_actions"]

@@ -237,6 +237,7 @@ OURS = {
     "wrappers": ("gymnasium.wrappers:FlattenObservation", ONLINE),
     "search.scheduler": ("asha", ()),
     "search.seed": (1, ()),
+    "env_paths": ("task", ()),
     "evaluation.final_episodes": (5, ONLINE),
 }
 EVERYWHERE = {

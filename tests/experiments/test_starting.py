@@ -150,7 +150,10 @@ def test_a_read_only_install_and_home_compile_into_the_cache(tmp_path):
         name: value for name, value in os.environ.items() if name not in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME")
     }
     env |= {"HOME": str(home), "RLLIB_ENVS_CACHE": str(tmp_path / "cache")}
-    script = 'for f in "$1" "$HOME"; do mount --bind "$f" "$f" && mount -o remount,bind,ro "$f" || exit; done; exec "$2" -c "$3"'
+    script = (
+        'for f in "$1" "$HOME"; do mount --bind "$f" "$f" && mount -o remount,bind,ro "$f" || exit; done; '
+    )
+    script += 'exec "$2" -c "$3"'
     code = "import rllib_envs; rllib_envs.make('Sourcing-v0').reset(seed=0)"
     arguments = *private_mounts(), "sh", "-c", script, "sh", ROOT, sys.executable, code
     done = subprocess.run(arguments, env=env, cwd=tmp_path, capture_output=True, text=True)

@@ -14,6 +14,7 @@ def test_a_group_shares_its_start_and_hidden_state(env_id):
     assert first[::2] == first[1::2] and len(set(first)) > 1
     assert first == build_text_envs(env_id, seed=1, env_num=3, group_n=2).reset()[0] != envs.reset()[0]
     assert not any(info["is_action_valid"] for info in envs.step(["no idea"] * 6)[3])
+    envs.reset()  # one move may have ended the episode
     members = envs._workers[0].envs
     script = spec.load_baselines()[
         {"compression": "bz2", "sourcing": "equilibrium"}.get(spec.task, "oracle")

@@ -1,6 +1,7 @@
 """The Ray to run on: a private one on this machine, or a cluster that the user names."""
 
 import contextlib
+import io
 import os
 import secrets
 import site
@@ -40,6 +41,7 @@ for agent in agents:
         agent.kill()
 """
 _running = False
+_unlogged = io.StringIO()  # what Ray said as it started, before there was a run to keep it in
 _ready = contextlib.ExitStack()  # holds the Ray of `ready_ray`, which ends with the `any_ray` that uses it
 
 
@@ -99,10 +101,7 @@ def _guard_agents(stack: contextlib.ExitStack) -> None:
 @contextlib.contextmanager
 def _own_ray(setup: Callable[[], None]) -> Iterator[None]:
     """A private Ray that runs nothing but our trials, so it can be ended without waiting for its workers."""
-    with contextlib.ExitStack() as stack:
-        with ray_output_to(None):
-            hook = f"{setup.__module__}.{setup.__name__}"
-            stack.enter_context(local_ray(runtime_env={"worker_process_setup_hook": hook}))
+    with local_ray(runtime_env={"worker_process_setup_hook": f"{setup.__module__}.{setup.__name__}"}):
         node = ray._private.worker._global_node
         kill_all = node.kill_all_processes
 
@@ -125,9 +124,10 @@ def ready_ray(trials: int, compiling: bool) -> Iterator[None]:
         yield
         return
     with _ready:
-        _ready.enter_context(
-            _own_ray(preloading.import_and_compile if compiling else preloading.import_rllib)
-        )
+        with ray_output_to(_unlogged):
+            _ready.enter_context(
+                _own_ray(preloading.import_and_compile if compiling else preloading.import_rllib)
+            )
         preloading.start_workers(min(trials, int(ray.cluster_resources()["CPU"])))
         yield
 
@@ -140,6 +140,8 @@ def any_ray(address: str | None = None) -> Iterator[None]:
         address = os.environ.get("RAY_ADDRESS", "auto")
     if address is None:
         with _ready if ray.is_initialized() else _own_ray(collect_less_often):
+            sys.stderr.write(_unlogged.getvalue())
+            _unlogged.truncate(_unlogged.seek(0))
             yield
         return
     if ray.is_initialized():

@@ -216,7 +216,7 @@ def test_tables_use_the_currency_and_show_the_terms(capsys):
         f"€{metrics['net_price_mean']:.2f}" in table and "delivery weeks" in table and "optimum" not in table
     )
     commonest, group = max(metrics["by_incoterm"].items(), key=lambda item: item[1]["episodes"])
-    assert f"{commonest} ({2 * group['episodes']}%)" in table
+    assert f"{commonest} ({2 * group['episodes']}.0%)" in table
 
 
 def test_a_scripted_opponent_that_the_first_release_pickled_plays_as_it_did():
