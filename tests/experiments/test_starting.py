@@ -23,7 +23,7 @@ import sys
 from rllib_envs.experiments import train
 for overrides in ({"training.gama": 1}, {"model.fcnet_hidens": [8]}, {"env_runners.runners": 1}, {"training.lr": "fast"}):
     try:
-        train("negotiation-single", overrides=overrides)
+        train("negotiation-single", overrides=overrides, quiet=True)
     except ValueError as error:
         print(error)
 print({"ray", "torch"} & set(sys.modules))
