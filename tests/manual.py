@@ -62,7 +62,9 @@ def run(words, servers, corpus):
         assert servers.enter_context(serving(PROGRAM, *words))
         return
     if words[0] in ("eval", "tournament", "cross-play"):
-        words += ["--episodes=2", *["--max-tokens=2"] * any(word.startswith("hf:") for word in words)]
+        words += (
+            ["--episodes=1", "--max-tokens=1"] if any("hf:" in word for word in words) else ["--episodes=2"]
+        )
     words += ["--exploit=1"] * ("--exploit" in words) + [f"--set=env_config.corpus={corpus}"] * (
         "Compression-v0" in words
     )

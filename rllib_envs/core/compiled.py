@@ -1,6 +1,7 @@
 """Numba compilation that keeps a function's annotations."""
 
 import contextlib
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -13,6 +14,9 @@ Array: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any  # one row of a structured array, whose fields compiled code reads as attributes
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Every game's slot begins with the same fields, so Numba rightly reuses a function that reads only those.
+warnings.filterwarnings("ignore", "(?s).*considered a subtype", numba.errors.NumbaExperimentalFeatureWarning)
 
 
 def _cached(function: _Function, **options: Any) -> _Function:

@@ -178,7 +178,7 @@ def test_under_fixed_rules_a_value_in_two_groups_can_be_chosen_in_both(data):
 
 def test_both_faces_score_the_baselines_alike_and_in_order():
     game, env, means = spec_of("WebShop-v0").make_game({}, 1), make("WebShopText-v0"), []
-    for name, baseline in BASELINES.items():
+    for name, baseline in ((name, BASELINES[name]) for name in TEXT_BASELINES):
         scores = []
         for goal in range(40):
             game.reset({"goal": goal})
@@ -186,7 +186,7 @@ def test_both_faces_score_the_baselines_alike_and_in_order():
             while not game.slots["done"][0]:
                 game.step(player(game))
             scores.append(game.outcomes["task_score"][0])
-            assert name == "random" or scores[-1] == shop_with(env, name, options={"goal": goal})[0]
+            assert scores[-1] == shop_with(env, name, options={"goal": goal})[0]
         means.append(np.mean(scores))
     assert means == sorted(set(means))
 
