@@ -135,6 +135,7 @@ def test_the_base_install_is_what_the_source_imports():
     assert declared - imported == {"plotly", "msgpack-numpy"}  # one is read as a file, and the other by RLlib
     assert imported - declared == {
         "pydantic_core",
+        "llvmlite",
         "openenv",
         "starlette",
         "uvicorn",

@@ -1,12 +1,14 @@
 """The compiled arithmetic against torch's, at sizes that do and do not fill a tile."""
 
+import itertools
+
 import numpy as np
 import pytest
 import threadpoolctl
 import torch
 from torch import nn
 
-from rllib_envs.rllib.fast import categorical, layers
+from rllib_envs.rllib.fast import categorical, layers, products
 from rllib_envs.rllib.fast.mlp import Stack
 
 
@@ -23,6 +25,23 @@ def test_a_stack_gives_autograds_outputs_and_gradients(activation, rows, width):
     for parameter, gradient in zip(network.parameters(), gradients, strict=True):
         assert parameter.grad is not gradient
         torch.testing.assert_close(parameter.grad, gradient, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_product_in_blocks_is_numpys_and_writes_nothing_else(is_transposed):
+    generator = np.random.default_rng(0)
+    for rows, depth, width in itertools.product((1, 2, 5, 6, 13), (0, 1, 7), (16, 48)):
+        left, right = (
+            generator.standard_normal(shape, np.float32) for shape in ((rows, depth), (depth, width))
+        )
+        left, room = (
+            np.asfortranarray(left) if is_transposed else left,
+            np.full((rows + 2, width), 9, np.float32),
+        )
+        addresses = right.ctypes.data, room[1:].ctypes.data
+        products._in_blocks(left.ctypes.data, *left.strides, *addresses, rows, depth, width)
+        np.testing.assert_allclose(room[1:-1], left @ right, atol=1e-5)
+        assert (room[[0, -1]] == 9).all()
 
 
 def test_tanh_is_exact_to_rounding_and_passes_nan_on():

@@ -1,6 +1,6 @@
 """One linear layer and its activation, forwards and backwards, in compiled code.
 
-Rows go through BLAS a tile at a time, so that a tile is still in the nearest cache for the work that follows.
+Rows are multiplied a tile at a time, so that a tile is still in the nearest cache for the work that follows.
 """
 
 import contextlib
@@ -11,10 +11,12 @@ import numpy as np
 import threadpoolctl
 
 from rllib_envs.core.compiled import Array, compiled, vectorised
+from rllib_envs.rllib.fast.products import IS_IN_BLOCKS, product
 
 LINEAR, TANH, RELU = range(3)
 
-_TILE, _SMALL_LAYER = 128, 128 * 128  # rows; and the most weights that are worth reading again for each tile
+_TILE = 48 if IS_IN_BLOCKS else 128  # rows; each call to BLAS has a cost of its own
+_SMALL_LAYER = 128 * 128  # the most weights that are worth reading again for each tile
 _ONE, _ZERO, _SATURATED = np.float32(1), np.float32(0), np.float32(7.90531110763549805)
 # A ratio of polynomials that is tanh to float32's precision, with the coefficients that Eigen and XLA use.
 _ABOVE = np.array(
@@ -74,7 +76,7 @@ def forward(inputs: Array, weight: Array, bias: Array, activation: int, outputs:
             biases[row, at] = bias[at]
     added = biases.reshape(-1)
     for start in range(0, len(inputs), tile):
-        values = np.dot(inputs[start : start + tile], transposed, outputs[start : start + tile]).reshape(-1)
+        values = product(inputs[start : start + tile], transposed, outputs[start : start + tile]).reshape(-1)
         if activation == TANH:
             for at in range(len(values)):
                 values[at] = _tanh(values[at] + added[at])
@@ -94,12 +96,16 @@ def backward(
     If `inputs` came out of an activation, `below`, they are replaced by the gradient before that one.
     """
     tile = min(_TILE, len(inputs)) if weight.size <= _SMALL_LAYER else len(inputs)
-    part, passed = np.empty_like(of_weight), np.empty((tile, inputs.shape[1]), np.float32)
-    sums, total, added = np.zeros(tile * len(of_bias), np.float32), of_weight.reshape(-1), part.reshape(-1)
-    total[:] = 0
+    is_narrow = weight.shape[1] < weight.shape[0]  # a product is faster with its longer side across
+    part = np.empty(weight.shape[::-1] if is_narrow else weight.shape, np.float32)
+    passed, added = np.empty((tile, inputs.shape[1]), np.float32), part.reshape(-1)
+    sums, total = np.zeros(tile * len(of_bias), np.float32), np.zeros(weight.size, np.float32)
     for start in range(0, len(inputs), tile):
         given, seen = gradient[start : start + tile], inputs[start : start + tile]
-        np.dot(given.T, seen, part)
+        if is_narrow:
+            product(seen.T, given, part)
+        else:
+            product(given.T, seen, part)
         for at in range(len(total)):
             total[at] += added[at]
         flat = given.reshape(-1)
@@ -107,13 +113,17 @@ def backward(
             sums[at] += flat[at]
         if below == LINEAR:
             continue
-        values, slopes = seen.reshape(-1), np.dot(given, weight, passed[: len(seen)]).reshape(-1)
+        values, slopes = seen.reshape(-1), product(given, weight, passed[: len(seen)]).reshape(-1)
         if below == TANH:
             for at in range(len(values)):
                 values[at] = slopes[at] * (_ONE - values[at] * values[at])
         else:
             for at in range(len(values)):
                 values[at] = slopes[at] if values[at] > 0 else _ZERO
+    down, across = (1, len(weight)) if is_narrow else (weight.shape[1], 1)
+    for row in range(len(weight)):
+        for at in range(weight.shape[1]):
+            of_weight[row, at] = total[row * down + at * across]
     of_bias[:] = 0
     for row in range(tile):
         of_row = sums[row * len(of_bias) : (row + 1) * len(of_bias)]
