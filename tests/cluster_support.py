@@ -21,9 +21,11 @@ NODE = """
 import json, signal, sys
 from ray._private.node import Node
 from ray._private.parameter import RayParams
+from ray._private.utils import write_ray_address
 
 settings = {"object_store_memory": 10**8, "include_dashboard": False} | json.loads(sys.argv[1])
 node = Node(RayParams(node_ip_address="127.0.0.1", **settings), head="gcs_server_port" in settings)
+write_ray_address(node.gcs_address, node.get_temp_dir_path())  # so that a job finds this Ray, and not another test's
 print("ready")
 signal.pause()
 """

@@ -173,7 +173,7 @@ def test_the_webshop_preset_is_compared_with_its_baselines_and_reported(ray_clus
     folder = train("webshop", tmp_path / "run", steps=8000, overrides=overrides, quiet=True)
     summary = json.loads((folder / "evaluation.json").read_text())
     scores = [row["metrics"]["task_score_mean"] for row in summary["baselines"].values()]
-    assert scores == sorted(scores) and len(scores) == 3 and summary["bound"] == 1
+    assert scores == sorted(scores) and len(scores) == 4 and summary["bound"] == 1
     assert "attribute_score_mean" in (folder / "report.html").read_text()
     assert {each["kept_as"] for each in results_of(folder / "seed-0", "transcripts.jsonl")} == {
         "sample",

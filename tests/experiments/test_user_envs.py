@@ -196,7 +196,7 @@ def test_a_loaded_policy_applies_its_connectors(ray_cluster, kind, tmp_path):
     for seen, action in calls[:-1]:
         np.testing.assert_allclose(policy(seen), action, atol=1e-5)
     if kind == "frames":
-        with pytest.raises(InputError, match="connector _FrameStacking, which ONNX cannot hold"):
+        with pytest.raises(InputError, match=r"connector _?FrameStacking, which ONNX cannot hold"):
             Exported(tmp_path, tmp_path / "onnx")
     else:
         np.testing.assert_allclose(Exported(tmp_path, tmp_path / "onnx")(seen), action, atol=1e-4)

@@ -54,7 +54,14 @@ def run(ray_cluster, tiny_model, tmp_path_factory):
 
 def test_a_run_is_scored_beside_the_scripts_and_its_own_start(run):
     summary = evaluate(run)
-    assert list(summary["baselines"]) == ["random", "accept", "time_based", "oracle", "untrained_constrained"]
+    assert list(summary["baselines"]) == [
+        "random",
+        "accept",
+        "time_based",
+        "bayes",
+        "oracle",
+        "untrained_constrained",
+    ]
     (trial,) = summary["trials"]
     assert trial["usage"]["invalid_reply_rate"] == 0 and trial["usage"]["replies"] >= 12
     assert "untrained_constrained" in (run / "report.html").read_text()

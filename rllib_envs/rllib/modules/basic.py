@@ -68,9 +68,12 @@ class MaskedModule(OrdinalModule):
         return self._masked(super()._forward_train(batch, **kwargs), batch)
 
     def _masked(self, output: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
-        logits = output[Columns.ACTION_DIST_INPUTS]
-        start = self.model_config.get("mask_at", -logits.shape[-1])
-        allowed = batch[Columns.OBS].narrow(-1, start, logits.shape[-1]) > 0
+        logits, seen = output[Columns.ACTION_DIST_INPUTS], batch[Columns.OBS]
+        options = int(logits.shape[-1])
+        start = self.model_config.get("mask_at", -options) % int(
+            seen.shape[-1]
+        )  # ONNX misreads a negative one
+        allowed = seen.narrow(-1, start, options) > 0
         return output | {Columns.ACTION_DIST_INPUTS: torch.where(allowed, logits, MASKED_LOGIT)}
 
 

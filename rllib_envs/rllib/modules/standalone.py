@@ -30,6 +30,13 @@ def _name(first: str, path: Sequence[Any]) -> str:
     return ".".join([first, *map(str, path)])
 
 
+class _PlainMeans(torch.overrides.TorchFunctionMode):
+    """ONNX has no `nanmean`, which RLlib's DQN takes of values that are all finite."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return (Tensor.mean if function is Tensor.nanmean else function)(*args, **(kwargs or {}))
+
+
 class Standalone(torch.nn.Module):
     """Takes a tensor for each of `inputs`, and returns one for each of `outputs`. A state starts as zeros."""
 
@@ -77,7 +84,8 @@ class Standalone(torch.nn.Module):
             output = self._states.after_one_step(self.module.forward_inference(inputs))
             kept.append(output[Columns.STATE_OUT] - initial)
         else:
-            output = self.module.forward_inference({Columns.OBS: seen})
+            with _PlainMeans():
+                output = self.module.forward_inference({Columns.OBS: seen})
         return (*self._actions(output), *([torch.cat(kept, 1)] if kept else ()))
 
     def _features(self, tensors: Sequence[Tensor], mask: Tensor | None) -> Tensor:
