@@ -1,4 +1,5 @@
-"""Runs the README's and the manual's commands and programs in order, in one folder, with long jobs cut short.
+"""Runs the README's and the manual's commands and programs in order, in one folder, with long jobs cut short
+and a tiny language model.
 
 A command whose comment starts with "needs" is only parsed. So are the benchmarks, on the page of results.
 """
@@ -57,13 +58,14 @@ def parse(words):
     command.make_context("rllib-envs", words)
 
 
-def run(words, servers, corpus):
+def run(words, servers, corpus, model):
+    words = [re.sub(r"^hf:HuggingFace.*", f"hf:{model}", word) for word in words]
     if words[0] == "serve" or "--watch" in words:
         assert servers.enter_context(serving(PROGRAM, *words))
         return
     if words[0] in ("eval", "tournament", "cross-play"):
         words += (
-            ["--episodes=1", "--max-tokens=1"] if any("hf:" in word for word in words) else ["--episodes=2"]
+            ["--episodes=2", "--max-tokens=2"] if any("hf:" in word for word in words) else ["--episodes=2"]
         )
     words += ["--exploit=1"] * ("--exploit" in words) + [f"--set=env_config.corpus={corpus}"] * (
         "Compression-v0" in words
@@ -92,7 +94,7 @@ def main(corpus, model):
                         if found := re.search(r"(?:^|-- |bin/)rllib-envs (.*)", line):
                             print(f"@{'ran' if is_run else 'parsed'} {line}", flush=True)
                             words = shlex.split(found[1], comments=True)
-                            run(words, servers, corpus) if is_run else parse(words)
+                            run(words, servers, corpus, model) if is_run else parse(words)
                         else:  # the README's installation, and these tests themselves
                             assert page.name == "README.md" and "pip install" in line, line
 
