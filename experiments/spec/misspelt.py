@@ -42,6 +42,6 @@ def refuse_misspelt(experiment: Experiment) -> None:
         ]
         for key in (*given, *searched):
             if len(names) > 3 and key not in names:
-                raise unknown(f"{section} setting", key, row.training if section == "training" else names)
+                raise unknown(f"{section} setting", key, names)
             if not row.is_text and isinstance(value := given.get(key), str) and _NUMBERS.fullmatch(key):
                 raise InputError(f"{section}.{key} must be a number, not {value!r}")
