@@ -20,6 +20,7 @@ from rllib_envs import experiments
 from rllib_envs.experiments import cli, local_ray
 from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training import running
+from rllib_envs.rllib.compat import preloading
 
 TYPED = {"play": "quit\n", "advise": "14.50 12 EXW\nquit\n"}
 
@@ -45,7 +46,7 @@ def shortened(train, corpus, model):
         small |= {"env_config.corpus": corpus} if experiment.env == "Compression-v0" else {}
         small |= {"search.samples": 2} if experiment.search.samples > 1 else {}
         small |= {"search.generations": 2} if experiment.search.scheduler == "pbt" else {}
-        steps = 1 if experiment.algorithm_row.is_text else 100
+        steps = 1 if experiment.search.scheduler == "none" else 100
         return train(source, out, seeds=1, steps=steps, overrides={**(overrides or {}), **small}, **others)
 
     return train_briefly
@@ -70,6 +71,7 @@ def run(words, servers, corpus, model):
     words += ["--exploit=1"] * ("--exploit" in words) + [f"--set=env_config.corpus={corpus}"] * (
         "Compression-v0" in words
     )
+    words += ["--episodes=20"] * (words[0] == "record" and "shots" not in words)
     sys.stdin = io.StringIO(TYPED.get(words[0], ""))
     try:
         cli.app(words)
@@ -82,7 +84,7 @@ def main(corpus, model):
     sys.path.insert(0, str(Path.cwd()))
     running.train = shortened(running.train, corpus, model)
     assert experiments.train is running.train
-    with local_ray():
+    with local_ray(runtime_env={"worker_process_setup_hook": f"{preloading.__name__}.import_rllib"}):
         for page in pages():
             with contextlib.ExitStack() as servers:
                 for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):

@@ -56,9 +56,12 @@ def inputs_to_copy(inputs: Inputs, run: Path) -> Inputs:
         pending = [
             task.options(scheduling_strategy=each).remote(groups, mirror and mirror.uri) for each in pinned
         ]
-        surveys = [_answer(node, answer) for node, answer in zip(nodes, pending, strict=True)]
+        surveys = [(node, _answer(node, answer)) for node, answer in zip(nodes, pending, strict=True)]
     version, expected, unseen = importlib.metadata.version("rllib-envs"), _digests(groups[1:]), set[Path]()
-    for node, (theirs, problem, digests) in zip(nodes, surveys, strict=True):
+    for node, survey in surveys:
+        if survey is None:
+            continue
+        theirs, problem, digests = survey
         if theirs != version:
             raise InputError(f"{_name(node)} has rllib-envs {theirs}, and this one {version}")
         if problem:
@@ -88,6 +91,8 @@ def _other_nodes() -> list[dict[str, Any]]:
 def _answer(node: dict[str, Any], pending: Any) -> Any:
     try:
         return ray.get(pending, timeout=_SECONDS)
+    except (ray.exceptions.TaskUnschedulableError, ray.exceptions.NodeDiedError):
+        return None  # Ray lists a lost node as alive for some seconds
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[-1]
         raise InputError(f"{_name(node)} cannot run rllib-envs; is it installed there? {cause}") from None

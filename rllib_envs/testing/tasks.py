@@ -127,7 +127,6 @@ def _check_batch(spec: EnvSpec, arguments: dict[str, Any]) -> None:
 
 
 def _check_baselines(spec: EnvSpec, arguments: dict[str, Any]) -> None:
-
     count = _BASELINE_EPISODES if spec.game else _TEXT_BASELINE_EPISODES
     evaluator = Evaluator(Experiment(env=spec.id, env_config=arguments), count)
     for name, baseline in evaluator.baselines.items():
@@ -135,7 +134,10 @@ def _check_baselines(spec: EnvSpec, arguments: dict[str, Any]) -> None:
             if not (script := evaluator.scripts({name: baseline}).get(name)):
                 continue
             played = evaluator.play(script)
-            score, bound = np.nanmean(played.numbers(spec.headline)), evaluator.bound(played)
+            scores, bound = played.numbers(spec.headline), evaluator.bound(played)
+            # A derived metric may not be defined for these arguments.
+            is_unmeasured = spec.derive is not None and np.isnan(scores).all()
+            score = -np.inf if is_unmeasured else np.nanmean(scores)
             assert_that(
                 bound is None or score <= bound + _ROUNDING,
                 f"its {spec.headline} is {score}, above the bound",
