@@ -1,6 +1,7 @@
 """Imports run one way, wherever in a file they stand."""
 
 import ast
+import graphlib
 import re
 import sys
 import tomllib
@@ -40,11 +41,11 @@ TASK_WORDS = re.compile(
 )
 
 
-def modules():
+def modules(statements=ast.walk):
     for folder in ("rllib_envs", "callbacks", "experiments"):
         for path in (ROOT / folder).rglob("*.py"):
             name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removeprefix("rllib_envs.")
-            nodes = list(ast.walk(ast.parse(path.read_text())))
+            nodes = list(statements(ast.parse(path.read_text())))
             plain = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
             named = [
                 f"{n.module}.{alias.name}"
@@ -80,6 +81,20 @@ def test_no_layer_imports_a_higher_one():
         return own in LAYERS and other in LAYERS and LAYERS.index(other) > LAYERS.index(own)
 
     assert offenders(is_wrong) == []
+
+
+def test_any_module_can_be_imported_first():
+    def with_packages(name):
+        return {".".join(name.split(".")[: end + 1]) for end in range(name.count(".") + 1)}
+
+    at_top = {name.removesuffix(".__init__"): imported for name, imported in modules(lambda tree: tree.body)}
+    needs = {name: set() for name in at_top}
+    for name, imported in at_top.items():
+        for each in imported:
+            if each.startswith("rllib_envs."):
+                needs[name] |= with_packages(each.removeprefix("rllib_envs.")) - with_packages(name)
+    order = list(graphlib.TopologicalSorter(needs).static_order())  # raises, and names any cycle
+    assert order.index("experiments.bench.commands") < order.index("experiments.cli")
 
 
 def test_no_generic_code_imports_or_names_a_task():

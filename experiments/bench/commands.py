@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from rllib_envs.experiments.cli.options import Assignments, parse_assignments
 from rllib_envs.experiments.evaluation.printing import plain_console
+from rllib_envs.experiments.options import Assignments, parse_assignments
 
 bench = typer.Typer(help="Measure learning, speed and endurance; by default, the speed of training.")
 Rounds = Annotated[int, typer.Option(min=1, help="Times to measure each side, in turn.")]

@@ -11,8 +11,8 @@ import typer
 from rich.table import Table
 
 from rllib_envs import registry
-from rllib_envs.experiments.cli.options import Assignments, parse_assignments
 from rllib_envs.experiments.evaluation.printing import plain_console
+from rllib_envs.experiments.options import Assignments, parse_assignments
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.terminal import printable
 

@@ -10,7 +10,6 @@ import typer
 
 from rllib_envs import registry
 from rllib_envs._moved import OLDER_OPPONENT_FLAG
-from rllib_envs.experiments.cli.options import Assignments, Json, parse_assignments
 from rllib_envs.experiments.errors import EvaluationFailed
 from rllib_envs.experiments.evaluation.printing import (
     plain_console,
@@ -20,6 +19,7 @@ from rllib_envs.experiments.evaluation.printing import (
     print_tournament,
     with_margin,
 )
+from rllib_envs.experiments.options import Assignments, Json, parse_assignments
 from rllib_envs.experiments.waiting import waiting
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import to_json

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rllib_envs.experiments.cli.options import Address, Assignments, Out, parse_assignments
+from rllib_envs.experiments.options import Address, Assignments, Out, parse_assignments
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.storage import as_given
 from rllib_envs.utils.terminal import printable
