@@ -21,7 +21,7 @@ _HEADINGS = (
     "Trained",
     "Baselines",
     "Bound",
-    "Gain over the best baseline other than the oracle",
+    "Gain over the best baseline other than `bayes` and `oracle`",
     "Steps",
     "Seconds",
 )
