@@ -22,13 +22,13 @@ class _LastPrinted(RenderHook):
 
 @contextlib.contextmanager
 def waiting(console: Console, activity: str) -> Iterator[None]:
-    with console.status(activity) if console.is_terminal else filling_silence(console, lambda: activity, 1.0):
+    with console.status(activity) if console.is_terminal else filling_silence(console, lambda: activity):
         yield
 
 
 @contextlib.contextmanager
 def filling_silence(
-    console: Console, activity: Callable[[], str], first_after: float = _SILENCE_SECONDS
+    console: Console, activity: Callable[[], str], first_after: float = 1.0
 ) -> Iterator[None]:
     """Prints the activity whenever nothing else has been printed for a few seconds."""
     printed, started, over = _LastPrinted(), time.monotonic(), threading.Event()

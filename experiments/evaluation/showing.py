@@ -17,7 +17,8 @@ def episode_lines(
     source: str, policy: str | None, opponent: str | None, number: int, overrides: Overrides
 ) -> Iterator[str]:
     """The episode with this number in an evaluation."""
-    is_trained = local(source).is_dir() and holds_checkpoints(local(source))
+    path = local(source)
+    is_trained = path.is_dir() and holds_checkpoints(path)
     if policy is None and not is_trained:
         raise InputError(f"{source} holds no checkpoint; add --policy NAME")
     if is_trained and not is_run(source):
@@ -27,7 +28,7 @@ def episode_lines(
     else:
         experiment = experiment_of(source, overrides)
     evaluator = Evaluator(experiment, overrides=overrides)
-    told = evaluator.transcripts(seated(policy or local(source), opponent, evaluator), [number])[number]
+    told = evaluator.transcripts(seated(policy or path, opponent, evaluator), [number])[number]
     for count, step in enumerate(told["steps"], 1):
         paid = step["reward"] if isinstance(step["reward"], dict) else {"": step["reward"]}
         rewards = ", ".join(f"{agent} {reward:.4g}".strip() for agent, reward in paid.items() if reward)

@@ -40,7 +40,7 @@ class TrainingProgress(DriverCallback):
     @contextlib.contextmanager
     def showing(self) -> Iterator[None]:
         if not self._console.is_terminal:
-            with filling_silence(self._console, lambda: "Training" if self._running else self.activity, 1.0):
+            with filling_silence(self._console, lambda: "Training" if self._running else self.activity):
                 yield
             return
         options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "transient": True}
