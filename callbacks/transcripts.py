@@ -10,7 +10,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.env.env_context import EnvContext
 
 from rllib_envs.adapters.episodes import Transcript, transcribed
-from rllib_envs.core.policy import BySeat
+from rllib_envs.core.policy import MultiAgentPolicy
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.core.task import role_of
 from rllib_envs.registry import find_spec, make
@@ -103,4 +103,6 @@ class Transcripts(RLlibCallback):
             number: derive_seed("transcripts", number and (iteration, number)) % 2**31
             for number in range(self._episodes)
         }
-        return transcribed(lambda: env, BySeat(seats), seeds, spec.load("narrate") if spec else None)
+        return transcribed(
+            lambda: env, MultiAgentPolicy(seats), seeds, spec.load("narrate") if spec else None
+        )

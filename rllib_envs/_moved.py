@@ -60,7 +60,7 @@ MODULES = {
     "experiments.cloning": "experiments.algorithms.offline",
     "experiments.configs": "experiments.algorithms.configs experiments.released callbacks.league",
     "experiments.duels": "experiments.evaluation.cross_playing",
-    "experiments.models": "experiments.evaluation.language_models",
+    "experiments.models": "experiments.algorithms.language_models",
     "experiments.play": "experiments.evaluation.playing",
     "experiments.policies": "experiments.evaluation.trained experiments.released rllib.modules.basic",
     "experiments.summaries": "experiments.evaluation.summaries core.episodes",

@@ -17,7 +17,7 @@ import rllib_envs
 from rllib_envs.core.outcomes import Tally
 from rllib_envs.experiments import cli, scripted_opponent, text_config
 from rllib_envs.experiments.algorithms.configs import metrics_callback
-from rllib_envs.experiments.evaluation.language_models import ModelSettings
+from rllib_envs.experiments.algorithms.language_models import ModelSettings
 from rllib_envs.experiments.released import add_duel_policies
 from rllib_envs.experiments.spec import sections
 from rllib_envs.experiments.spec.loading import load_experiment

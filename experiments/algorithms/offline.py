@@ -10,7 +10,7 @@ from rllib_envs import registry
 from rllib_envs.adapters.datasets import agreement
 from rllib_envs.adapters.datasets.shards import split_of
 from rllib_envs.adapters.space_maps import Layout, SpaceMap
-from rllib_envs.core.episodes import Played, as_played
+from rllib_envs.core.episodes import EpisodeResults, as_results
 from rllib_envs.experiments.algorithms.configs import add_metrics, apply_settings
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
@@ -67,11 +67,11 @@ def offline_config(experiment: Experiment) -> AlgorithmConfig:
     return add_metrics(config.callbacks(on_algorithm_init=sync_after_restores))
 
 
-def on_held_out(experiment: Experiment, checkpoint: Path, split: str) -> Played:
+def on_held_out(experiment: Experiment, checkpoint: Path, split: str) -> EpisodeResults:
     dataset, policy = experiment.dataset(), LoadedPolicy(Checkpoint(checkpoint).policy(DEFAULT_MODULE_ID))
     chosen = split_of(dataset, split)
     tracks = (track for (track,) in dataset.read(chosen.tolist()))
     outcomes = [
         agreement.outcome(dataset.action_space, [t], [list(policy(t.observations[:-1]))]) for t in tracks
     ]
-    return as_played(outcomes, (chosen // dataset.episodes_per_group).tolist())
+    return as_results(outcomes, (chosen // dataset.episodes_per_group).tolist())

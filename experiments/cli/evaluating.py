@@ -45,7 +45,7 @@ Retries = Annotated[int | None, _model_option("Further tries of a failed call; b
 
 
 def _model_settings(arguments: dict[str, Any]) -> dict[str, Any]:
-    from rllib_envs.experiments.evaluation.language_models import ModelSettings
+    from rllib_envs.experiments.algorithms.language_models import ModelSettings
 
     return {name: arguments[name] for name in ModelSettings.model_fields if arguments[name] is not None}
 

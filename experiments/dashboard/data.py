@@ -290,7 +290,7 @@ def _transcripts_file(path: Path) -> Record:
         account = Account(spec.invalid)
         for transcript in transcripts:
             account.add(transcript)
-        played = account.played()
+        played = account.results()
         final: Record = metrics_of(played, spec.ranges(about.get("env_config", {}))) | {"seeds": 1}
         ranked = extremes([each["outcome"].get(spec.headline, each.get("return")) for each in transcripts])
     except (KeyError, IndexError, TypeError, StopIteration):

@@ -5,11 +5,11 @@ import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from rllib_envs.core.episodes import Played
+from rllib_envs.core.episodes import EpisodeResults
 from rllib_envs.core.policy import Policy
+from rllib_envs.experiments.algorithms.language_models import ModelSettings
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.evaluation.labels import labels_of, metrics_in
-from rllib_envs.experiments.evaluation.language_models import ModelSettings
 from rllib_envs.experiments.evaluation.policies import Named, find_baseline, label_of, seated
 from rllib_envs.experiments.evaluation.summaries import (
     difference,
@@ -25,7 +25,9 @@ from rllib_envs.utils.errors import InputError
 
 
 def summary_of(
-    evaluator: Evaluator, trials: list[tuple[dict[str, Any], Played]], baselines: dict[str, Played]
+    evaluator: Evaluator,
+    trials: list[tuple[dict[str, Any], EpisodeResults]],
+    baselines: dict[str, EpisodeResults],
 ) -> dict[str, Any]:
     spec, ranges = evaluator.spec, evaluator.ranges
     rows = [about | metrics_of(played, ranges) for about, played in trials]
@@ -67,8 +69,10 @@ def contenders(
     return [seated(each, opponent, evaluator, settings) for each in names]
 
 
-def compared(evaluator: Evaluator, ours: list[Played], theirs: list[Played], name: Named) -> dict[str, Any]:
-    """Our mean headline minus theirs, paired by episode. Each side has a `Played` for each of its seeds."""
+def compared(
+    evaluator: Evaluator, ours: list[EpisodeResults], theirs: list[EpisodeResults], name: Named
+) -> dict[str, Any]:
+    """Our mean headline minus theirs, paired by episode. Each side has a `EpisodeResults` for each of its seeds."""
     headline = evaluator.spec.headline
     key = metric_key(metrics_of(ours[0])["metrics"], headline)
     gap = difference_of_seeds(ours, theirs, headline, limits_of(key, evaluator.ranges))

@@ -9,8 +9,8 @@ import numpy as np
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 
 from rllib_envs import registry
-from rllib_envs.core.episodes import Played
-from rllib_envs.core.policy import BySeat, Policy
+from rllib_envs.core.episodes import EpisodeResults
+from rllib_envs.core.policy import MultiAgentPolicy, Policy
 from rllib_envs.core.settings import Settings
 from rllib_envs.experiments.algorithms.configs import add_policies, ppo_config
 from rllib_envs.experiments.dashboard import report
@@ -73,8 +73,8 @@ def _rules_of(evaluator: Evaluator) -> tuple[str, Settings]:
     return evaluator.spec.id, evaluator.spec.parse(evaluator.experiment.env_config)
 
 
-def _play(evaluator: Evaluator, seats: Mapping[str, Policy], agent: str) -> Played:
-    played = evaluator.play(BySeat(seats))
+def _play(evaluator: Evaluator, seats: Mapping[str, Policy], agent: str) -> EpisodeResults:
+    played = evaluator.play(MultiAgentPolicy(seats))
     own = np.asarray(played.returns)[:, evaluator.agents.index(agent)]
     return dataclasses.replace(played, columns={**played.columns, _OWN_RETURN: own})
 
@@ -128,7 +128,7 @@ def _keep(run: Run, name: str, record: dict[str, Any]) -> None:
         report(run.path)
 
 
-def _limits(evaluator: Evaluator, played: Played, outcome: str) -> Interval:
+def _limits(evaluator: Evaluator, played: EpisodeResults, outcome: str) -> Interval:
     is_flag = outcome in played.columns and played.columns[outcome].dtype == np.bool_
     return limits_of(outcome + ("_rate" if is_flag else "_mean"), evaluator.ranges)
 

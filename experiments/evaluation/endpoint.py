@@ -8,7 +8,7 @@ import urllib.parse
 from collections.abc import Mapping
 from typing import Any
 
-from rllib_envs.experiments.evaluation.language_models import ModelSettings
+from rllib_envs.experiments.algorithms.language_models import ModelSettings
 from rllib_envs.text.turns import CountedReply, FailedCall, Turn
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.extras import require

@@ -14,7 +14,7 @@ from rllib_envs.adapters.episodes import EnvEpisodes, Episode, Transcript, trans
 from rllib_envs.adapters.user_env import RandomLegal
 from rllib_envs.core.charts import ChartData
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.episodes import GameEpisodes, Played, joined, play_episodes
+from rllib_envs.core.episodes import EpisodeResults, GameEpisodes, joined, play_episodes
 from rllib_envs.core.policy import Policy, Script
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.core.task import RETURN, USER_TASK, EnvSpec
@@ -71,7 +71,7 @@ class Evaluator(EnvSetup):
         numbers: Sequence[int] | None = None,
         at_once: int | None = None,
         on_end: Callable[[Episode], object] | None = None,
-    ) -> Played:
+    ) -> EpisodeResults:
         """By default, all the episodes. `on_end` is given each, unless a batched game plays them."""
         numbers, policy = range(self.episodes) if numbers is None else numbers, with_opponent(policy, self)
         if self.spec.game and not isinstance(policy, Wrapped):
@@ -102,7 +102,7 @@ class Evaluator(EnvSetup):
             raise EvaluationFailed(f"no episode could be scored: {failures[0]}")
         return played
 
-    def play_baselines(self, numbers: Sequence[int] | None = None) -> dict[str, Played]:
+    def play_baselines(self, numbers: Sequence[int] | None = None) -> dict[str, EpisodeResults]:
         return {name: self.play(script, numbers) for name, script in self.scripts(self.baselines).items()}
 
     def rehearse(self) -> None:
@@ -117,7 +117,7 @@ class Evaluator(EnvSetup):
         for field in ("baselines", "opponents", "narrate", "ending", "charts"):
             self.spec.load(field)
 
-    def bound(self, played: Played) -> float | None:
+    def bound(self, played: EpisodeResults) -> float | None:
         is_unknown = self.spec.task == USER_TASK or self.experiment.opponent or "regret" not in played.columns
         if self.spec.bound is not None or is_unknown:
             return self.spec.bound
@@ -165,7 +165,7 @@ class Evaluator(EnvSetup):
         options = env.evaluation_options(number) if self.is_ordered and isinstance(env, TextEnv) else None
         return Episode(env, number, self.seed_of(number), options=options)
 
-    def derived(self, played: Played, policy: Policy | None = None) -> Played:
+    def derived(self, played: EpisodeResults, policy: Policy | None = None) -> EpisodeResults:
         """With the metrics that the task derives from all of these episodes, or from the policy itself."""
         if not self.spec.derive:
             return played
@@ -174,7 +174,7 @@ class Evaluator(EnvSetup):
         columns = {name: np.broadcast_to(np.float64(value), len(played)) for name, value in more.items()}
         return dataclasses.replace(played, columns={**played.columns, **columns}, derived=tuple(more))
 
-    def _scored(self, played: Played, policy: Policy) -> Played:
+    def _scored(self, played: EpisodeResults, policy: Policy) -> EpisodeResults:
         played = self.derived(played, policy)
         played = played.with_return() if RETURN in self.spec.shown else played
         names = [name for name, column in played.columns.items() if str not in set(map(type, column[:100]))]

@@ -5,7 +5,7 @@ from pathlib import Path
 from ray.rllib.core import DEFAULT_MODULE_ID
 
 from rllib_envs import registry
-from rllib_envs.experiments.evaluation.language_models import ABOUT_FILE, ABOUT_FORMAT
+from rllib_envs.experiments.algorithms.language_models import ABOUT_FILE, ABOUT_FORMAT
 from rllib_envs.experiments.evaluation.onnx_files import onnx_files
 from rllib_envs.experiments.evaluation.trained import Checkpoint, module_named, settings_of
 from rllib_envs.experiments.runs.store import claimed, unused_folder

@@ -7,12 +7,12 @@ from typing import Any
 
 from rich import progress
 
+from rllib_envs.experiments.algorithms.language_models import ModelSettings
 from rllib_envs.experiments.errors import EvaluationFailed
 from rllib_envs.experiments.evaluation.comparison import compared, contenders, summary_of
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
-from rllib_envs.experiments.evaluation.language_models import ModelSettings
-from rllib_envs.experiments.evaluation.policies import Named, find_baseline, label_of, seated
+from rllib_envs.experiments.evaluation.policies import Named, find_baseline, label_of, seated, settings_for
 from rllib_envs.experiments.evaluation.printing import plain_console
 from rllib_envs.experiments.evaluation.summaries import Row
 from rllib_envs.experiments.evaluation.text_log import Account, play_logged
@@ -57,8 +57,8 @@ def evaluate_policy(
         overrides = own | dict(overrides or {})
     evaluator, settings = Evaluator(loaded, episodes, overrides), ModelSettings.parse(model_settings, "eval")
     names = [label_of(name) for name in (policy, opponent) if name is not None]
-    settings = settings.for_policies(
-        [*names, label_of(against or policy)] if evaluator.is_text else [], loaded
+    settings = settings_for(
+        [*names, label_of(against or policy)] if evaluator.is_text else [], settings, loaded
     )
     if is_uri(transcripts):
         raise InputError(
@@ -84,7 +84,7 @@ def evaluate_policy(
                 f"no episode could be scored; calls failed with: {', '.join(account.failures)}"
             )
         played, numbers, row["usage"] = (
-            evaluator.derived(account.played()),
+            evaluator.derived(account.results()),
             sorted(account.outcomes),
             account.usage(),
         )

@@ -6,7 +6,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from rllib_envs.core.episodes import Played
+from rllib_envs.core.episodes import EpisodeResults
 from rllib_envs.experiments.errors import EvaluationFailed
 from rllib_envs.experiments.evaluation.comparison import compared, contenders, summary_of
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
@@ -149,7 +149,7 @@ class _Judge:
 
     def __init__(self, episodes: int | None, overrides: Overrides, against: Named | None) -> None:
         self._episodes, self._overrides, self._against = episodes, overrides, against
-        self._baselines: dict[str, dict[str, Played]] = {}
+        self._baselines: dict[str, dict[str, EpisodeResults]] = {}
 
     def summary(self, experiment: Experiment, trials: list[Trial]) -> dict[str, Any]:
         rows: list[Row] = [
@@ -207,7 +207,7 @@ class _Judge:
         }
 
 
-def _play(evaluator: Evaluator, row: Row) -> Played:
+def _play(evaluator: Evaluator, row: Row) -> EpisodeResults:
     """A language model's row also gets its count of invalid replies and tokens."""
     policy = resolve(Path(row["checkpoint"]), evaluator)
     if not evaluator.is_text:
@@ -220,7 +220,7 @@ def _play(evaluator: Evaluator, row: Row) -> Played:
     return played
 
 
-def _untrained(evaluator: Evaluator, row: Row) -> dict[str, Played]:
+def _untrained(evaluator: Evaluator, row: Row) -> dict[str, EpisodeResults]:
     """Where a language model started from. If it had a grammar, that alone earns this much."""
     experiment = evaluator.experiment
     if not experiment.algorithm_row.is_text:

@@ -7,7 +7,7 @@ from typing import Any, cast
 from rllib_envs import registry
 from rllib_envs.adapters.episodes import EnvEpisodes, Episode
 from rllib_envs.core.episodes import play_episodes
-from rllib_envs.core.policy import BySeat, Policy
+from rllib_envs.core.policy import MultiAgentPolicy, Policy
 from rllib_envs.experiments.errors import EvaluationFailed
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup
 from rllib_envs.experiments.evaluation.policies import resolve
@@ -53,7 +53,7 @@ def play(
             setup.make_env, lambda env, number: Episode(env, number, seed), [0], on_end=conclude
         ) as episodes,
     ):
-        play_episodes(episodes, BySeat(seats))
+        play_episodes(episodes, MultiAgentPolicy(seats))
 
 
 def _agent(setup: EnvSetup, role: str | None, against: str | None) -> str | None:

@@ -11,12 +11,18 @@ import gymnasium as gym
 import numpy as np
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.policy import Batch, BySeat, Memoryless, Policy
+from rllib_envs.core.policy import Batch, Memoryless, MultiAgentPolicy, Policy
 from rllib_envs.core.task import USER_TASK
+from rllib_envs.experiments.algorithms.language_models import (
+    LOCAL,
+    READERS,
+    ModelSettings,
+    is_language_model,
+    local_model,
+)
 from rllib_envs.experiments.evaluation.endpoint import Endpoint
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup
-from rllib_envs.experiments.evaluation.language_models import ModelSettings, is_language_model, local_model
-from rllib_envs.experiments.spec.experiment import Source
+from rllib_envs.experiments.spec.experiment import Experiment, Source
 from rllib_envs.text.errors import brief
 from rllib_envs.text.turns import TextPolicy, replies_of
 from rllib_envs.utils.errors import InputError, unknown
@@ -40,6 +46,31 @@ def find_baseline(name: Named, baselines: Mapping[str, Any]) -> Any:
         (each for key, each in baselines.items() if isinstance(name, str) and key.lower() == name.lower()),
         None,
     )
+
+
+def settings_for(policies: list[str], given: ModelSettings, experiment: Experiment) -> ModelSettings:
+    """With the experiment's prompt. A setting that none of these text policies reads is refused."""
+    prompt = experiment.prompt.model_dump(exclude_defaults=True)
+    asked = given.model_fields_set | (set() if experiment.algorithm_row.is_text else prompt.keys())
+    kinds = set(map(_kind_of, policies))
+    for name in sorted(asked):
+        if not policies or (name in READERS and not kinds & {*READERS[name]}):
+            wanted = " or ".join(READERS.get(name, ()))
+            raise InputError(
+                f"{name} has no effect here; it needs a text env" + (f" and {wanted}" if wanted else "")
+            )
+    return given.over(prompt)
+
+
+def _kind_of(name: str) -> str | None:
+    """A trained language model is a local one."""
+    if is_language_model(name):
+        return f"{name.partition(':')[0].lower()}:MODEL"
+    if not os.path.isdir(path := os.path.expanduser(name)):
+        return None
+    from rllib_envs.experiments.evaluation.trained import Checkpoint  # which needs Ray and torch
+
+    return LOCAL if Checkpoint(path).algorithm.is_text else None
 
 
 def resolve(
@@ -96,16 +127,16 @@ def seated(
     rest = resolve(opponent, setup, others, settings)
     is_shared = opponent == name and isinstance(name, str) and is_language_model(name)
     first = rest if is_shared else resolve(name, setup, own, settings)
-    return BySeat(dict.fromkeys(own, first) | dict.fromkeys(others, rest))
+    return MultiAgentPolicy(dict.fromkeys(own, first) | dict.fromkeys(others, rest))
 
 
 def with_opponent(policy: Policy, setup: EnvSetup) -> Policy:
     """A run that trained against an opponent is judged against it, and so are the baselines."""
     opponent = setup.experiment.opponent
-    if not opponent or (isinstance(policy, BySeat) and len(policy.seats) == len(setup.agents)):
+    if not opponent or (isinstance(policy, MultiAgentPolicy) and len(policy.seats) == len(setup.agents)):
         return policy
     others = [agent for agent in setup.agents if agent not in setup.seats]
-    return BySeat(
+    return MultiAgentPolicy(
         dict.fromkeys(setup.seats, policy) | dict.fromkeys(others, resolve(opponent, setup, others))
     )
 

@@ -18,8 +18,8 @@ from rllib_envs.adapters.datasets.shards import Shard
 from rllib_envs.adapters.space_maps import numeric_part
 from rllib_envs.core.policy import Policy
 from rllib_envs.core.streams import derive_seed
+from rllib_envs.experiments.algorithms.language_models import ModelSettings
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup, Wrapped
-from rllib_envs.experiments.evaluation.language_models import ModelSettings
 from rllib_envs.experiments.evaluation.policies import Named, resolve, with_opponent
 from rllib_envs.experiments.evaluation.printing import plain_console
 from rllib_envs.experiments.evaluation.recording_text import write_messages

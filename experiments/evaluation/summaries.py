@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.episodes import Played
+from rllib_envs.core.episodes import EpisodeResults
 from rllib_envs.core.outcomes import Ranges, Tally
 from rllib_envs.experiments.evaluation.intervals import (
     UNBOUNDED,
@@ -40,7 +40,7 @@ def limits_of(metric: str, ranges: Ranges | None) -> Interval:
     return -math.inf if low is None else low, math.inf if high is None else high
 
 
-def metrics_of(played: Played, ranges: Ranges | None = None) -> Row:
+def metrics_of(played: EpisodeResults, ranges: Ranges | None = None) -> Row:
     """`counts` has the metrics that some episodes have no value for, each with the number that do."""
     tally, scored = Tally(), np.delete(np.arange(len(played)), list(played.unscored))
     tally.add({name: column[scored] for name, column in played.columns.items()}, len(scored))
@@ -62,13 +62,15 @@ def estimate(values: Array, clusters: Array | None = None, limits: Interval = UN
     return {"mean": mean, "interval": mean_interval(values, clusters, limits), "count": len(given)}
 
 
-def difference(played: Played, other: Played, outcome: str, limits: Interval) -> Estimate:
+def difference(played: EpisodeResults, other: EpisodeResults, outcome: str, limits: Interval) -> Estimate:
     """Paired by episode."""
     span = limits[1] - limits[0]
     return estimate(played.numbers(outcome) - other.numbers(outcome), played.clusters, (-span, span))
 
 
-def difference_of_seeds(ours: list[Played], theirs: list[Played], outcome: str, limits: Interval) -> Estimate:
+def difference_of_seeds(
+    ours: list[EpisodeResults], theirs: list[EpisodeResults], outcome: str, limits: Interval
+) -> Estimate:
     """Between two sides' means over their seeds. The interval holds the episodes' luck, and each side's in training."""
     sides = [np.array([played.numbers(outcome) for played in side]) for side in (ours, theirs)]
     span = limits[1] - limits[0]

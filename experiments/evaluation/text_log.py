@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rllib_envs.adapters.episodes import Episode, Transcript, read_transcripts
-from rllib_envs.core.episodes import Played, as_played
+from rllib_envs.core.episodes import EpisodeResults, as_results
 from rllib_envs.core.policy import Policy
 from rllib_envs.core.task import RETURN, EnvSpec
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
@@ -63,9 +63,9 @@ class Account:
         read, written = tokens
         self.tokens = (self.tokens[0] + read, self.tokens[1] + written)
 
-    def played(self) -> Played:
+    def results(self) -> EpisodeResults:
         numbers = sorted(self.outcomes)
-        return as_played([self.outcomes[n] for n in numbers], [self.clusters[n] for n in numbers])
+        return as_results([self.outcomes[n] for n in numbers], [self.clusters[n] for n in numbers])
 
     def usage(self) -> dict[str, Any]:
         return {

@@ -9,12 +9,12 @@ import numpy as np
 
 from rllib_envs.adapters.episodes import Episode
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.policy import BySeat, Policy
+from rllib_envs.core.policy import MultiAgentPolicy, Policy
+from rllib_envs.experiments.algorithms.language_models import ModelSettings
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
 from rllib_envs.experiments.evaluation.intervals import UNBOUNDED, Interval
-from rllib_envs.experiments.evaluation.language_models import ModelSettings
 from rllib_envs.experiments.evaluation.of_policies import experiment_of
-from rllib_envs.experiments.evaluation.policies import Named, label_of, resolve
+from rllib_envs.experiments.evaluation.policies import Named, label_of, resolve, settings_for
 from rllib_envs.experiments.evaluation.summaries import estimate, limits_of
 from rllib_envs.experiments.runs.store import FORMAT
 from rllib_envs.experiments.spec.experiment import Overrides, Source
@@ -62,7 +62,7 @@ def tournament(
     if not 2 <= len(set(labels)) == len(labels) <= MAX_POLICIES:
         raise InputError(f"a tournament takes between 2 and {MAX_POLICIES} policies, each named once")
     settings = ModelSettings.parse(model_settings, "tournament")
-    settings = settings.for_policies(labels if evaluator.is_text else [], experiment)
+    settings = settings_for(labels if evaluator.is_text else [], settings, experiment)
     players = {
         label: _seats_of(each, evaluator, settings) for label, each in zip(labels, policies, strict=True)
     }
@@ -134,7 +134,7 @@ def _meet(evaluator: Evaluator, seating: Mapping[str, Any], at_once: int) -> _Me
                 replies[step["agent"]] += 1
                 invalid[step["agent"]] += place in episode.invalid_steps
 
-    played = evaluator.play(BySeat(seating), at_once=at_once, on_end=count)
+    played = evaluator.play(MultiAgentPolicy(seating), at_once=at_once, on_end=count)
     own = np.asarray(played.returns) if evaluator.spec.game else returns
     pay = {
         agent: played.numbers(outcome) if (outcome := evaluator.pay_of(agent)) else own[:, place]

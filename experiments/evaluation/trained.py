@@ -15,10 +15,10 @@ from rllib_envs.adapters.gym_envs import spaces_of
 from rllib_envs.adapters.space_maps import MAPS, Layout, SpaceMap
 from rllib_envs.adapters.user_agents import UserAgents
 from rllib_envs.adapters.user_env import UserEnv
-from rllib_envs.core.policy import BySeat, Policy
+from rllib_envs.core.policy import MultiAgentPolicy, Policy
+from rllib_envs.experiments.algorithms.language_models import ModelSettings, warn_of_other_prompts
 from rllib_envs.experiments.algorithms.table import ALGORITHMS, Algorithm
 from rllib_envs.experiments.evaluation.env_setup import EnvSetup, Spaces, Wrapped
-from rllib_envs.experiments.evaluation.language_models import ModelSettings, warn_of_other_prompts
 from rllib_envs.experiments.runs.checkpoints import (
     MODULES_IN_CHECKPOINT,
     module_names,
@@ -213,7 +213,7 @@ def trained_policy(
             checkpoint, name, loaded[name], spaces[agent], game.advice_on_spaces() if game else ""
         )
         seats[agent] = Mapped(loaded[name], space_map) if space_map else loaded[name]
-    policy = BySeat(seats)
+    policy = MultiAgentPolicy(seats)
     return InWords(policy, form) if form else policy if game else Wrapped(policy, wrappers)
 
 

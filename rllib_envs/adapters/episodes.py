@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.episodes import Played, as_played, play_episodes
+from rllib_envs.core.episodes import EpisodeResults, as_results, play_episodes
 from rllib_envs.core.lifecycle import ENV_FAILURE, MAX_EPISODE_STEPS, NoRoom, endless_episode
 from rllib_envs.core.policy import Batch, Policy
 from rllib_envs.core.streams import derive_seed
@@ -206,13 +206,13 @@ class EnvEpisodes(contextlib.ExitStack):
             if episode.failure is not None or episode.outcome is not None:
                 self._on_end(self._running.pop(slot))
 
-    def played(self) -> Played:
+    def results(self) -> EpisodeResults:
         outcomes, clusters, totals = (
             zip(*(self._ended.get(number, (None, number, math.nan)) for number in self._numbers), strict=True)
             if self._numbers
             else ((), (), ())
         )
-        return dataclasses.replace(as_played(outcomes, clusters), returns=np.array(totals)[:, None])
+        return dataclasses.replace(as_results(outcomes, clusters), returns=np.array(totals)[:, None])
 
 
 def transcribed(

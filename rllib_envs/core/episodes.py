@@ -18,7 +18,7 @@ from rllib_envs.utils.finite import require_finite
 
 
 @dataclasses.dataclass(frozen=True)
-class Played:
+class EpisodeResults:
     """One policy's episodes, in the order that every policy meets them."""
 
     columns: Mapping[str, Array]  # one for each outcome
@@ -43,31 +43,31 @@ class Played:
             for name, column in self.columns.items()
         }
 
-    def with_return(self) -> "Played":
+    def with_return(self) -> "EpisodeResults":
         """With the agents' summed return as an outcome, unless there is one of that name."""
         return dataclasses.replace(
             self, columns={RETURN: np.sum(np.asarray(self.returns), axis=1), **self.columns}
         )
 
 
-def as_played(
+def as_results(
     outcomes: Sequence[Mapping[str, Any] | None], clusters: Sequence[object] | None = None
-) -> Played:
+) -> EpisodeResults:
     """None stands for an episode that has no score."""
     names = np.array([str(cluster) for cluster in clusters or range(len(outcomes))])
     unscored = [place for place, outcome in enumerate(outcomes) if outcome is None]
-    return Played(
+    return EpisodeResults(
         as_columns([outcome or {} for outcome in outcomes]),
         np.unique(names, return_inverse=True)[1],
         unscored,
     )
 
 
-def joined(parts: Sequence[Played]) -> Played:
+def joined(parts: Sequence[EpisodeResults]) -> EpisodeResults:
     """Batches of one game."""
     columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns}
     returns = np.concatenate([np.asarray(part.returns) for part in parts])
-    return Played(columns, np.concatenate([part.clusters for part in parts]), returns=returns)
+    return EpisodeResults(columns, np.concatenate([part.clusters for part in parts]), returns=returns)
 
 
 class Episodes(Protocol):
@@ -81,15 +81,15 @@ class Episodes(Protocol):
 
     def step(self, batch: Batch, actions: Any) -> None: ...
 
-    def played(self) -> Played: ...
+    def results(self) -> EpisodeResults: ...
 
 
-def play_episodes(episodes: Episodes, policy: Policy) -> Played:
+def play_episodes(episodes: Episodes, policy: Policy) -> EpisodeResults:
     while True:
         if len(begun := episodes.start()):
             policy.reset(begun)
         if (batch := episodes.due()) is None:
-            return episodes.played()
+            return episodes.results()
         actions: Any = policy.act(batch)
         if isinstance(actions, str | Mapping) or operator.length_hint(actions) != len(batch):
             raise InputError(f"a policy must return a list with one action per move ({len(batch)} here)")
@@ -138,10 +138,10 @@ class GameEpisodes:
         for name, values in game.labels.items():
             self._labels[name][ended] = values[ended]
 
-    def played(self) -> Played:
+    def results(self) -> EpisodeResults:
         require_finite(self._returns, "the game", "a reward")
         columns = {name: self._outcomes[name] for name in self._outcomes.dtype.names or ()}
-        return Played(columns | self._labels, self._clusters, returns=self._returns)
+        return EpisodeResults(columns | self._labels, self._clusters, returns=self._returns)
 
 
 def play_once(game: Game, player: Player, seed: int) -> Mapping[str, Array]:

@@ -88,7 +88,7 @@ class GameScript(Script):
         return actions.reshape(game.size, *game.action_shape)
 
 
-class BySeat:
+class MultiAgentPolicy:
     """Gives each agent's moves to its own policy. One that has several seats gets their moves together."""
 
     def __init__(self, seats: Mapping[Any, Policy]) -> None:

@@ -19,7 +19,7 @@ from ray.rllib.utils.framework import get_device
 from rllib_envs import registry
 from rllib_envs.adapters.episodes import EnvEpisodes, Episode
 from rllib_envs.core.episodes import play_episodes
-from rllib_envs.core.policy import BySeat, Policy
+from rllib_envs.core.policy import MultiAgentPolicy, Policy
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.grpo.episodes import TRAJECTORIES, ModelEpisode, naming_env_errors
 from rllib_envs.grpo.imitation import Imitated, RandomValidReplies
@@ -151,7 +151,7 @@ class GroupRunner(SingleAgentEnvRunner):
         # The envs are kept for the next call, so this is never closed.
         episodes = EnvEpisodes(lambda: next(copies), begin, seeds, self.num_envs, end)
         with self._releasing_sessions():
-            play_episodes(episodes, BySeat(seats))
+            play_episodes(episodes, MultiAgentPolicy(seats))
         if failures and not ended:
             raise InputError(f"no episode could be played: {failures.most_common(1)[0][0]}")
         for cause in failures:

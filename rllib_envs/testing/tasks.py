@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rllib_envs import registry
-from rllib_envs.core.episodes import as_played
+from rllib_envs.core.episodes import as_results
 from rllib_envs.core.game import Game, random_player
 from rllib_envs.core.lifecycle import MAX_EPISODE_STEPS
 from rllib_envs.core.policy import GameScript
@@ -76,7 +76,7 @@ def _check_spec(spec: EnvSpec, arguments: dict[str, Any], episodes: int) -> None
     known = {RETURN, *(name for trace in traces for name in trace.outcome or ())}
     if spec.derive:
         player = GameScript(random_player(spec.make_game(arguments, 1))) if spec.game else None
-        columns = as_played([trace.outcome for trace in traces]).typed_columns()
+        columns = as_results([trace.outcome for trace in traces]).typed_columns()
         known |= spec.load("derive")(spec.parse(arguments), columns, player).keys()
     refuse_unknown(
         "outcome", filter(None, [*spec.given(arguments).shown, *spec.roles.values(), spec.won]), known

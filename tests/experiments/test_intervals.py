@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rllib_envs.core.episodes import Played
+from rllib_envs.core.episodes import EpisodeResults
 from rllib_envs.experiments.evaluation.intervals import UNBOUNDED, mean_interval, rate_interval, t_multiplier
 from rllib_envs.experiments.evaluation.printing import margin
 from rllib_envs.experiments.evaluation.summaries import difference, metrics_of, over_seeds, seed_difference
@@ -70,7 +70,7 @@ def test_many_episodes_cost_nothing_in_width():
 @pytest.mark.parametrize("deal_rate", [0.01, 0.05, 0.5, 0.97])
 def test_a_bounded_mean_and_its_paired_difference(episodes, deal_rate):
     def played(rng, rate):
-        return Played({"grade": grades(rng, episodes, rate)}, np.arange(episodes))
+        return EpisodeResults({"grade": grades(rng, episodes, rate)}, np.arange(episodes))
 
     def own(rng):
         return metrics_of(played(rng, deal_rate), {"grade": SHARE})["intervals"]["grade_mean"]
@@ -130,9 +130,9 @@ def test_a_return_of_unknown_range(draw, truth):
 def test_a_mean_over_seeds_that_share_their_episodes(seeds, episodes, deal_rate, spread):
     def intervals(rng):
         shared, rows = grades(rng, episodes, deal_rate), []
-        rival = Played({"grade": shared / 2}, np.arange(episodes))
+        rival = EpisodeResults({"grade": shared / 2}, np.arange(episodes))
         for skill in rng.normal(1, spread, seeds):
-            played = Played({"grade": skill * shared}, rival.clusters)
+            played = EpisodeResults({"grade": skill * shared}, rival.clusters)
             gaps = {"rival": difference(played, rival, "grade", SHARE)}
             rows.append(metrics_of(played, {"grade": SHARE}) | {"differences": gaps})
         overall = over_seeds(rows, {"grade": SHARE})

@@ -12,7 +12,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 
 from rllib_envs.adapters.space_maps import MAPS, MASK, SpaceMap, mask_in
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.policy import Batch, BySeat, Policy
+from rllib_envs.core.policy import Batch, MultiAgentPolicy, Policy
 from rllib_envs.rllib.compat.private import has_connectors
 from rllib_envs.rllib.fast.fallback import EpisodeStub
 from rllib_envs.rllib.modules.acting import ModulePolicy
@@ -142,4 +142,4 @@ def live_policy(algorithm: Any, agents: Sequence[str]) -> Policy | None:
             own = ModulePolicy(algorithm.get_module(name), explore=False)
             policies[name] = Mapped(own, maps[name]) if name in maps else own
         seats[agent] = policies[name]
-    return BySeat(seats)
+    return MultiAgentPolicy(seats)

@@ -9,7 +9,7 @@ from support import command
 from rllib_envs import InputError, make
 from rllib_envs.core.episodes import GameEpisodes, play_episodes, play_once
 from rllib_envs.core.game import random_player
-from rllib_envs.core.policy import BySeat, GameScript
+from rllib_envs.core.policy import GameScript, MultiAgentPolicy
 from rllib_envs.experiments import baseline, evaluate, tournament, train
 from rllib_envs.registry import spec_of
 from rllib_envs.tasks.sourcing import expectation, theory, views
@@ -204,7 +204,7 @@ def test_suppliers_who_swap_seats_swap_their_rewards(arguments, seed):
 
 def test_one_seats_loss_is_measured_against_the_others_bids():
     game = game_of(1, suppliers=2)
-    mixed = BySeat(
+    mixed = MultiAgentPolicy(
         {
             f"bidder_{seat}": GameScript(BASELINES[name](game))
             for seat, name in enumerate(["at_cost", "cartel"])

@@ -9,20 +9,19 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from rllib_envs import registry
 from rllib_envs.core.policy import Policy
-from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.grpo.settings import Decoding
 from rllib_envs.text.chat import Prompting
-from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import read_record
 from rllib_envs.utils.terminal import say_once
 
 ABOUT_FILE, ABOUT_FORMAT = "rllib_envs.json", 1  # beside an exported adapter
 
-_LOCAL, _ENDPOINT = "hf:MODEL", "openai:MODEL"
-_READERS = {
-    **dict.fromkeys(("max_tokens", "temperature", *Prompting.model_fields), (_LOCAL, _ENDPOINT)),
-    **dict.fromkeys(("timeout", "retries"), (_ENDPOINT,)),
-    "constrain": (_LOCAL,),
+LOCAL, ENDPOINT = "hf:MODEL", "openai:MODEL"
+# Each setting, with the kinds of model that read it.
+READERS = {
+    **dict.fromkeys(("max_tokens", "temperature", *Prompting.model_fields), (LOCAL, ENDPOINT)),
+    **dict.fromkeys(("timeout", "retries"), (ENDPOINT,)),
+    "constrain": (LOCAL,),
 }
 
 
@@ -36,19 +35,6 @@ class ModelSettings(Prompting):
         4, ge=0, le=100, description="further tries after a rate limit, time-out or empty reply"
     )
 
-    def for_policies(self, policies: list[str], experiment: Experiment) -> Self:
-        """With the experiment's prompt. A setting that none of these text policies reads is refused."""
-        prompt = experiment.prompt.model_dump(exclude_defaults=True)
-        asked = self.model_fields_set | (set() if experiment.algorithm_row.is_text else prompt.keys())
-        kinds = set(map(_kind_of, policies))
-        for name in sorted(asked):
-            if not policies or (name in _READERS and not kinds & {*_READERS[name]}):
-                wanted = " or ".join(_READERS.get(name, ()))
-                raise InputError(
-                    f"{name} has no effect here; it needs a text env" + (f" and {wanted}" if wanted else "")
-                )
-        return self.over(prompt)
-
     def over(self, defaults: dict[str, Any]) -> Self:
         """With these values for the settings that were not given."""
         return self.parse(defaults | self.model_dump(exclude_unset=True), "eval")
@@ -59,17 +45,6 @@ class ModelSettings(Prompting):
 
 def is_language_model(name: str) -> bool:
     return name.lower().startswith(("hf:", "openai:"))
-
-
-def _kind_of(name: str) -> str | None:
-    """A trained language model is a local one."""
-    if is_language_model(name):
-        return f"{name.partition(':')[0].lower()}:MODEL"
-    if not os.path.isdir(path := Path(name).expanduser()):
-        return None
-    from rllib_envs.experiments.evaluation.trained import Checkpoint  # which needs Ray and torch
-
-    return _LOCAL if Checkpoint(path).algorithm.is_text else None
 
 
 def local_model(name: str, settings: ModelSettings, env_id: str, env_config: dict[str, Any]) -> Policy:
