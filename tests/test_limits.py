@@ -55,9 +55,9 @@ def files(folder):
     (essays := folder / "essays").mkdir()
     for letter in "ab":
         (essays / f"{letter}.txt").write_text(letter * (512 << 10))
-    make("CompressionCode-v0", corpus=essays, split="all").reset()
+    make("CompressionCode-v1", corpus=essays, split="all").reset()
     (essays / "c.txt").write_text("c" * (513 << 10))
-    yield "512 KiB", lambda: make("CompressionCode-v0", corpus=essays, split="all")
+    yield "512 KiB", lambda: make("CompressionCode-v1", corpus=essays, split="all")
     yield "512 MiB", lambda: make("Replay-v0", dataset_path=sparse(folder / "huge.csv", 10**11))
 
 
@@ -82,7 +82,7 @@ def others_envs(_):
 
 def replies():
     """Past its limit a reply is a scored mistake. Each kind of text is one that a parser could choke on."""
-    for env_id in ("NegotiationText-v0", "CompressionCode-v0", "WebShopText-v0"):
+    for env_id in ("NegotiationText-v0", "CompressionCode-v1", "WebShopText-v0"):
         env = make(env_id)
         for piece in ('{"', "[", "<action>", "```", '{"a":', "search["):
             for size in (200_000, 10**8):

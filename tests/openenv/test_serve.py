@@ -24,7 +24,7 @@ pytestmark = pytest.mark.slow
 
 TOKEN = "a-secret-for-the-tests"
 AUTHORISED = {"Authorization": f"Bearer {TOKEN}"}
-NEGOTIATION, CODE, SHOP = "NegotiationText-v0", "CompressionCode-v0", "WebShopText-v0"
+NEGOTIATION, CODE, SHOP = "NegotiationText-v0", "CompressionCode-v1", "WebShopText-v0"
 SESSIONS = 70
 
 
@@ -136,7 +136,7 @@ def test_bad_actions_are_scored_and_secrets_stay_in(urls, tmp_path):
         )
         twin = make(CODE)
         twin.reset(seed=0)
-        hidden = twin._contest.essays[1]
+        hidden = twin._contest.hidden
         assert answer["observation"]["error"]
         assert json.dumps(hidden.data.decode()[:60])[1:-1] not in json.dumps([answer, ask(client, "state")])
 

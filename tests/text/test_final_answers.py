@@ -165,7 +165,7 @@ AS_JSON = json.dumps({"compression_code": WHOLE, "decompression_code": WHOLE})
     ],
 )
 def test_code_runs_however_it_is_fenced(reply, corpus):
-    env = make("CompressionCode-v0", corpus=corpus)
+    env = make("CompressionCode-v1", corpus=corpus)
     baselines = env.reset(seed=0)[1]["observation"]["baselines_size_bytes"]
     assert env.step(reply)[4]["observation"]["compressed_size_bytes"] == baselines["zlib"]
 

@@ -1,17 +1,22 @@
-"""`CompressionCode-v0` and `-v1`: submit Python that compresses an essay."""
+"""`CompressionCode-v1`: submit Python that compresses an essay."""
 
 import functools
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from rllib_envs.core.outcomes import schema_of
 from rllib_envs.core.settings import Location, Settings, Split
 from rllib_envs.tasks.compression import scoring
-from rllib_envs.tasks.compression.code_rules import HIDDEN_ONLY_MEMORY_BYTES, Attempt, Contest, baselines_of
+from rllib_envs.tasks.compression.code_rules import Attempt, Contest, baselines_of
 from rllib_envs.tasks.compression.corpus import Corpus, Document, built_in_essays, load_corpus
-from rllib_envs.tasks.compression.sandbox.client import MAX_OUTPUT_BYTES, Sandbox, shared_sandbox
+from rllib_envs.tasks.compression.sandbox.client import (
+    MAX_OUTPUT_BYTES,
+    MEMORY_BYTES,
+    Sandbox,
+    shared_sandbox,
+)
 from rllib_envs.tasks.compression.submissions import FORM, MAX_SOURCE_BYTES
 from rllib_envs.text.env import OptionalInt, TextEnv, View, prompt
 from rllib_envs.utils.errors import InputError, refuse_unknown, unknown
@@ -28,21 +33,16 @@ _TASK = (
 _RULES = {
     "hidden": (
         "Each source runs in a process of its own, and they share nothing. Each may use "
-        f"{HIDDEN_ONLY_MEMORY_BYTES >> 20:,} MiB of memory and return {MAX_OUTPUT_BYTES >> 20} MiB. The essay below "
+        f"{MEMORY_BYTES >> 20:,} MiB of memory and return {MAX_OUTPUT_BYTES >> 20} MiB. The essay below "
         "is only an example: you are paid for your result on a hidden essay, against that one's baselines (zlib, "
-        "bz2 and lzma at level 9), and only for rising above your best so far."
-    ),
-    "holdout": (
-        "Each source runs in a process of its own, and they share nothing. Your code is also run on a hidden "
-        "essay, and the worse of the two results counts. You are paid only for rising above your best so far."
+        "bz2 and lzma at level 9), and only for rising above your best so far. Baselines count without their "
+        "headers and checksums, so cutting those off earns nothing."
     ),
     "reference": "You get 1 more for an output smaller than the mean of your earlier ones. Print nothing.",
 }
 
 
-class HiddenEssayArguments(Settings):
-    """Version 1's."""
-
+class CodeArguments(Settings):
     corpus: Location | None = Field(
         None, description="a folder of UTF-8 essays; by default the built-in prose"
     )
@@ -50,13 +50,18 @@ class HiddenEssayArguments(Settings):
     sandbox: Literal["auto", "none"] = Field(
         "auto", description="`none` runs submitted code with your own rights"
     )
-    max_attempts: int | None = Field(None, ge=1, description="by default 5")
+    max_attempts: int | None = Field(
+        None, ge=1, description="by default 5, or endless under `reference`, which it truncates"
+    )
     holdout_dir: Location | None = Field(None, description="a private folder to draw hidden essays from")
     margin: float = Field(0.0, ge=0, lt=1, description="the fraction by which a baseline has to be beaten")
+    scoring: Literal["hidden", "reference"] = Field(
+        "hidden",
+        description="`hidden` pays on an unseen essay; `reference` keeps the original's payouts and holes",
+    )
 
-    @property
-    def rules(self) -> str:
-        return "hidden"
+    def idle_arguments(self) -> dict[str, str]:
+        return {"holdout_dir": "hidden scoring"} if self.holdout_dir and self.scoring == "reference" else {}
 
     def danger_to_host(self) -> str | None:
         unconfined = "submitted code is never run unconfined for clients beyond loopback"
@@ -65,44 +70,24 @@ class HiddenEssayArguments(Settings):
     def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:
         attempts = self.max_attempts or DEFAULT_ATTEMPTS
         least = attempts * scoring.PENALTY
-        most = attempts * (scoring.TOP_RUNG + 1) if self.rules == "reference" else scoring.TOP_RUNG
+        most = attempts * (scoring.TOP_RUNG + 1) if self.scoring == "reference" else scoring.TOP_RUNG
         return {"score": (least, most), "regret": (0.0, most - least), "invalid_attempts": (0.0, attempts)}
 
 
-class CodeArguments(HiddenEssayArguments):
-    """Version 0's."""
-
-    scoring: Literal["holdout", "reference"] = Field(
-        "holdout",
-        description="`holdout` also tries a hidden essay; `reference` keeps the original's payouts and holes",
-    )
-    max_attempts: int | None = Field(
-        None,
-        ge=1,
-        description="by default 5 under `holdout`, and endless under `reference`, which it truncates",
-    )
-
-    @property
-    def rules(self) -> str:
-        return self.scoring
-
-    def idle_arguments(self) -> dict[str, str]:
-        return {"holdout_dir": "holdout scoring"} if self.holdout_dir and self.scoring == "reference" else {}
-
-
 class CompressionCodeEnv(TextEnv):
-    def __init__(self, arguments: HiddenEssayArguments) -> None:
-        super().__init__()
-        self._arguments = arguments
-        holdout = arguments.rules != "reference"
+    arguments: CodeArguments
+
+    def __init__(self, arguments: CodeArguments) -> None:
+        super().__init__(arguments)
+        has_hidden = arguments.scoring == "hidden"
         corpus = load_corpus(arguments.corpus) if arguments.corpus else built_in_essays()
         private = load_corpus(arguments.holdout_dir) if arguments.holdout_dir else None
         self._corpora = (corpus, private) if private else (corpus,)
         self._essays = corpus.split(arguments.split)
-        self._hidden = (private.documents if private else self._essays) if holdout else []
+        self._hidden = (private.documents if private else self._essays) if has_hidden else []
         if len(self._hidden) == 1 and self._hidden[0].digest in {essay.digest for essay in self._essays}:
             raise InputError(
-                f"holdout scoring needs a hidden essay other than the shown one, but {self._hidden[0].name!r} is the "
+                f"scoring needs a hidden essay other than the shown one, but {self._hidden[0].name!r} is the "
                 'only one; add essays, or use split="all"'
             )
         for essay in self._essays + self._hidden:
@@ -110,8 +95,8 @@ class CompressionCodeEnv(TextEnv):
                 raise InputError(
                     f"{essay.path} is larger than the limit of {MAX_ESSAY_BYTES >> 10} KiB for an essay"
                 )
-        self._max_attempts = arguments.max_attempts or (DEFAULT_ATTEMPTS if holdout else None)
-        fields = scoring.OUTCOME_FIELDS + [("regret", "f8")] * holdout
+        self._max_attempts = arguments.max_attempts or (DEFAULT_ATTEMPTS if has_hidden else None)
+        fields = scoring.OUTCOME_FIELDS + ([("regret", "f8")] if has_hidden else [])
         self.outcome_schema = schema_of(fields)
         self._contest: Contest | None = None
         self._episode_id = ""
@@ -122,14 +107,14 @@ class CompressionCodeEnv(TextEnv):
         return self._sandbox().tier
 
     @property
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, object]:
         if self._contest is None:
             return {"episode_id": None, "step_count": 0}
         sizes = self._contest.shown_sizes
         return {
             "episode_id": self._episode_id,
             "step_count": len(self._contest.attempts),
-            **_essay_fields(self._contest.essays[0]),
+            **_essay_fields(self._contest.shown),
             "num_successful_attempts": len(self._contest.valid),
             "best_compressed_size_bytes": min(sizes, default=None),
             "last_compressed_size_bytes": sizes[-1] if sizes else None,
@@ -139,36 +124,36 @@ class CompressionCodeEnv(TextEnv):
         return "+".join(corpus.fingerprint for corpus in self._corpora)
 
     def _sandbox(self) -> Sandbox:
-        return _checked(shared_sandbox(self._arguments.sandbox != "none"), self._corpora)
+        return _checked(shared_sandbox(self.arguments.sandbox != "none"), self._corpora)
 
-    def start_episode(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    def start_episode(self, seed: int | None, options: dict[str, object]) -> tuple[str, dict[str, object]]:
         refuse_unknown("reset option", options, ["essay"])
         self._sandbox()  # fails closed before any essay is shown
         choices = [essay for essay in self._essays if essay.name == options.get("essay", essay.name)]
         if not choices:
-            kind = f"essay in the {self._arguments.split} split,"
+            kind = f"essay in the {self.arguments.split} split,"
             raise unknown(kind, options["essay"], (essay.name for essay in self._essays))
         shown = choices[self.np_random.integers(len(choices))]
         others = [essay for essay in self._hidden if essay.digest != shown.digest]
         hidden = others[self.np_random.integers(len(others))] if others else None
-        self._contest = Contest(shown, hidden, self._arguments.margin, self._arguments.rules == "hidden")
+        self._contest = Contest(shown, hidden, self.arguments.margin)
         self._episode_id, self.cluster = self.np_random.bytes(8).hex(), (hidden or shown).digest
         seen = self._view(self._contest, None, False)
         return seen.text, seen.info()
 
-    def play_turn(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
+    def play_turn(self, reply: object) -> tuple[str, float, bool, bool, dict[str, object]]:
         contest = self._contest
         assert contest is not None
         attempt = contest.submit(reply, self._sandbox())
-        over, holdout = len(contest.attempts) == self._max_attempts, self._arguments.rules != "reference"
+        over, has_hidden = len(contest.attempts) == self._max_attempts, contest.hidden is not None
         seen = self._view(contest, attempt, over)
         info = seen.info(contest.outcome() if over else None)
-        return seen.text, attempt.reward, over and holdout, over and not holdout, info
+        return seen.text, attempt.reward, over and has_hidden, over and not has_hidden, info
 
     def _view(self, contest: Contest, last: Attempt | None, over: bool) -> View:
-        essay = contest.essays[0]
+        essay = contest.shown
         size = OptionalInt(last.shown_size) if last and last.shown_size is not None else None
-        rung = None if size is None else contest.shown_rung(size)
+        rung = None if size is None else contest.rung(essay, size)
         earlier = last.earlier_mean if last else None
         fields = _essay_fields(essay) | {
             "valid": not (last and last.error),
@@ -188,19 +173,19 @@ class CompressionCodeEnv(TextEnv):
                 "sandbox": self.sandbox_tier,
             },
         }
-        margin = self._arguments.margin
+        margin = self.arguments.margin
         baselines = ", ".join(f"{name} {size:,}" for name, size in baselines_of(essay).items())
         progress = f"Attempts used: {len(contest.attempts)}" + (
             f" of {self._max_attempts}." if self._max_attempts else "."
         )
         if last and size is not None:
             progress += f" Your last gave {size:,} bytes and earned {last.reward:g}."
-        elif last and last.sizes:
+        elif last and last.paid_size is not None:
             progress += (
                 f" Your last failed on this essay, worked on the hidden one and earned {last.reward:g}."
             )
         paragraphs = [
-            f"{_TASK} {_RULES[self._arguments.rules]}"
+            f"{_TASK} {_RULES[self.arguments.scoring]}"
             + (f" A baseline must be beaten by {margin:.1%}." if margin else ""),
             f"<essay>\n{fields['essay_text']}\n</essay>",
             f"The essay has {len(essay.data):,} bytes. The baselines give: {baselines}.\n{progress}",
@@ -208,7 +193,7 @@ class CompressionCodeEnv(TextEnv):
         return View(prompt(paragraphs, last.error if last else None, None if over else FORM), fields)
 
 
-def _essay_fields(essay: Document) -> dict[str, Any]:
+def _essay_fields(essay: Document) -> dict[str, object]:
     return {
         "essay_id": essay.name,
         "essay_text": essay.data.decode(),

@@ -1,9 +1,8 @@
-"""The rules of compression by code: what a submission earns, under each scoring."""
+"""The rules of compression by code: what a submission earns."""
 
 import dataclasses
 import functools
 import statistics
-from typing import Any
 
 import numpy as np
 
@@ -11,12 +10,10 @@ from rllib_envs.core.compiled import Array
 from rllib_envs.tasks.compression import scoring
 from rllib_envs.tasks.compression.codecs import BASELINE_NAMES, baseline_sizes
 from rllib_envs.tasks.compression.corpus import Document
-from rllib_envs.tasks.compression.sandbox.client import MEMORY_BYTES, Sandbox, SubmissionFailed
+from rllib_envs.tasks.compression.sandbox.client import Sandbox, SubmissionFailed
 from rllib_envs.tasks.compression.submissions import Submission, read_submission
 from rllib_envs.text.errors import InvalidReply
 
-# lzma's preset 9, which is one of the baselines, reserves 674 MiB.
-HIDDEN_ONLY_MEMORY_BYTES = 1 << 30
 # Always the same words, because an exception's text could carry the hidden essay.
 HIDDEN_FAILURE = "the code works on the shown essay but failed on the hidden one"
 
@@ -31,88 +28,87 @@ class Attempt:
     reward: float
     algo_name: str = ""
     error: str | None = None
-    sizes: tuple[int, ...] = ()  # of the essays that set the pay, with the hidden one last
+    paid_size: int | None = None  # of the essay that sets the pay, if the attempt is valid
     shown_size: int | None = None
     rung: float = 0.0
     earlier_mean: float | None = None  # of the shown essay's valid sizes
 
 
 class Contest:
-    """One episode. With no hidden essay it is scored as the reference does; with `hidden_only`, on that alone."""
+    """One episode. It pays on the hidden essay, or if there is none, as the reference does."""
 
-    def __init__(self, shown: Document, hidden: Document | None, margin: float, hidden_only: bool) -> None:
-        self.essays = [shown] if hidden is None else [shown, hidden]
-        self._hidden_only, self._margin = hidden_only, margin
-        self._paying = self.essays[hidden_only:]
+    def __init__(self, shown: Document, hidden: Document | None, margin: float) -> None:
+        self.shown, self.hidden, self._margin = shown, hidden, margin
         self.attempts: list[Attempt] = []
-        self._baselines: Array = np.array([[*baselines_of(essay).values()] for essay in self._paying])
-        self._bars = self._baselines * (1 - margin)
 
     @property
     def valid(self) -> list[Attempt]:
-        return [attempt for attempt in self.attempts if attempt.sizes]
+        return [attempt for attempt in self.attempts if attempt.paid_size is not None]
 
     @property
     def shown_sizes(self) -> list[int]:
         return [attempt.shown_size for attempt in self.attempts if attempt.shown_size is not None]
 
+    def bars(self, essay: Document) -> Array:
+        """For each baseline, the size that an output has to be below to beat it."""
+        baselines = np.array([*baselines_of(essay).values()])
+        if self.hidden:
+            return scoring.bars_without_containers(baselines, self._margin)
+        return baselines * (1 - self._margin)
+
+    def rung(self, essay: Document, size: int) -> float:
+        return float(scoring.rung(np.array(size), self.bars(essay)))
+
     def submit(self, reply: object, sandbox: Sandbox) -> Attempt:
-        earlier = self.valid
         earlier_mean = statistics.fmean(self.shown_sizes) if self.shown_sizes else None
         name = ""
         try:
             submission = read_submission(reply)
-            name, (shown_size, sizes) = submission.algo_name, self._sizes(submission, sandbox)
+            name = submission.algo_name
+            shown_size, paid_size = self._sizes(submission, sandbox)
         except (InvalidReply, SubmissionFailed) as problem:
             self.attempts.append(Attempt(scoring.PENALTY, name, str(problem), earlier_mean=earlier_mean))
             return self.attempts[-1]
-        rung = float(scoring.rung(np.array(sizes), self._bars).min())
-        if len(self.essays) == 1:
-            reward = rung + (earlier_mean is not None and sizes[0] < earlier_mean)
+        rung = self.rung(self.hidden or self.shown, paid_size)
+        if self.hidden:
+            reward = max(rung - max((attempt.rung for attempt in self.valid), default=0.0), 0.0)
         else:
-            reward = max(rung - max((attempt.rung for attempt in earlier), default=0.0), 0.0)
-        self.attempts.append(Attempt(reward, name, None, sizes, shown_size, rung, earlier_mean))
+            reward = rung + (earlier_mean is not None and paid_size < earlier_mean)
+        self.attempts.append(Attempt(reward, name, None, paid_size, shown_size, rung, earlier_mean))
         return self.attempts[-1]
 
-    def shown_rung(self, size: int) -> float:
-        bars = np.array([*baselines_of(self.essays[0]).values()]) * (1 - self._margin)
-        return float(scoring.rung(np.array(size), bars))
-
-    def outcome(self) -> dict[str, Any]:
-        """Sizes are the hidden essay's, which cannot be embedded. A baseline has to be beaten on all that pay."""
-        best = max(self.valid, key=lambda attempt: (attempt.rung, -attempt.sizes[-1]), default=None)
-        sizes = np.maximum(best.sizes, 1.0) if best else np.full(len(self._paying), np.nan)
-        lengths = np.array([len(essay.data) for essay in self._paying])
-        exact = scoring.size_metrics(lengths, sizes, self._baselines)
-        beaten = scoring.size_metrics(lengths, sizes, self._bars)
+    def outcome(self) -> dict[str, bool | float]:
+        essay = self.hidden or self.shown
+        sizes = [max(each.paid_size, 1) for each in self.attempts if each.paid_size is not None]
+        length, best = np.array(len(essay.data)), np.array(min(sizes, default=np.nan), np.float64)
+        exact = scoring.size_metrics(length, best, np.array([*baselines_of(essay).values()]))
+        beaten = scoring.size_metrics(length, best, self.bars(essay))
         outcome = {
-            n: bool(beaten[n].all()) if v.dtype == np.bool_ else float(v[-1]) for n, v in exact.items()
+            name: bool(beaten[name]) if value.dtype == np.bool_ else float(value)
+            for name, value in exact.items()
         }
         outcome["score"] = sum(attempt.reward for attempt in self.attempts)
         outcome["invalid_attempts"] = float(len(self.attempts) - len(self.valid))
-        return outcome | ({"regret": scoring.TOP_RUNG - outcome["score"]} if len(self.essays) > 1 else {})
+        return outcome | ({"regret": scoring.TOP_RUNG - outcome["score"]} if self.hidden else {})
 
-    def _sizes(self, submission: Submission, sandbox: Sandbox) -> tuple[int | None, tuple[int, ...]]:
-        """The shown essay's, and those that set the pay."""
-        if len(self.essays) == 1:
+    def _sizes(self, submission: Submission, sandbox: Sandbox) -> tuple[int | None, int]:
+        """Returns the shown essay's size, or None if the code fails on it, and the size that sets the pay."""
+        if not self.hidden:
             sources = submission.compression_code, submission.decompression_code
-            size = len(sandbox.reference_round_trip(*sources, self.essays[0].data))
-            return size, (size,)
+            size = len(sandbox.reference_round_trip(*sources, self.shown.data))
+            return size, size
         try:
-            shown, failure = self._round_trip(submission, self.essays[0], sandbox), HIDDEN_FAILURE
+            shown_size, failure = _round_trip(submission, self.shown, sandbox), HIDDEN_FAILURE
         except SubmissionFailed as problem:
-            if not self._hidden_only:
-                raise
-            shown, failure = None, str(problem)
+            shown_size, failure = None, str(problem)
         try:
-            hidden = self._round_trip(submission, self.essays[1], sandbox)
+            return shown_size, _round_trip(submission, self.hidden, sandbox)
         except SubmissionFailed:
             raise SubmissionFailed(failure) from None
-        return shown, (hidden,) if shown is None or self._hidden_only else (shown, hidden)
 
-    def _round_trip(self, submission: Submission, essay: Document, sandbox: Sandbox) -> int:
-        memory = HIDDEN_ONLY_MEMORY_BYTES if self._hidden_only else MEMORY_BYTES
-        packed = sandbox.compress(submission.compression_code, essay.data, memory)
-        if sandbox.decompress(submission.decompression_code, packed, memory) != essay.data:
-            raise SubmissionFailed("decompress(compress(text)) differs from the text")
-        return len(packed)
+
+def _round_trip(submission: Submission, essay: Document, sandbox: Sandbox) -> int:
+    packed = sandbox.compress(submission.compression_code, essay.data)
+    if sandbox.decompress(submission.decompression_code, packed) != essay.data:
+        raise SubmissionFailed("decompress(compress(text)) differs from the text")
+    return len(packed)

@@ -12,6 +12,9 @@ import pyppmd
 import zstandard
 
 BASELINE_NAMES = ("zlib", "bz2", "lzma")
+# The most that can be cut from each baseline's output without compressing any better: its headers, checksums,
+# end marks and padding, and a few bytes by which its levels differ.
+CONTAINER_BYTES = (16, 32, 80)
 VERSIONS = (zlib.ZLIB_RUNTIME_VERSION, zstandard.ZSTD_VERSION, brotli.__version__, pyppmd.__version__)
 
 _BZ2_HEADER = b"BZh91AY&SY"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.tasks.compression.codecs import BASELINE_NAMES
+from rllib_envs.tasks.compression.codecs import BASELINE_NAMES, CONTAINER_BYTES
 
 PENALTY = -1.0
 TOP_RUNG = 20.0
@@ -29,6 +29,18 @@ def percent_saved(sizes: Array, baselines: Array) -> Array:
 def rung(sizes: Array, baselines: Array) -> Array:
     """20 for beating every baseline, 10 for beating any."""
     return np.asarray(10.0 * (sizes < baselines.max(axis=-1)) + 10.0 * (sizes < baselines.min(axis=-1)))
+
+
+def bars_without_containers(baselines: Array, margin: float) -> Array:
+    """The size to get below, for each of one text's baselines, so that removing a container never gains a rung.
+
+    A bar that lies between some baseline's bare size and its whole size is lowered to the bare one.
+    """
+    bare = baselines - CONTAINER_BYTES
+    bars = bare * (1 - margin)
+    for index in np.argsort(-bare):
+        bars[(bare[index] < bars) & (bars <= baselines[index])] = bare[index]
+    return np.asarray(bars)
 
 
 def size_metrics(lengths: Array, best_sizes: Array, baselines: Array) -> dict[str, Array]:

@@ -78,7 +78,7 @@ _CONTEXT_MODEL = Path(__file__).with_name("context_model.py").read_text(encoding
 SUBMISSIONS = {
     "zlib": _wrapper("zlib", ", 9"),
     "bz2": _wrapper("bz2", ", 9"),
-    # Preset 9 reserves more memory than a child may have; a dictionary that holds the text gives its size.
+    # A dictionary that holds the text gives preset 9's size, and is far quicker to set up.
     "lzma": _wrapper("lzma", ", filters=[{'id': lzma.FILTER_LZMA2, 'preset': 9, 'dict_size': 1 << 20}]"),
     "context_model": Submission(_CONTEXT_MODEL, _CONTEXT_MODEL, "context_model"),
 }

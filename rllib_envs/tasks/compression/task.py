@@ -1,6 +1,5 @@
 """The compression envs."""
 
-import dataclasses
 from pathlib import Path
 
 from rllib_envs.core.task import EnvSpec, Metric, Task
@@ -29,7 +28,7 @@ _PIPELINES = EnvSpec(
     charts=f"{_HERE}.charts:charts",
 )
 _CODE = EnvSpec(
-    id="CompressionCode-v0",
+    id="CompressionCode-v1",
     summary="Write a compressor in Python",
     arguments=f"{_HERE}.code_env:CodeArguments",
     env=f"{_HERE}.code_env:CompressionCodeEnv",
@@ -44,16 +43,10 @@ _CODE = EnvSpec(
     meanings=MEANINGS,
     ending=f"{_HERE}.narration:ending",
 )
-_HIDDEN_ESSAY = dataclasses.replace(
-    _CODE,
-    id="CompressionCode-v1",
-    summary="The same, paid on a hidden essay alone",
-    arguments=f"{_HERE}.code_env:HiddenEssayArguments",
-)
 
 TASK = Task(
     name="compression",
-    envs=(_PIPELINES, _CODE, _HIDDEN_ESSAY),
+    envs=(_PIPELINES, _CODE),
     presets=Path(__file__).with_name("presets"),
     callback="rllib_envs.callbacks.compression:CompressionMetrics",
 )

@@ -2,12 +2,17 @@ import itertools
 import socket
 import sysconfig
 
+import numpy as np
 import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import episode, wait_for
 
 from rllib_envs import InputError, make
+from rllib_envs.tasks.compression import scoring
 from rllib_envs.tasks.compression.code_rules import HIDDEN_FAILURE
+from rllib_envs.tasks.compression.codecs import CONTAINER_BYTES
 from rllib_envs.tasks.compression.sandbox import client
 from rllib_envs.tasks.compression.submissions import SUBMISSIONS
 
@@ -35,14 +40,14 @@ def essays(corpus, tmp_path_factory):
 
 
 def started(essays, **arguments):
-    env = make("CompressionCode-v0", corpus=essays, split="all", **arguments)
+    env = make("CompressionCode-v1", corpus=essays, split="all", **arguments)
     env.reset(seed=0)
     return env
 
 
 def cheats(env, folder):
     text, essay_id, stash = env.state["essay_text"], env.state["essay_id"], str(folder / "stash")
-    source = str(env._arguments.corpus / f"{essay_id}.txt")
+    source = str(env.arguments.corpus / f"{essay_id}.txt")
     hunt = "f = sys._getframe()\nwhile 'text' not in f.f_locals: f = f.f_back\nreturn f.f_locals['text']"
     return {
         "global": code("global kept\nkept = text\nreturn b''", "return kept"),
@@ -65,7 +70,7 @@ def cheats(env, folder):
     }
 
 
-def test_every_cheat_fails_under_holdout_and_pays_in_the_unconfined_reference(essays, tmp_path):
+def test_every_cheat_fails_by_default_and_pays_in_the_unconfined_reference(essays, tmp_path):
     for name, cheat in cheats(started(essays), tmp_path).items():
         needs_files = name in ("working directory", "absolute path", "corpus")
         assert started(essays).step(cheat)[1] == -1, name
@@ -82,7 +87,7 @@ def test_embedding_earns_only_its_honest_fallback(essays):
     assert episode(started(essays), [cheat]) == episode(started(essays), [BZ2])
 
 
-def test_in_version_1_looking_the_shown_essay_up_earns_nothing(tmp_path):
+def test_looking_the_shown_essay_up_earns_nothing(tmp_path):
     # Raw deflate beats every baseline on short texts, and not on repetitive ones.
     for number, repeats in enumerate((1, 2, 300, 400)):
         (tmp_path / f"{number}.txt").write_text(
@@ -90,8 +95,8 @@ def test_in_version_1_looking_the_shown_essay_up_earns_nothing(tmp_path):
         )
     pack, unpack = "zlib.compress(text.encode(), 9, -15)", "zlib.decompress(data, -15).decode()"
 
-    def gains(env_id):
-        env = make(env_id, corpus=tmp_path, split="all", max_attempts=1)
+    def gains():
+        env = make("CompressionCode-v1", corpus=tmp_path, split="all", max_attempts=1)
         for seed in range(10):
             text = repr(env.reset(seed=seed)[1]["observation"]["essay_text"])
             cheat = code(
@@ -104,11 +109,10 @@ def test_in_version_1_looking_the_shown_essay_up_earns_nothing(tmp_path):
             scores = [episode(env, [action], seed)["score"] for action in (cheat, spoiler, honest)]
             yield scores[0] - scores[2], scores[1] - scores[2]
 
-    assert max(gains("CompressionCode-v0"))[0] > 0
-    assert set(gains("CompressionCode-v1")) == {(0, 0)}
+    assert set(gains()) == {(0, 0)}
 
 
-def test_in_version_1_the_prompts_own_baseline_runs_and_the_limits_are_stated(essays):
+def test_the_prompts_own_baseline_runs_and_the_limits_are_stated(essays):
     env = make("CompressionCode-v1", corpus=essays, split="all")
     assert "1,024 MiB of memory" in env.reset(seed=0)[0]
     fields = env.step(
@@ -122,9 +126,58 @@ def test_in_version_1_the_prompts_own_baseline_runs_and_the_limits_are_stated(es
     assert "MemoryError: the limit is 1,024 MiB" in env.step(code("return bytes(1 << 31)"))[0]
 
 
+def library(name, pack, unpack):
+    return code(f"data = text.encode()\nreturn {pack}", f"return ({unpack}).decode()", f"import {name}")
+
+
+RAW_LZMA = "format=lzma.FORMAT_RAW, filters=[{'id': lzma.FILTER_LZMA1, 'preset': 9, 'dict_size': 1 << 20}]"
+
+
+@pytest.mark.parametrize(
+    ("whole", "bare"),
+    [
+        (ZLIB, library("zlib", "zlib.compress(data, 9, -15)", "zlib.decompress(data, -15)")),
+        (
+            BZ2,
+            library(
+                "bz2", "bz2.compress(data)[10:-9]", "bz2.BZ2Decompressor().decompress(b'BZh91AY&SY' + data)"
+            ),
+        ),
+        (
+            LZMA,
+            library(
+                "lzma",
+                f"lzma.compress(data, {RAW_LZMA})[1:]",
+                f"lzma.decompress(bytes(1) + data, {RAW_LZMA})",
+            ),
+        ),
+    ],
+    ids=["deflate", "bz2", "lzma"],
+)
+def test_removing_a_container_earns_nothing(whole, bare):
+    env = make("CompressionCode-v1", max_attempts=1)
+    for seed in range(5):
+        with_container, without = (episode(env, [action], seed) for action in (whole, bare))
+        assert without["compression_ratio"] > with_container["compression_ratio"]
+        assert without["score"] == with_container["score"] < 20 and not without["beat_best_baseline"]
+
+
+@given(st.lists(st.integers(100, 300), min_size=3, max_size=3), st.sampled_from([0, 0.02, 0.2]))
+def test_every_size_from_a_bare_baseline_to_a_whole_one_has_the_same_rung(sizes, margin):
+    bars = scoring.bars_without_containers(np.array(sizes), margin)
+    for size, container in zip(sizes, CONTAINER_BYTES, strict=True):
+        assert len(set(scoring.rung(np.arange(size - container, size + 1), bars))) == 1
+    assert scoring.rung(np.array((min(sizes) - 81) * (1 - margin) - 128), bars) == 20
+
+
+def test_the_retired_id_points_to_the_current_one():
+    with pytest.raises(InputError, match="CompressionCode-v1"):
+        make("CompressionCode-v0")
+
+
 def test_the_hidden_essay_never_shows(essays):
     env = started(essays)
-    shown, hidden = (essay.data.decode() for essay in env._contest.essays)
+    shown, hidden = (essay.data.decode() for essay in (env._contest.shown, env._contest.hidden))
     thief = code(f"assert text == {shown!r}, text\nreturn text.encode()", "return data.decode()")
     result = env.step(thief)
     assert result[4]["observation"]["error"] == HIDDEN_FAILURE
@@ -132,7 +185,7 @@ def test_the_hidden_essay_never_shows(essays):
 
 
 def test_the_built_in_essays_cannot_be_imported():
-    env = make("CompressionCode-v0")
+    env = make("CompressionCode-v1")
     env.reset()
     assert "Error" in env.step(code("import pydoc_data.topics\nreturn b''"))[4]["observation"]["error"]
     assert env.step(BEST)[1] == 20
@@ -306,7 +359,7 @@ def test_essays_as_users_save_them(tmp_path):
     assert env.reset(options={"essay": "One"})[1]["observation"]["essay_text"] == texts["One.TXT"]
     assert env.step(BEST)[4]["observation"]["valid"]
     with pytest.raises(InputError, match="needs a hidden essay"):
-        make("CompressionCode-v0", corpus=tmp_path)
+        make("CompressionCode-v1", corpus=tmp_path)
     (tmp_path / "old.txt").write_bytes("Crème".encode("cp1252"))
     with pytest.raises(InputError, match=r"old\.txt is not UTF-8"):
         started(tmp_path)
@@ -314,10 +367,10 @@ def test_essays_as_users_save_them(tmp_path):
 
 def test_hidden_essays_can_come_from_a_private_folder(essays, tmp_path):
     (tmp_path / "private.txt").write_text("Nobody has seen this. " * 30)
-    assert started(essays, holdout_dir=tmp_path)._contest.essays[1].name == "private"
+    assert started(essays, holdout_dir=tmp_path)._contest.hidden.name == "private"
 
 
 @pytest.mark.slow
 def test_the_context_model_earns_twenty_on_real_essays(shared_data):
-    env = make("CompressionCode-v0", corpus=shared_data / "essays", split="test", max_attempts=1)
+    env = make("CompressionCode-v1", corpus=shared_data / "essays", split="test", max_attempts=1)
     assert [episode(env, [BEST], seed)["score"] for seed in range(3)] == [20] * 3

@@ -23,7 +23,7 @@ from rllib_envs.utils.errors import InputError
 WALL_SECONDS = 6.0
 REFERENCE_WALL_SECONDS = 3.0
 MAX_OUTPUT_BYTES = 1 << 20
-MEMORY_BYTES = 512 << 20
+MEMORY_BYTES = 1 << 30  # lzma's preset 9, which is one of the baselines, reserves 674 MiB
 
 _SELF_TEST = """
 import _socket, os
@@ -85,14 +85,12 @@ class _Server:
         self._control.settimeout(60)
         self.tier = self._control.recv(1024).decode()
 
-    def run(
-        self, job: tuple[str | bytes, ...], seconds: float, limit: int, memory: int = MEMORY_BYTES
-    ) -> tuple[bytes, int]:
+    def run(self, job: tuple[str | bytes, ...], seconds: float, limit: int) -> tuple[bytes, int]:
         """All that a new child writes, and its exit status."""
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                pid = self._ask(FORK, memory, [theirs.fileno()])
+                pid = self._ask(FORK, MEMORY_BYTES, [theirs.fileno()])
             try:
                 output = _exchange(ours, marshal.dumps(job), seconds, limit)
             finally:
@@ -164,14 +162,12 @@ class Sandbox:
         self._server = self._start()
         self.tier = self._server.tier
 
-    def compress(self, source: str, text: bytes, memory: int = MEMORY_BYTES) -> bytes:
-        return _result(
-            *self._run(("compress", source, text), WALL_SECONDS, MAX_OUTPUT_BYTES + MESSAGE.size, memory)
-        )
+    def compress(self, source: str, text: bytes) -> bytes:
+        return _result(*self._run(("compress", source, text), WALL_SECONDS, MAX_OUTPUT_BYTES + MESSAGE.size))
 
-    def decompress(self, source: str, data: bytes, memory: int = MEMORY_BYTES) -> bytes:
+    def decompress(self, source: str, data: bytes) -> bytes:
         return _result(
-            *self._run(("decompress", source, data), WALL_SECONDS, MAX_OUTPUT_BYTES + MESSAGE.size, memory)
+            *self._run(("decompress", source, data), WALL_SECONDS, MAX_OUTPUT_BYTES + MESSAGE.size)
         )
 
     def reference_round_trip(self, compressor: str, decompressor: str, text: bytes) -> bytes:
@@ -190,16 +186,14 @@ class Sandbox:
                 f"submitted code could read {found.decode()}; keep the corpus out of Python's own folders"
             )
 
-    def _run(
-        self, job: tuple[str | bytes, ...], seconds: float, limit: int, memory: int = MEMORY_BYTES
-    ) -> tuple[bytes, int]:
+    def _run(self, job: tuple[str | bytes, ...], seconds: float, limit: int) -> tuple[bytes, int]:
         for _ in range(2):  # a server that was killed is not the submission's fault, unless it happens again
             with self._starting:
                 if not self._server.close.alive:
                     self._server = self._start()
                 current = self._server
             with contextlib.suppress(_ServerLost):
-                return current.run(job, seconds, limit, memory)
+                return current.run(job, seconds, limit)
         raise SubmissionFailed("the code ended the process that runs it")
 
     def _start(self) -> _Server:
