@@ -40,6 +40,17 @@ _COMMITMENT = re.compile(
 )
 _SENTENCE_GOES_ON = re.compile(r"""(?!,? ?(?:to|because|since|as|so)\b)[a-z,;?}\]"']""")
 _ARGUMENT = r"\[(?P<argument>(?:[^\[\]\n]++|\[[^\[\]\n]*+\])*+)(?P<end>\])?"
+_TAG = r"(?:<[/|]?[\w:]{1,30}\|?>|\[/?(?-i:[A-Z_]{1,30})\])"
+_TAGS = rf"{_TAG}(?:(?:[ /.\u2026]{{0,5}}| and | or ){_TAG}){{0,3}}"
+# A reply may talk about marks: "No `<action>` tags needed.", "I left <answer> out."
+_MARK_IN_PROSE = "|".join(
+    (
+        rf"""(?<![^\s(])(?P<quote>[`"']){_TAGS}(?P=quote)(?!`)""",
+        rf"(?<=\w ){_TAGS}(?= (?-i:tag|block|token|mark|wrapper|section))",
+        rf"(?<=\w )(?:{reasoning.ANSWER_OPENING}|```)(?= (?-i:[a-z])[^{{\[<\n]{{0,200}}[.!?](?!\S))",
+    )
+)
+_INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060")
 _BRACKETS = {"[": "]", "{": "}", "(": ")", '"': '"', "'": "'"}
 
 
@@ -75,6 +86,7 @@ class Candidate:
 @functools.cache
 def _landmarks(verbs: tuple[str, ...]) -> re.Pattern[str]:
     kinds = {
+        "prose": _MARK_IN_PROSE,
         "final": reasoning.FINAL_CHANNEL,
         "thinks": reasoning.OPENING,
         "concludes": reasoning.CLOSING,
@@ -107,17 +119,18 @@ class FinalAnswer:
         verbs: tuple[str, ...] = (),
         has_code: bool = False,
     ) -> None:
-        self._text, self._as_dict, self._has_code = text, as_dict, has_code
+        self._text = text = text.removeprefix("\ufeff")
+        self._as_dict, self._has_code = as_dict, has_code
         self.has_marks = False
         self._thinking = 0  # spells of reasoning that are open
         self._begin()
         position, previous = 0, None
         while mark := _landmarks(verbs).search(text, position):
-            between = text[position : mark.start()]
-            self._before = (self._before + between.replace(_STAND_IN, " "))[-_CONTEXT:]
-            if not (
-                mark.lastgroup == previous == "thinks" and not between.strip()
-            ):  # a chat template's, repeated
+            between = text[position : mark.end() if mark.lastgroup == "prose" else mark.start()]
+            self._before = (self._before + between.replace(_STAND_IN, " ").translate(_INVISIBLE))[-_CONTEXT:]
+            # A model may repeat the opening mark that its chat template has given.
+            is_repeat = mark.lastgroup == previous == "thinks" and not between.strip()
+            if mark.lastgroup != "prose" and not is_repeat:
                 position = self._pass(mark)
             position, previous = max(position, mark.end()), mark.lastgroup
         if self._thinking:
@@ -203,7 +216,9 @@ class FinalAnswer:
 
     def _add(self, value: Any, end: int) -> None:
         if not self._thinking:
-            standing = self._standing(self._text[end : end + _CONTEXT].partition("\n")[0])
+            standing = self._standing(
+                self._text[end : end + _CONTEXT].partition("\n")[0].translate(_INVISIBLE)
+            )
             is_cut = isinstance(value, Broken) and value.is_cut
             self.candidates.append(
                 Candidate(value, max(standing, Standing.SET_APART) if is_cut else standing)
@@ -229,8 +244,8 @@ class FinalAnswer:
         is_introduced = clause.endswith(":")
         if not is_introduced and _CONDITION.search(sentence):
             return Standing.RULED_OUT
-        is_own = (is_introduced or _COMMITMENT.fullmatch(clause)) and not _SENTENCE_GOES_ON.match(after)
-        return Standing.SET_APART if is_own else Standing.MENTIONED
+        stands_alone = (is_introduced or _COMMITMENT.fullmatch(clause)) and not _SENTENCE_GOES_ON.match(after)
+        return Standing.SET_APART if stands_alone else Standing.MENTIONED
 
 
 def choose(candidates: Iterable[Candidate], wanted: str) -> Any:
@@ -239,7 +254,9 @@ def choose(candidates: Iterable[Candidate], wanted: str) -> Any:
     moves = [move for move in found if move.standing > Standing.RULED_OUT]
     given = [place for place, move in enumerate(moves) if move.standing > Standing.MENTIONED]
     if not moves:
-        raise InvalidReply(f"found no {wanted}" + " that is given as the answer" * bool(found))
+        raise InvalidReply(
+            f"found no {wanted} that is given as the answer" if found else f"found no {wanted}"
+        )
     place = given[-1] if given else len(moves) - 1
     final = moves[place]
     if isinstance(final.value, Broken):

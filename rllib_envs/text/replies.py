@@ -68,7 +68,7 @@ def json_object(reply: object, schema: Mapping[str, Any]) -> Fields:
     text = checked_text(reply)
     candidates = FinalAnswer(text, unique_fields).candidates
     moves = [Candidate(unwrapped(each.value), each.standing) for each in candidates if each.value != schema]
-    return {} if text.strip() == "{}" else dict(choose(moves, "JSON object"))
+    return {} if text.removeprefix("\ufeff").strip() == "{}" else dict(choose(moves, "JSON object"))
 
 
 def json_moves(

@@ -33,7 +33,7 @@ def read_action(reply: object, *, as_original: bool) -> tuple[str, str]:
 
 def _original(text: str) -> Command:
     # The original's greedy `(.+)\[(.+)\]` on the first line, without its quadratic worst case.
-    head = text.partition("\n")[0].rpartition("]")[0]
+    head = text.removeprefix("\ufeff").partition("\n")[0].rpartition("]")[0]
     verb, _, argument = head[:-1].rpartition("[")
     return Command(verb, argument + head[-1:])
 
