@@ -27,7 +27,7 @@ def as_decimal(amount: float) -> Decimal:
 
 
 def places_of(amount: float) -> int:
-    """None for a whole amount, and otherwise two or more."""
+    """0 for a whole amount, and otherwise two or more."""
     places = -int(as_decimal(amount).normalize().as_tuple().exponent)
     return max(places, 2) if places > 0 else 0
 
@@ -59,6 +59,25 @@ def name_pattern(currency: str) -> str:
 def _amount_pattern(currency: str, units: str) -> re.Pattern[str]:
     name = name_pattern(currency)
     return re.compile(rf"{name}?\s?(-?\d{{1,3}}(?:,\d{{3}})+|-?\d+)(\.\d+)?\s?(k?)\s?(?:{name}|{units})?")
+
+
+def with_decimal_point(typed: str, typical: float) -> str:
+    """Rewrites a person's 14,50 or 1.450,50 for `read_number`. Their 1,450 is whichever is near `typical`."""
+    if len(typed) >= 40 or not (digits := re.search(r"\d[\d.,']*\d", typed)):
+        return typed
+    readings = {
+        float(re.sub(f"[{group}']", "", digits[0]).replace(point, "."))
+        for group, point in (",.", ".,")
+        if re.fullmatch(rf"(\d+|[1-9]\d{{0,2}}([{group}']\d{{3}})+)([{point}]\d+)?", digits[0])
+    }
+    if len(readings) > 1:
+        readings = {number for number in readings if typical / 10 <= number <= typical * 10}
+    if len(readings) != 1:
+        return typed
+    plain = re.sub(
+        r"\.\d{3}$", r"\g<0>0", f"{as_decimal(readings.pop()):f}"
+    )  # four places are never thousands
+    return typed[: digits.start()] + plain + typed[digits.end() :]
 
 
 def read_number(

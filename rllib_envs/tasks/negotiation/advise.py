@@ -13,7 +13,7 @@ from rllib_envs.tasks.negotiation.advisor import Advisor, Round
 from rllib_envs.tasks.negotiation.conversation import FEELINGS
 from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of, load_scenario
 from rllib_envs.text.errors import InvalidReply
-from rllib_envs.text.money import read_number
+from rllib_envs.text.money import read_number, with_decimal_point
 from rllib_envs.text.person import Person
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import read_record, replace_file, to_json
@@ -87,7 +87,10 @@ def _amount(assignment: str, scenario: Scenario) -> tuple[str, float]:
     if not equals:
         raise InputError(f"--worth takes ISSUE=AMOUNT, not {assignment!r}")
     try:
-        return name, read_number(f"the worth of {name}", amount, scenario.span / 10, scenario.currency)
+        typical = scenario.span / 10
+        return name, read_number(
+            f"the worth of {name}", with_decimal_point(amount, typical), typical, scenario.currency
+        )
     except InvalidReply as problem:
         raise InputError(str(problem)) from None
 

@@ -16,6 +16,7 @@ from rllib_envs.utils.errors import InputError, unknown
 
 _MOVE_NAMES = {name: name for name in language.MOVES} | {"offer": "make_offer"}
 _DEAL, _SAME = "deal", "same"
+_SEPARATOR = re.compile(r";|,(?=\s|[^\W\d])|(?<=\.\d),|(?<=\.\d\d),")  # any comma that is not inside a number
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Advisor:
             raise unknown("move", name, _MOVE_NAMES)
         made = Move(_MOVE_NAMES[name], {}, str(fields.get("tone", "neutral")).lower())
         if made.move_type in ("make_offer", "bundle"):
-            price, package = language.read_terms(fields.get("terms"), self.scenario, rounds_down=False)
+            price, package = language.read_terms(fields.get("terms"), self.scenario, from_person=True)
             made = dataclasses.replace(
                 made, terms=language.terms_for(self.scenario, 0, package) | {"price": price}
             )
@@ -110,19 +111,20 @@ class Advisor:
             if "move_type" not in fields and isinstance(fields.get("terms"), Mapping):
                 fields |= fields.pop("terms")
             return fields
-        first, *rest = words = re.sub(r";|,(?=\s|[^\W\d])", " ", line).split() or [""]
+        if unclear := re.search(r"(?<![\d.,])\d+,\d\d?,\S+", line):
+            raise InputError(f"{unclear[0]!r} may have a decimal comma; put spaces between the terms")
+        first, *rest = words = _SEPARATOR.sub(" ", line).split() or [""]
         if first.lower() == _DEAL and not rest:
             return {_DEAL: True}
         if (name := snake_case(first)) in _MOVE_NAMES:
-            terms, rest = ({}, rest) if name in ("accept", "reject") else self._terms_in(rest, language.TONES)
+            terms, rest = (
+                ({}, rest)
+                if name in ("accept", "reject")
+                else typed_terms(rest, self.scenario, language.TONES)
+            )
             return {"move_type": name, "terms": terms} | _last_word("tone", rest, language.TONES)
-        terms, rest = ({}, rest) if first.lower() == _SAME else self._terms_in(words, FEELINGS)
+        terms, rest = ({}, rest) if first.lower() == _SAME else typed_terms(words, self.scenario, FEELINGS)
         return terms | _last_word("feel", rest, FEELINGS)
-
-    def _terms_in(self, words: list[str], endings: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
-        is_short = len(words) == 2 and words[1].lower() in endings  # a price alone, and then how it was said
-        terms, rest = typed_terms(words[:1] if is_short else words, self.scenario)
-        return terms, words[1:] if is_short else rest
 
 
 def _last_word(name: str, words: list[str], choices: tuple[str, ...]) -> dict[str, str]:

@@ -2,17 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from rllib_envs.tasks.negotiation.issues import Term, spelling
 from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
 from rllib_envs.text import money
 from rllib_envs.text.errors import InvalidReply, brief
 from rllib_envs.text.money import read_number
-
-
-def read_price(value: object, scenario: Scenario) -> float:
-    return read_number("price", value, scenario.target, scenario.currency)
 
 
 def read_position(issue: Term, value: object, scenario: Scenario, rounds_down: bool = True) -> int:
@@ -34,21 +30,46 @@ def read_position(issue: Term, value: object, scenario: Scenario, rounds_down: b
     raise InvalidReply(f"{issue.name} must be one of {', '.join(map(str, issue.values))}, not {brief(value)}")
 
 
-def typed_terms(words: Sequence[str], scenario: Scenario) -> tuple[dict[str, str], list[str]]:
-    """A price and then each issue's value, as far as the words go, and the words that are left."""
-    rest, terms = list(words), {}
+def typed_terms(
+    words: Sequence[str], scenario: Scenario, endings: Collection[str] = ()
+) -> tuple[dict[str, str], list[str]]:
+    """Reads a price and then issues' values, up to one of the `endings`. Returns them and the words that are left.
+
+    Issues may be skipped or out of order, where a value can belong to only one.
+    """
+    if not words:
+        return {}, []
     is_currency = re.compile(money.name_pattern(scenario.currency) + "[,;]?", re.IGNORECASE).fullmatch
-    for issue in (None, *issues_of(scenario)):
-        if not rest:
+    length = 2 if any(map(is_currency, words[:2])) else 1
+    terms = {"price": money.with_decimal_point(_joined(words[:length]), scenario.target)}
+    rest, missing, is_in_order = list(words[length:]), list(issues_of(scenario)), True
+    while rest and missing:
+        fitting = {issue: found for issue in missing if (found := _value_at_start(issue, rest, scenario))}
+        if not fitting and rest[0].lower() in endings:
             break
-        length = 2 if issue is None and any(map(is_currency, rest[:2])) else 1
-        for longer in range(2, min(len(rest), 30) + 1) if issue else ():
-            with contextlib.suppress(InvalidReply):
-                assert issue
-                read_position(issue, _joined(rest[:longer]), scenario)
-                length = longer
-        terms[issue.name if issue else "price"], rest = _joined(rest[:length]), rest[length:]
+        issue = next(iter(fitting), missing[0])
+        is_in_order &= issue is missing[0]
+        if len(fitting) > 1 and not is_in_order:
+            names = " or ".join(each.name for each in fitting)
+            raise InvalidReply(f"{brief(rest[0])} could be {names}; give every issue, in order")
+        # A word that fits no issue goes to the next, whose refusal lists its values.
+        terms[issue.name], length = fitting.get(issue) or (_joined(rest[:1]), 1)
+        rest = rest[length:]
+        missing.remove(issue)
     return terms, rest
+
+
+def _value_at_start(issue: Term, words: Sequence[str], scenario: Scenario) -> tuple[str, int] | None:
+    """Finds the most words that give a value of this issue, perhaps after its name. Returns it and their count."""
+    name = re.compile("^" + "[ _]".join(map(re.escape, issue.key.split("_"))) + "[ :=]+", re.IGNORECASE)
+    for length in range(min(len(words), 30), 0, -1):
+        text = _joined(words[:length])
+        bare = name.sub("", text)
+        for value in (text, bare, money.with_decimal_point(bare, 0)):
+            with contextlib.suppress(InvalidReply):
+                read_position(issue, value, scenario)
+                return value, length
+    return None
 
 
 def _joined(words: Sequence[str]) -> str:

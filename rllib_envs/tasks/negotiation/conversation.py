@@ -217,7 +217,7 @@ class Conversation:
 
     def _read(self, terms: Mapping[str, Any]) -> tuple[float, int]:
         try:
-            return language.read_terms(terms, self.scenario, rounds_down=False)
+            return language.read_terms(terms, self.scenario, from_person=True)
         except InvalidReply as problem:
             raise InputError(str(problem)) from None
 

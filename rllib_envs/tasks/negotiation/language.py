@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rllib_envs.tasks.negotiation import contracts
-from rllib_envs.tasks.negotiation.amounts import read_position, read_price
+from rllib_envs.tasks.negotiation.amounts import read_position
 from rllib_envs.tasks.negotiation.issues import DAYS, HOURS
 from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
 from rllib_envs.text.errors import InvalidReply, brief, checked_text
-from rllib_envs.text.money import read_number
+from rllib_envs.text.money import read_number, with_decimal_point
 from rllib_envs.text.replies import json_action, lower_fields, snake_case
 from rllib_envs.utils.files import read_toml
 
@@ -123,15 +123,18 @@ def _require_same_terms(action: Mapping[str, Any], scenario: Scenario, standing:
             )
 
 
-def read_terms(terms: object, scenario: Scenario, rounds_down: bool = True) -> tuple[float, int]:
-    """The price as it was written, and the package."""
+def read_terms(terms: object, scenario: Scenario, from_person: bool = False) -> tuple[float, int]:
+    """The price as it was written, and the package. A person may write a decimal comma, and is never rounded."""
     issues, given = issues_of(scenario), lower_fields(terms) if isinstance(terms, Mapping) else {}
     if given.keys() != {"price", *(issue.key for issue in issues)}:
         raise InvalidReply(
             f"terms must be an object with exactly these keys: {', '.join(term_names(scenario))}"
         )
-    return read_price(given["price"], scenario), contracts.package_of(
-        (issue.place, read_position(issue, given[issue.key], scenario, rounds_down)) for issue in issues
+    price = given["price"]
+    if from_person and isinstance(price, str):
+        price = with_decimal_point(price, scenario.target)
+    return read_number("price", price, scenario.target, scenario.currency), contracts.package_of(
+        (issue.place, read_position(issue, given[issue.key], scenario, not from_person)) for issue in issues
     )
 
 

@@ -33,8 +33,8 @@ class Negotiator(Person):
             if (line := self.read_line()).lower() in ("", "help", "?"):
                 self.say(_usage(table))
                 continue
-            action = line if line.startswith("{") else typed_action(line, table.scenario)
             try:
+                action = line if line.startswith("{") else typed_action(line, table.scenario)
                 table.read(action, self._side)
             except InvalidReply as problem:
                 cause = problem if line.startswith("{") else _in_typed_words(problem, line, table)

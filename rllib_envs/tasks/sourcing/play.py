@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from rllib_envs.tasks.sourcing import views
-from rllib_envs.tasks.sourcing.rules import SPAN
+from rllib_envs.tasks.sourcing.rules import BASE, SPAN
 from rllib_envs.tasks.sourcing.table import Table, dollars
 from rllib_envs.text.errors import InvalidReply
+from rllib_envs.text.money import with_decimal_point
 from rllib_envs.text.person import Person
 from rllib_envs.text.turns import Turn
 
@@ -31,6 +32,7 @@ class Bidder(Person):
             self.say(usage)
             line = self.read_line()
             words = re.sub(r"(?i)^(bid|set_reserve|reserve) |, | days$", " ", line).split()
+            words[:1] = [with_decimal_point(price, BASE) for price in words[:1]]
             action = {"move_type": form["move_type"], "terms": dict(zip(form["terms"], words, strict=False))}
             if line.lower() == "decline":
                 action = {"move_type": line}

@@ -14,6 +14,7 @@ from rllib_envs.experiments.evaluation.policies import resolve
 from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.negotiation import Conversation, Move, decode, encode
 from rllib_envs.tasks.negotiation.advise import advise
+from rllib_envs.tasks.negotiation.advisor import Advisor
 from rllib_envs.tasks.negotiation.scenario import EXAMPLES, TASKS, issues_of
 
 
@@ -54,6 +55,55 @@ def test_a_quote_that_the_scenario_cannot_produce_is_pointed_out():
     with pytest.raises(InputError, match="mistyped"):
         talks.after(reject, 1440)
     assert (talks.round, talks.notes) == (1, [])
+
+
+class Rejecting:
+    def __init__(self, task):
+        self.env_config, self._parts = {"task": task}, len(make("Negotiation-v0", task=task).game.choices)
+
+    def reset(self):
+        pass
+
+    def with_value(self, observation):
+        return [2] + [0] * (self._parts - 1), None
+
+
+def quote_in(line, task=PUMPS):
+    advisor = Advisor(Rejecting(task), {})
+    advisor.take(line)
+    return tuple(advisor.now.conversation.quote.values())
+
+
+@pytest.mark.parametrize(
+    ("line", "quote"),
+    [
+        *(
+            (line, (14.5, 12, "EXW"))
+            for line in ("14,50", "14,5 €", "14.50 exw", "14,500", '{"price": "14,50"}')
+        ),
+        *((line, (14.5, 8, "DAP")) for line in ("14,50; 8; dap", "14.50,8,DAP", "14,50 DAP 8 weeks")),
+        ("14,10 fca neutral", (14.1, 12, "FCA")),
+        ("€14.50, delivery weeks 8, incoterm FCA", (14.5, 8, "FCA")),
+    ],
+)
+def test_a_typed_quote_with_one_meaning_is_read(line, quote):
+    assert quote_in(line) == quote
+
+
+def test_thousands_are_told_from_decimals_by_the_scenarios_prices():
+    assert {quote_in(line, "single_issue") for line in ("51.000", "51,000", "51.000,00", "51'000")} == {
+        (51_000,)
+    }
+
+
+def test_a_typed_quote_with_two_meanings_is_refused():
+    with pytest.raises(InputError, match="decimal comma"):
+        quote_in("14,12,EXW")
+    weeks, incoterm = PUMPS["issues"]
+    task = PUMPS | {"issues": [incoterm, weeks, weeks | {"name": "warranty"}]}
+    assert quote_in("14.50 FCA 8 6", task) == (14.5, "FCA", 8, 6)
+    with pytest.raises(InputError, match="could be delivery_weeks or warranty"):
+        quote_in("14.50 8", task)
 
 
 @pytest.fixture(scope="module")
