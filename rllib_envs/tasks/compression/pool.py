@@ -16,7 +16,8 @@ from rllib_envs.core.compiled import Array
 from rllib_envs.tasks.compression import codecs, pipelines
 from rllib_envs.tasks.compression.corpus import SPLITS, Corpus, Document, load_corpus
 from rllib_envs.tasks.compression.features import text_features
-from rllib_envs.utils.cache import cache_folder
+from rllib_envs.utils.cache import built_once
+from rllib_envs.utils.errors import InputError
 
 MIN_BUDGET, MAX_BUDGET = 4.0, 128.0
 SHORTEST, LONGEST = 1024, 16384
@@ -98,12 +99,14 @@ class Pool:
             (self.corpus.fingerprint, codecs.VERSIONS, shape, [d.kind for d in self.corpus.documents])
         )
         name = f"sizes-v{_CACHE_VERSION}-{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
-        with contextlib.suppress(OSError):  # without a writable cache, each process measures for itself
-            cache_folder().mkdir(parents=True, exist_ok=True)
-            with (cache_folder() / name).open("ab") as file:
-                # Real zeros, since a full disk would crash a write to a sparse map. A racing twin adds more.
-                file.write(bytes(max(4 * shape[0] * shape[1] - file.tell(), 0)))
-            return np.asarray(np.memmap(cache_folder() / name, np.int32, "r+", shape=shape))
+
+        def write_zeros(folder: Path) -> None:
+            # They are really written, since a full disk would crash a write to a sparse map.
+            (folder / "sizes").write_bytes(bytes(4 * shape[0] * shape[1]))
+
+        # Without a writable cache, each process measures for itself.
+        with contextlib.suppress(OSError, InputError):
+            return np.asarray(np.memmap(built_once(name, write_zeros) / "sizes", np.int32, "r+", shape=shape))
         return np.zeros(shape, np.int32)
 
 

@@ -77,7 +77,6 @@ def solution_of(scenario: Scenario) -> Solution:
         return shipped
 
     def write(folder: Path) -> None:
-        folder.mkdir(exist_ok=True)
         (folder / "solution.json").write_text(json.dumps(solve(terms)))
 
     folder = built_once(f"bayes-{_FORMAT}-{derive_seed(terms.tobytes()):016x}", write)

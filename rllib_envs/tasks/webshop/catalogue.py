@@ -20,7 +20,7 @@ from rllib_envs.tasks.webshop.products import Product, Sources, find_sources, re
 from rllib_envs.utils.cache import built_once
 from rllib_envs.utils.errors import InputError
 
-INDEX_VERSION = 2
+INDEX_VERSION = 3
 MAX_RESULTS = 50
 
 
@@ -37,7 +37,7 @@ class Catalogue:
 
         self.sources, self.generated = sources, generated
         self.folder = built_once(f"webshop-v{INDEX_VERSION}-{derive_seed(stamp):016x}", build)
-        if notes := (self.folder / "left-out.txt").read_text("utf-8"):
+        if notes := (self.folder / "notes.txt").read_text("utf-8"):
             logging.getLogger("rllib_envs").warning(
                 "rllib-envs: of the products in %s, %s.", sources.products, notes
             )

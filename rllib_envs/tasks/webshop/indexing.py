@@ -32,14 +32,14 @@ def build_index(sources: Sources, folder: Path) -> None:
     terms, counts = array.array("i"), array.array("i")
     columns: dict[str, list[object]] = collections.defaultdict(list)
     asins, instructed, occurrences = [], [], collections.Counter[str]()
-    left_out: dict[str, list[str]] = {}
+    oddities: dict[str, list[str]] = {}
     size, console = sources.products.stat().st_size, Console(stderr=True)
     with (
         (folder / "products").open("wb") as store,
         Progress(console=console, disable=size < _QUICK_BYTES) as bar,
     ):
         task = bar.add_task("Indexing the catalogue, once", total=size)
-        for number, (product, position) in enumerate(read_products(sources, left_out)):
+        for number, (product, position) in enumerate(read_products(sources, oddities)):
             store.write(json.dumps(product, separators=(",", ":")).encode())
             tokens = analyse(product.document)
             frequencies = collections.Counter(tokens)
@@ -68,11 +68,8 @@ def build_index(sources: Sources, folder: Path) -> None:
                 columns[name].append(value)
             if not number % 1000:
                 bar.update(task, completed=position)
-        notes = "; ".join(
-            f"{len(ids):,} left out, whose asin {reason}, such as {ids[0][:40]!r}"
-            for reason, ids in left_out.items()
-        )
-        (folder / "left-out.txt").write_text(notes, "utf-8")
+        notes = "; ".join(f"{len(ids):,} {what}, such as {ids[0][:40]!r}" for what, ids in oddities.items())
+        (folder / "notes.txt").write_text(notes, "utf-8")
         if not asins:
             raise InputError(
                 f"{sources.products} holds no products; {notes or 'it must be a JSON list of them'}"

@@ -12,17 +12,22 @@ from typing import IO, Any, NamedTuple
 
 import ijson
 
+from rllib_envs.utils.cache import remembered_digest
 from rllib_envs.utils.errors import InputError
 
 _TEXT_KEYS = ("asin", "name", "full_description", "category", "query", "product_category")
 _REQUIRED_KEYS = (*_TEXT_KEYS, "small_description", "pricing", "customization_options")
-
 
 MAX_ID_CHARACTERS = 10
 
 _AMOUNT = r"(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|(?:\d{1,3}(?:\.\d{3})+|\d+),\d\d?"
 _PRICE = rf"(?:US\s?\$|USD|\$)?\s?({_AMOUNT})(?:\s?(?:USD|\$(?!\s?\d)))?"
 _PLAIN_PRICES = re.compile(rf"{_PRICE}(?:\s*(?:-|\u2013|to)\s*{_PRICE})?")
+
+# These would be misread if only their digits were kept: 19,99, -5, CA$20, $20 AUD, $1.2k and 2 for $5.
+_MISREAD_PRICE = re.compile(
+    r"\d,\d\d?\b|^\$?-|[A-Z](?<!US)\$|\d ?(?!USD)[A-Z]{3}\b|^(?!USD)[A-Z]{3} |\d[kK]\b|^\d+ for\b"
+)
 
 
 class Instruction(NamedTuple):
@@ -67,15 +72,13 @@ class Sources:
     num_products: int | None = None
 
     def stamp(self) -> tuple[object, ...]:
-        """Changes whenever a file does: no program can set a file's change time back."""
-        paths = [path for path in dataclasses.astuple(self) if isinstance(path, Path)]
+        """Identifies the files by their content, wherever they are."""
+        files = (self.products, self.attributes, self.human, self.colors, self.nouns)
         try:
-            stamps = [
-                (str(path), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path in paths for s in [path.stat()]
-            ]
+            digests = [path and remembered_digest(path) for path in files]
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-        return self.num_products, *stamps
+        return self.num_products, *digests
 
 
 def find_sources(data: Path, attributes: Path | None, num_products: int | None) -> Sources:
@@ -140,10 +143,10 @@ def read_json(path: Path | None, kind: type) -> Any:
     return value
 
 
-def read_products(sources: Sources, left_out: dict[str, list[str]]) -> Iterator[tuple[Product, int]]:
+def read_products(sources: Sources, oddities: dict[str, list[str]]) -> Iterator[tuple[Product, int]]:
     """In file order, each with the bytes read so far. The full catalogue is too large to parse at once.
 
-    The original skips some entries. Their ids go into `left_out`, under the reason.
+    The original skips some entries, and fills in others. Their ids go into `oddities`, under what was done.
     """
     tables = [read_json(path, dict) for path in (sources.attributes, sources.human, sources.nouns)]
     seen = set()
@@ -160,7 +163,7 @@ def read_products(sources: Sources, left_out: dict[str, list[str]]) -> Iterator[
                     if asin in seen
                     else f'is "nan" or longer than {MAX_ID_CHARACTERS} characters'
                 )
-                left_out.setdefault(reason, []).append(asin)
+                oddities.setdefault(f"left out, whose asin {reason}", []).append(asin)
                 continue
             try:
                 product = _product(item, *(table.get(asin) for table in tables))
@@ -170,17 +173,29 @@ def read_products(sources: Sources, left_out: dict[str, list[str]]) -> Iterator[
                 )
                 raise InputError(f"{sources.products}: product {number} ({asin}) {problem}") from None
             seen.add(asin)
+            if _is_blank(item["pricing"]):
+                oddities.setdefault("priced at $100, for want of a price", []).append(product.asin)
             yield product, stored.tell()
+
+
+def _is_blank(pricing: object) -> bool:
+    return pricing is None or not str(pricing).strip()
+
+
+def _texts(given: object, key: str) -> list[str]:
+    if not isinstance(given, list) or not all(isinstance(text, str) for text in given):
+        raise TypeError(f"{key} must be a list of texts")
+    return given
 
 
 def _prices(pricing: object) -> list[float]:
     """One price, or the two ends of a range. As in the original, a product without one costs $100."""
-    if pricing is None or not str(pricing).strip():
+    if _is_blank(pricing):
         return [100.0]
     text = str(pricing).strip()
     if match := _PLAIN_PRICES.fullmatch(text):
         return [_amount(written) for written in match.groups() if written]
-    if "$" not in text or re.search(r"\d,\d\d?\b|^\$?-", text):
+    if "$" not in text or _MISREAD_PRICE.search(text):
         raise ValueError(f'cannot read the price {text[:40]!r}; write dollars, as "$19.99" or "$10 to $20"')
     return [float(re.sub(r"[^\d.]", "", piece)) for piece in text.split("$")[1:3]]  # as the original reads it
 
@@ -214,12 +229,19 @@ def _product(item: dict[str, Any], tagged: Any, human: Any, nouns: Any) -> Produ
             for group, choices in (options or {}).items()
             if choices is not None
         },
-        tagged.get("attributes", ["DUMMY_ATTR"]),
-        nouns,
-        [Instruction(entry["instruction"], entry["instruction_attributes"], []) for entry in synthetic],
+        _texts(tagged.get("attributes", ["DUMMY_ATTR"]), "attributes"),
+        None if nouns is None else _texts(nouns, "title nouns"),
         [
             Instruction(
-                entry["instruction"].strip("."), entry["instruction_attributes"], entry["instruction_options"]
+                entry["instruction"], _texts(entry["instruction_attributes"], "instruction_attributes"), []
+            )
+            for entry in synthetic
+        ],
+        [
+            Instruction(
+                entry["instruction"].strip("."),
+                _texts(entry["instruction_attributes"], "instruction_attributes"),
+                _texts(entry["instruction_options"], "instruction_options"),
             )
             for entry in human or ()
             if entry["instruction_attributes"]

@@ -3,6 +3,7 @@ import gzip
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -270,6 +271,30 @@ def test_a_source_changed_in_place_is_indexed_again(data):
     assert make("WebShopText-v0", data=data).goals.catalogue.search("q" * len(name)) == [0]
 
 
+def test_unchanged_content_keeps_its_index(data, tmp_path):
+    def index(folder):
+        return make("WebShopText-v0", data=folder).goals.catalogue.folder
+
+    first = index(data)
+    (data / PRODUCTS).chmod(0o600)
+    assert index(data) == first == index(shutil.copytree(data, tmp_path / "copy"))
+
+
+@pytest.mark.parametrize("price", ["CA$19.99", "R$ 20", "$20 AUD", "$1.2k", "2 for $5"])
+def test_a_price_that_is_not_plain_dollars_is_refused(data, price):
+    first, *rest = json.loads((data / PRODUCTS).read_text())
+    (data / PRODUCTS).write_text(json.dumps([first | {"pricing": price}, *rest]))
+    with pytest.raises(InputError, match=r"product 0 .* cannot read the price"):
+        make("WebShopText-v0", data=data)
+
+
+def test_attributes_in_one_string_are_not_read_letter_by_letter(data):
+    (path,) = data.glob("items_ins*")
+    path.write_text(json.dumps({"G000000000": {"attributes": "slim fit, machine wash"}}))
+    with pytest.raises(InputError, match="attributes must be a list"):
+        make("WebShopText-v0", data=data)
+
+
 @pytest.mark.slow
 def test_a_killed_build_and_two_builders_at_once_give_the_right_index(data, tmp_path, monkeypatch):
     search = f"print(rllib_envs.make('WebShopText-v0', data={str(data)!r}).goals.catalogue.search('slim fit shoes'))"
@@ -277,10 +302,10 @@ def test_a_killed_build_and_two_builders_at_once_give_the_right_index(data, tmp_
     monkeypatch.setenv("RLLIB_ENVS_CACHE", str(tmp_path / "cache"))
     dying = "import os, numpy, rllib_envs; numpy.save = lambda *_: os.kill(os.getpid(), 9);" + search
     assert subprocess.run([sys.executable, "-c", dying]).returncode == -9
-    assert list((tmp_path / "cache").glob("*.unfinished"))
+    assert list((tmp_path / "cache/built").glob("*.unfinished"))
     with concurrent.futures.ThreadPoolExecutor() as threads:
         assert list(threads.map(python, ["import rllib_envs;" + search] * 2)) == [f"{expected}\n"] * 2
-    assert len(list((tmp_path / "cache").glob("*/"))) == 1
+    assert len(list((tmp_path / "cache/built").glob("*/"))) == 1
 
 
 def shop_in_groups(**arguments):
