@@ -11,7 +11,7 @@ import sys
 import time
 
 import uvicorn
-from fastmcp import FastMCP
+from fastmcp import Context, FastMCP
 from openenv.core.env_server import Action, Environment, Observation, State, create_app
 from openenv.core.env_server.mcp_environment import MCPEnvironment
 from openenv.core.env_server.mcp_types import CallToolAction, CallToolObservation
@@ -116,6 +116,30 @@ class Columns(Environment):
         return State()
 
 
+class Flags(Observation):
+    height: float = Field(description="unbounded, so that a test can give it bounds")
+    action_mask: list[int]
+    terminated: bool = False
+    truncated: bool = False
+
+
+class Wrapped(Environment):
+    """Passes on Gymnasium's flags as fields. Its one step gives whatever `last` says."""
+
+    def __init__(self, **last):
+        self.last = last
+
+    def reset(self, seed=None):
+        return Flags(height=0, action_mask=[0, 1])
+
+    def step(self, action: Walk) -> Flags:
+        return Flags(**{"height": 0, "action_mask": [1, 1], "done": True} | self.last)
+
+    @property
+    def state(self):
+        return State()
+
+
 class Calculator(MCPEnvironment):
     SUPPORTS_CONCURRENT_SESSIONS = True
 
@@ -126,6 +150,11 @@ class Calculator(MCPEnvironment):
         def invert(number: float) -> float:
             """One over the number."""
             return 1 / number
+
+        @server.tool
+        async def count(ctx: Context) -> int:
+            await ctx.set_state("calls", calls := (await ctx.get_state("calls") or 0) + 1)
+            return calls
 
         super().__init__(server)
 

@@ -1,7 +1,7 @@
 """OpenEnv in both directions: `OpenEnv-v0` brings an environment in, and `serve` offers ours."""
 
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rllib_envs.openenv.serving import serve
@@ -13,7 +13,7 @@ _HOMES = {"serve": "serving", "ServerUnavailable": "sessions"}
 __all__ = ["ServerUnavailable", "serve"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return resolve_name(f"{__name__}.{_HOMES[name]}:{name}")

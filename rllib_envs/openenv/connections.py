@@ -1,6 +1,6 @@
 """Closing connections that never ask for anything. Importing this loads uvicorn.
 
-Uvicorn waits for a first request forever, and its own limit on connections counts such ones against `/health`.
+Uvicorn waits for a first request forever, and its waiting limit on connections counts such ones against `/health`.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ class Impatient(H11Protocol):
 
     _waiting: ClassVar[dict["Impatient", asyncio.TimerHandle]] = {}
 
-    def connection_made(self, transport: Any) -> None:
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._wait()
 
@@ -36,9 +36,9 @@ class Impatient(H11Protocol):
     def _wait(self) -> None:
         self._stop_waiting()
         self._waiting[self] = self.loop.call_later(REQUEST_SECONDS, self._give_up)
-        own = [each for each in list(self._waiting) if each.loop is self.loop]
-        if len(own) > MAX_WAITING:
-            own[0]._give_up()
+        waiting = [each for each in list(self._waiting) if each.loop is self.loop]
+        if len(waiting) > MAX_WAITING:
+            waiting[0]._give_up()
 
     def _stop_waiting(self) -> None:
         if timer := self._waiting.pop(self, None):

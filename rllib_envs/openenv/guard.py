@@ -5,24 +5,27 @@ import hmac
 import json
 import logging
 import urllib.parse
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rllib_envs.openenv.sessions import is_loopback
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_FRAME_BYTES = 2 << 20
 IDLE_SECONDS = 3600
 
-# The library's others keep sessions that nothing ends, or load pages from elsewhere.
+# The library's other routes keep sessions that nothing ends, or load pages from elsewhere.
 ROUTES = ("/ws", "/health", "/metadata", "/schema", "/openapi.json", "/reset", "/step", "/state")
 
 
 class _Socket:
-    """Stands between a client and the library, which takes every frame for an object and every client for present."""
+    """The library assumes that every frame holds an object and that its client is still there. This checks both."""
 
-    def __init__(self, receive: Any, send: Any) -> None:
+    def __init__(self, receive: "Receive", send: "Send") -> None:
         self._receive, self._send, self._has_left = receive, send, False
 
-    async def receive(self) -> Any:
+    async def receive(self) -> "Message":
         while not self._has_left:
             try:
                 message = await asyncio.wait_for(self._receive(), IDLE_SECONDS)
@@ -34,7 +37,7 @@ class _Socket:
             await self.send({"type": "websocket.send", "text": json.dumps(error)})
         return {"type": "websocket.disconnect", "code": 1001}
 
-    async def send(self, message: dict[str, Any]) -> None:
+    async def send(self, message: "Message") -> None:
         if self._has_left:
             return
         try:
@@ -62,10 +65,10 @@ def _problem_with(frame: str | None) -> str | None:
 class Guard:
     """ASGI middleware."""
 
-    def __init__(self, app: Any, token: str | None) -> None:
+    def __init__(self, app: "ASGIApp", token: str | None) -> None:
         self._app, self._token = app, token
 
-    async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
+    async def __call__(self, scope: "Scope", receive: "Receive", send: "Send") -> None:
         if scope["type"] != "lifespan" and (refusal := self._refusal(scope)):
             from starlette.responses import PlainTextResponse
 
@@ -78,7 +81,7 @@ class Guard:
         else:
             await self._app(scope, receive, send)
 
-    def _refusal(self, scope: dict[str, Any]) -> tuple[int, str] | None:
+    def _refusal(self, scope: "Scope") -> tuple[int, str] | None:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         host = headers.get("host", "")
         if self._token:

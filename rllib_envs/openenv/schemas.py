@@ -22,7 +22,7 @@ _KEYWORDS = ("minimum", "maximum", "enum", "const", "shape", "maxItems", "maxLen
 Schema = dict[str, Any]
 
 
-def _as_keywords(path: str, override: Any) -> Schema:
+def _as_keywords(path: str, override: object) -> Schema:
     if isinstance(override, spaces.Discrete):
         start = int(override.start)
         return {"type": "integer", "minimum": start, "maximum": start + int(override.n) - 1}
@@ -45,24 +45,32 @@ def _as_keywords(path: str, override: Any) -> Schema:
     return keywords
 
 
-def _dotted(overrides: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def _dotted(overrides: Mapping[str, object], prefix: str = "") -> dict[str, object]:
     """TOML and `--set` turn a dotted name into nested tables."""
-    flat: dict[str, Any] = {}
+    flat: dict[str, object] = {}
     for name, value in overrides.items():
-        inner = list(value.values()) if isinstance(value, Mapping) else []
-        nested = (
-            inner
-            and all(isinstance(v, Mapping | spaces.Space) or v == OMIT for v in inner)
+        if (
+            isinstance(value, Mapping)
+            and value
             and "const" not in value
-        )
-        flat |= _dotted(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+            and all(isinstance(inner, Mapping | spaces.Space) or inner == OMIT for inner in value.values())
+        ):
+            flat |= _dotted(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = value
     return flat
 
 
 class Derivation:
     """The codec for an action or an observation. `left_out` names what has no place in its space."""
 
-    def __init__(self, schema: Schema, given: Any, is_action: bool, keeps_text: bool) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        given: Mapping[str, object] | spaces.Space[object],
+        is_action: bool,
+        keeps_text: bool,
+    ) -> None:
         self._root, self._is_action, self._keeps_text = schema, is_action, keeps_text
         self._argument = "action_space" if is_action else "observation_space"
         self._needs: dict[str, str] = {}
@@ -70,7 +78,7 @@ class Derivation:
         self._paths: set[str] = set()
         top = self._resolved(schema)
         fields = {name: f for name, f in top.get("properties", {}).items() if name not in _PROTOCOL_FIELDS}
-        if isinstance(given, spaces.Space) and not isinstance(given, spaces.Dict):
+        if not isinstance(given, Mapping):
             if len(fields) != 1:
                 raise InputError(f"{self._argument} must name its fields, among: {', '.join(fields)}")
             given = dict.fromkeys(fields, given)
@@ -98,7 +106,7 @@ class Derivation:
         assert self._codec is not None
         return self._codec
 
-    def _resolved(self, schema: Any) -> Schema:
+    def _resolved(self, schema: object) -> Schema:
         schema = schema if isinstance(schema, dict) else {}
         if len(schema.get("allOf", ())) == 1:
             schema = schema["allOf"][0] | {key: value for key, value in schema.items() if key != "allOf"}
@@ -189,7 +197,7 @@ class Derivation:
                 self._value(self._without_null(part)[0] | bounds, path, required, depth + 1) for part in parts
             ]
             return Items([item for item in items if item]) if all(items) else None
-        sizes, item = list[Any](), schema
+        sizes, item = list[int | None](), schema
         while item.get("type") == "array" and "prefixItems" not in item and len(sizes) <= _MAX_DEPTH:
             sizes.append(item.get("maxItems") if item.get("minItems") == item.get("maxItems") else None)
             item = self._without_null(item.get("items", {}))[0]

@@ -6,12 +6,12 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 from openenv.core.env_server import Action, Environment, Observation, State
 from openenv.core.env_server.types import EnvironmentMetadata
-from pydantic import ConfigDict, Field, SkipValidation, create_model
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, create_model
 
 from rllib_envs import registry
 from rllib_envs.text.errors import brief
@@ -36,42 +36,42 @@ class _Page(Observation):
 
 
 @functools.cache
-def models_of(env_id: str) -> tuple[Any, Any]:
+def models_of(env_id: str) -> tuple[type[BaseModel], type[BaseModel]]:
     """The library's action and observation models, with the fields that the env's spec adds."""
     served = _served(env_id)
-
-    def extended(base: Any, own: Any, name: str, kind: Callable[[Any], Any]) -> Any:
-        fields: Any = {
-            key: (kind(each.annotation), each) for key, each in (own.model_fields if own else {}).items()
-        }
-        return create_model(own.__name__ if own else name, __base__=base, **fields)
-
-    return (
-        extended(_Reply, served.action, "TextAction", lambda kind: Annotated[kind, SkipValidation]),
-        extended(_Page, served.observation, "TextObservation", lambda kind: kind),
+    return _extended(_Reply, served.action, "TextAction"), _extended(
+        _Page, served.observation, "TextObservation"
     )
+
+
+def _extended(base: type[BaseModel], added: type[BaseModel] | None, default_name: str) -> type[BaseModel]:
+    fields: dict[str, Any] = {
+        name: (Annotated[field.annotation, SkipValidation] if base is _Reply else field.annotation, field)
+        for name, field in (added.model_fields if added else {}).items()
+    }
+    return create_model(added.__name__ if added else default_name, __base__=base, **fields)
 
 
 def _served(env_id: str) -> Served:
     return registry.spec_of(env_id).load("served") or Served()
 
 
-def _sendable(value: object) -> Any:
-    """Without the lone surrogates that the library cannot serialise."""
-    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+def _sendable(fields: Mapping[str, object]) -> dict[str, object]:
+    """This replaces lone surrogates, which the library cannot serialise."""
+    return dict(json.loads(json.dumps(fields, ensure_ascii=False).encode(errors="replace")))
 
 
 class ServedEnv(Environment):
     SUPPORTS_CONCURRENT_SESSIONS = True
 
-    def __init__(self, env_id: str, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, env_id: str, arguments: Mapping[str, object]) -> None:
         super().__init__()
         self._spec, self._env = registry.spec_of(env_id), registry.make(env_id, **arguments)
         self._served, self._observation = _served(env_id), models_of(env_id)[1]
         self._episode_id: str | None = None
         self._started = self._running = False
 
-    def reset(self, seed: Any = None, episode_id: Any = None, **options: Any) -> Any:
+    def reset(self, seed: object = None, episode_id: object = None, **options: object) -> BaseModel:
         if seed is not None and (type(seed) is not int or seed < 0):
             raise InputError(f"seed must be a whole number from 0, not {brief(seed)}")
         chosen = {key.removesuffix("_id"): value for key, value in options.items() if value is not None}
@@ -86,7 +86,7 @@ class ServedEnv(Environment):
             self._episode_id = None if episode_id is None else str(episode_id)[:255]
             return self._shown(text, None, False, False, info)
 
-    def step(self, action: Any, timeout_s: float | None = None, **_: Any) -> Any:
+    def step(self, action: _Reply, timeout_s: float | None = None, **_: object) -> BaseModel:
         if not self._running:
             raise InputError("no episode is running; reset first, over the WebSocket at /ws")
         sent = {
@@ -101,7 +101,7 @@ class ServedEnv(Environment):
             )
 
     @property
-    def state(self) -> Any:
+    def state(self) -> State:
         if not self._started:
             return State()
         return State(
@@ -111,10 +111,12 @@ class ServedEnv(Environment):
             )
         )
 
-    def get_metadata(self) -> Any:
+    def get_metadata(self) -> EnvironmentMetadata:
         return EnvironmentMetadata(name=self._spec.id, description=self._spec.summary)
 
-    def _shown(self, text: str, reward: float | None, ended: bool, cut: bool, info: dict[str, Any]) -> Any:
+    def _shown(
+        self, text: str, reward: float | None, ended: bool, cut: bool, info: dict[str, Any]
+    ) -> BaseModel:
         self._running = not (ended or cut)
         fields = info.get("observation", {}) | {
             key: info[key] for key in info.keys() & self._observation.model_fields

@@ -4,13 +4,16 @@ import functools
 import os
 import socket
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 from rllib_envs import registry
 from rllib_envs.openenv.guard import MAX_FRAME_BYTES, Guard
 from rllib_envs.openenv.sessions import is_loopback
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.extras import require
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
 
 MIN_TOKEN_LENGTH = 16
 
@@ -23,7 +26,7 @@ _QUIET = {
 
 def serve(
     env_id: str,
-    env_config: Mapping[str, Any] | None = None,
+    env_config: Mapping[str, object] | None = None,
     *,
     host: str = "127.0.0.1",
     port: int = 8000,
@@ -67,6 +70,7 @@ def serve(
         Guard(app, token),
         log_level="warning",
         ws_max_size=MAX_FRAME_BYTES,
+        ws_ping_timeout=None,  # a client that is busy generating answers no pings, and `Guard` ends idle ones
         ws_per_message_deflate=False,
         http=Impatient,
         timeout_graceful_shutdown=2,
@@ -77,7 +81,7 @@ def serve(
         uvicorn.Server(config).run([listener])
 
 
-def _app(env_id: str, arguments: Mapping[str, Any], max_sessions: int) -> Any:
+def _app(env_id: str, arguments: Mapping[str, object], max_sessions: int) -> "ASGIApp":
     for name, value in _QUIET.items():
         os.environ.setdefault(name, value)
     library = require("openenv.core.env_server.http_server", "openenv")
@@ -92,4 +96,4 @@ def _app(env_id: str, arguments: Mapping[str, Any], max_sessions: int) -> Any:
         factory, *models_of(env_id), max_sessions, env_name=env_id, mode="simulation"
     )
     app.add_exception_handler(InputError, lambda _, error: responses.PlainTextResponse(str(error), 400))
-    return app
+    return cast("ASGIApp", app)

@@ -2,24 +2,31 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
+from rllib_envs.openenv.schemas import Schema
+from rllib_envs.openenv.sessions import Reply
 from rllib_envs.text.replies import json_object
+from rllib_envs.utils.errors import InputError
 
 LIST_TOOLS = {"type": "list_tools"}
 FORM = {"tool_name": "<name>", "arguments": {"<argument>": "<value>"}}
 
 
-def takes_tool_calls(action_schema: Mapping[str, Any]) -> bool:
+def takes_tool_calls(action_schema: Schema) -> bool:
     return bool(action_schema.get("properties", {}).get("type", {}).get("const") == "call_tool")
 
 
-def listing(tools: list[Mapping[str, Any]]) -> str:
-    """A line of JSON for each, so that a description cannot pass for the prompt's own words."""
+def listing(reply: Reply) -> str:
+    """A line of JSON for each tool, so that a description cannot pass for the prompt's own words."""
+    tools = reply.observation.get("tools")
+    if not isinstance(tools, list) or "error" in reply.metadata:
+        raise InputError(
+            f"the environment did not list its tools: {reply.metadata.get('error', 'it gave none')}"
+        )
     return "\n".join(["Tools:", *(json.dumps(tool, ensure_ascii=False) for tool in tools)])
 
 
-def as_call(action: dict[str, Any]) -> dict[str, Any]:
+def as_call(action: dict[str, object]) -> dict[str, object]:
     """Models are trained to give a tool's `name`, and its arguments as text."""
     call = {"tool_name" if key == "name" else key: value for key, value in action.items()}
     if isinstance(call.get("arguments"), str):
@@ -27,7 +34,7 @@ def as_call(action: dict[str, Any]) -> dict[str, Any]:
     return call
 
 
-def error_in(fields: Mapping[str, Any]) -> str | None:
+def error_in(fields: Mapping[str, object]) -> str | None:
     """Why a call failed: before it reached the tool, or by the tool's own account."""
     error, result = fields.get("error"), fields.get("result")
     if error:

@@ -5,6 +5,8 @@ import contextlib
 import json
 import os
 import socket
+import sys
+import time
 import urllib.error
 import urllib.request
 
@@ -200,6 +202,23 @@ def test_silent_connections_vanishing_clients_and_odd_frames_do_no_harm(tmp_path
         with socket_to(url) as client:
             assert ask(client, "reset")["observation"]["essay_text"]
     assert (tmp_path / "log").read_text() == "rllib-envs: a client left before it was answered\n"
+
+
+def test_a_client_that_is_too_busy_to_answer_pings_is_still_served():
+    """Uvicorn's defaults, which drop such a client after 40 seconds, are made 200 times as short."""
+    code = f"""
+import functools, uvicorn, rllib_envs.openenv
+uvicorn.Config = functools.partial(uvicorn.Config, ws_ping_interval=0.1, ws_ping_timeout=0.1)
+rllib_envs.openenv.serve({NEGOTIATION!r}, port=0, on_ready=functools.partial(print, flush=True))"""
+
+    async def generate_between_steps(url):
+        async with GenericEnvClient(url) as client:
+            await client.reset(seed=0)
+            time.sleep(1)  # blocks the event loop, as a model's `generate` does
+            return await client.step({"move_type": "accept"})
+
+    with serving(sys.executable, "-c", code) as url:
+        assert asyncio.run(generate_between_steps(url)).metadata["outcome"]["deal"]
 
 
 def test_the_bridge_reaches_our_server_with_its_token(urls, monkeypatch):

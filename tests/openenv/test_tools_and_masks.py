@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import sys
 
@@ -39,6 +40,50 @@ def test_tools_are_listed_and_their_errors_are_invalid_actions(is_remote):
             seen, *_, info = env.step(reply)
             assert shown in seen and ("error" not in info) == is_valid, seen
         assert info["outcome"]["invalid_actions"] == 3
+        env.reset(seed=0)
+        calls = [env.step('{"tool_name": "count", "arguments": {}}')[4]["observation"] for _ in range(3)]
+        assert [call["result"]["data"] for call in calls] == [1, 2, 3]
+
+
+def test_a_class_that_waits_also_plays_inside_an_event_loop():
+    async def as_in_a_notebook():
+        with rllib_envs.make("OpenEnv-v0", env_class="openenv_support:WaitingCorridor") as env:
+            env.reset(seed=0)
+            return env.step(0)[4]
+
+    assert "error" not in asyncio.run(as_in_a_notebook())
+
+
+def wrapped(options=None, numbered=False, **last):
+    env = rllib_envs.make(
+        "OpenEnv-v0",
+        env_class="openenv_support:Wrapped",
+        env_kwargs=last,
+        observation_space={"height": {"minimum": 0, "maximum": 1}},
+        action_mask="action_mask",
+        action_space={"way": [0, 1]} if numbered else {},
+    )
+    env.reset(seed=0, options=options)
+    return env
+
+
+def test_gymnasiums_flags_and_a_mask_of_two_are_read_as_meant():
+    assert wrapped(numbered=True).action_mask().tolist() == [0, 1]
+    assert wrapped(truncated=True).step(1)[2:4] == (False, True)
+    assert wrapped(truncated=True, terminated=True).step(1)[2:4] == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"height": 7}, "height: 7 is not a finite number from 0 to 1"),
+        ({"reward": float("nan")}, "nan in a reward"),
+        ({"options": {"level": 3}}, "unknown reset option 'level'"),
+    ],
+)
+def test_a_value_is_never_clipped_zeroed_or_dropped_unsaid(given, cause):
+    with pytest.raises(InputError, match=cause):
+        wrapped(**given).step(1)
 
 
 def test_legal_actions_become_a_mask_with_no_class_named():

@@ -54,7 +54,7 @@ class Contest:
         baselines = np.array([*baselines_of(essay).values()])
         if self.hidden:
             return scoring.bars_without_containers(baselines, self._margin)
-        return baselines * (1 - self._margin)
+        return np.asarray(baselines * (1 - self._margin))
 
     def rung(self, essay: Document, size: int) -> float:
         return float(scoring.rung(np.array(size), self.bars(essay)))
