@@ -2,18 +2,18 @@
 
 import contextlib
 import math
-from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from rllib_envs.adapters.datasets import columns
 from rllib_envs.adapters.datasets.dataset import Track
+from rllib_envs.core.compiled import Array
 
 _MALFORMED = (ValueError, TypeError, LookupError, OverflowError)
 
 
-def outcome_schema(space: Space[Any]) -> dict[str, type]:
+def outcome_schema(space: Space[object]) -> dict[str, type]:
     metrics = {
         "action_error" if isinstance(leaf, spaces.Box) else "action_agreement"
         for (leaf,) in columns.leaves(space)
@@ -21,8 +21,8 @@ def outcome_schema(space: Space[Any]) -> dict[str, type]:
     return dict.fromkeys([*sorted(metrics), "recorded_return", "steps", "invalid_actions"], float)
 
 
-def _stacked(space: Space[Any], actions: list[Any]) -> columns.Column:
-    def stack_leaf(leaf: Space[Any], *values: Any) -> Any:
+def _stacked(space: Space[object], actions: list[object]) -> columns.Column:
+    def stack_leaf(leaf: Space[object], *values: object) -> Array:
         if isinstance(leaf, spaces.Text):
             return np.array([str(value) for value in values], object)
         # As floats, so that 0.5 is not rounded into agreement with 0.
@@ -34,7 +34,7 @@ def _stacked(space: Space[Any], actions: list[Any]) -> columns.Column:
     return columns.map_leaves(space, stack_leaf, *actions)
 
 
-def _well_formed(space: Space[Any], actions: list[Any]) -> list[tuple[Any, columns.Column]]:
+def _well_formed(space: Space[object], actions: list[object]) -> list[tuple[slice, columns.Column]]:
     """Steps and their actions: all at once, or if any is malformed, the others one by one."""
     with contextlib.suppress(*_MALFORMED):
         return [(slice(None), _stacked(space, actions))]
@@ -45,7 +45,7 @@ def _well_formed(space: Space[Any], actions: list[Any]) -> list[tuple[Any, colum
     return parts
 
 
-def outcome(space: Space[Any], tracks: list[Track], actions: list[list[Any]]) -> dict[str, float]:
+def outcome(space: Space[object], tracks: list[Track], actions: list[list[object]]) -> dict[str, float]:
     """Agreement is the share of steps whose every choice matches; error is the mean absolute difference."""
     steps = valid = agreed = numbers = 0
     error = 0.0

@@ -1,12 +1,12 @@
 """The columns of a CSV or Parquet table as numbers, by names in any letter case."""
 
+import contextlib
 import csv
 import functools
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ _MISSING = r"|-|nan|n/?a|null|none|-?inf|#[\w/!?]+"
 _HEADER_WITHIN_LINES = 50
 # 1,234 and 1.234 could each be a thousand or so, or just over one. These forms cannot.
 _EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+_GROUPED = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+\.\d+"
 _DECIMAL = {
     ".": r"[-+]?\d*\.\d+(?:[eE][-+]?\d+)?",
     ",": r"[-+]?(?:\d*|[1-9]\d{0,2}(?:\.\d{3})+),\d+(?:[eE][-+]?\d+)?",
@@ -33,8 +34,8 @@ def _key(name: str) -> str:
     return " ".join(name.lower().replace("_", " ").split())
 
 
-def _decimal_marks(text: Any) -> set[str]:
-    """Those that some value of this column shows beyond doubt."""
+def _decimal_marks(text: pd.Series) -> set[str]:
+    """Returns the marks that some value of this column shows beyond doubt."""
     plain = text[~text.str.fullmatch(_EITHER)]
     return {mark for mark, form in _DECIMAL.items() if plain.str.fullmatch(form).any()}
 
@@ -47,7 +48,7 @@ class Cells(ABC):
         return _key(name) in map(_key, self.header)
 
     def place(self, name: str) -> int:
-        places = [place for place, own in enumerate(self.header) if _key(own) == _key(name)]
+        places = [place for place, other in enumerate(self.header) if _key(other) == _key(name)]
         if len(places) > 1:
             raise InputError(f"{self.path} has {len(places)} columns named {name!r}")
         if not places:
@@ -56,6 +57,34 @@ class Cells(ABC):
 
     def where(self, row: int) -> str:
         return f"{self.path}, row {row + 1}"
+
+    def refuse(self, is_wrong: Array, problem: str, rows: Array | None = None) -> None:
+        """Names the first row that is wrong, of these or of all."""
+        if is_wrong.any():
+            wrong = np.flatnonzero(is_wrong) if rows is None else rows[is_wrong]
+            raise InputError(f"{self.where(int(wrong.min()))}: {problem}")
+
+    def file_numbers(self) -> Array:
+        return np.zeros(self.count, np.int64)
+
+    def texts(self, name: str) -> tuple[Array, pd.Series]:
+        """Each row's place among a column's distinct texts, and those. A column of other values has none."""
+        labels = self.labels(name)
+        if labels.ndim > 1 or pd.api.types.infer_dtype(labels) != "string":
+            return np.full(self.count, -1), pd.Series([], dtype=str)
+        codes, distinct = pd.factorize(labels)
+        return codes, pd.Series(distinct, dtype=str)
+
+    def times(self, name: str) -> Array:
+        """Numbers as floats, or else ISO 8601 times as integers."""
+        try:
+            return self.matrix([name])[:, 0].astype(np.float64)
+        except InputError as not_numbers:
+            given = self.labels(name)
+            times = pd.to_datetime(given.ravel(), errors="coerce", format="ISO8601", utc=True)
+            if times.isna().any() or given.dtype.kind in "iuf":
+                raise InputError(f"{not_numbers}, or a time such as 2025-03-01 12:00:00") from None
+            return np.asarray(times.asi8)
 
     @abstractmethod
     def labels(self, name: str) -> Array: ...
@@ -67,14 +96,34 @@ class Cells(ABC):
 
 class ParquetCells(Cells):
     def __init__(self, path: Path, rows: Rows) -> None:
-        super().__init__(path, rows.schema.names, rows.count)
         self._rows = rows
+        # Spark and pandas move a column that they partition by into the names of folders: episode=3/.
+        by_file = [
+            dict(part.split("=", 1) for part in file.relative_to(path).parent.parts if "=" in part)
+            for file in rows.files
+        ]
+        self._partitions = pd.DataFrame(by_file).drop(columns=rows.schema.names, errors="ignore")
+        super().__init__(path, [*rows.schema.names, *self._partitions], rows.count)
+
+    def file_numbers(self) -> Array:
+        return np.repeat(np.arange(len(self._rows.files)), self._rows.counts)
 
     def labels(self, name: str) -> Array:
-        return self._rows.columns([self.header[self.place(name)]])[0]
+        return self._columns([name], None)[0]
+
+    def _columns(self, names: Sequence[str], rows: Array | None) -> list[Array]:
+        exact = [self.header[self.place(name)] for name in names]
+        stored = [name for name in dict.fromkeys(exact) if name not in self._partitions]
+        found = dict(zip(stored, self._rows.columns(stored, rows) if stored else [], strict=True))
+        for name in {*exact} - {*stored}:
+            values = self._partitions[name]
+            with contextlib.suppress(ValueError):
+                values = pd.to_numeric(values)
+            found[name] = values.to_numpy()[self.file_numbers()[slice(None) if rows is None else rows]]
+        return [found[name] for name in exact]
 
     def matrix(self, names: Sequence[str], rows: Array | None = None) -> Array:
-        parts = self._rows.columns([self.header[self.place(name)] for name in names], rows)
+        parts = self._columns(names, rows)
         for name, part in zip(names, parts, strict=True):
             if part.dtype.kind not in "biuf" or not (np.abs(part.astype(np.float64)) <= LARGEST).all():
                 raise InputError(f"{self.path}: the column {name!r} must hold a number in every row")
@@ -141,8 +190,10 @@ class CsvCells(Cells):
             for mark in _decimal_marks(cells.str.replace("\u2212", "-"))
         }
 
-    def _numbers(self, name: str, cells: Any) -> Array:
+    def _numbers(self, name: str, cells: pd.Series) -> Array:
         text = cells.str.lower().replace(_FLAGS).str.replace("\u2212", "-")
+        text = text.mask(text.str.fullmatch(_GROUPED), text.str.replace(",", ""))
+        text = text.str.replace("[\xa0\u202f]", "", regex=True)  # a spreadsheet's spaces between thousands
         marks = _decimal_marks(text)
         if not marks and len(doubtful := cells[text.str.fullmatch(_EITHER)]):
             # A spreadsheet that does not separate with commas may well write decimal commas.
@@ -160,6 +211,5 @@ class CsvCells(Cells):
             raise InputError(
                 f"{self.path}, line {wrong.index[0]}: {name} must be a plain number, not {wrong.iloc[0]!r}"
             )
-        return np.asarray(
-            text.to_numpy(object), np.float64
-        )  # pandas' own parser can be off in the last digit
+        # NumPy converts them, since pandas' parser can be off in the last digit.
+        return np.asarray(text.to_numpy(object), np.float64)

@@ -34,7 +34,7 @@ class Track:
     rewards: Array
     terminated: bool  # otherwise it was truncated, or the recording stopped
     truncated: bool
-    infos: list[dict[str, Any]] | None = None  # T + 1, from the reset's
+    infos: list[dict[str, object]] | None = None  # T + 1, from the reset's
     log_probs: Array | None = None  # of each action under the policy that took it
 
 
@@ -56,8 +56,8 @@ def naming(place: object) -> Iterator[None]:
 class Dataset(ABC):
     """Opening one reads only what is needed to count its episodes."""
 
-    observation_space: Space[Any]
-    action_space: Space[Any]
+    observation_space: Space[object]
+    action_space: Space[object]
     size: int
     agents = 1
     reads_arguments: tuple[str, ...] = ()  # of those that only some formats take
@@ -75,10 +75,10 @@ class Dataset(ABC):
         self,
         observations: Column,
         actions: Column,
-        rewards: Any,
-        terminated: Any,
-        truncated: Any,
-        infos: Any = None,
+        rewards: Array | Sequence[float],
+        terminated: object,
+        truncated: object,
+        infos: list[dict[str, object]] | None = None,
     ) -> Track:
         steps, parts = len(rewards), []
         if not steps:

@@ -16,6 +16,7 @@ from rllib_envs.adapters.datasets.dataset import LOG_PROB, Dataset, Episode, Tra
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.extras import require
 from rllib_envs.utils.files import appearing_whole
+from rllib_envs.utils.terminal import say_once
 
 _WRITTEN_AT_ONCE = 100  # episodes
 _BYTES_PER_ARRAY = 8192  # more than HDF5's own records take
@@ -48,6 +49,10 @@ class MinariDataset(Dataset):
         for index in indices:
             with naming(f"episode {index} of {self.path}"):
                 episode = next(stored)
+                if np.any(episode["terminations"][:-1]):
+                    raise InputError(
+                        f"episode {index} of {self.path} goes on after a step that terminates it"
+                    )
                 ends = episode["terminations"][-1], episode["truncations"][-1]
                 infos = _info_rows(episode["infos"], len(episode["rewards"]) + 1)
                 track = self.track(
@@ -56,7 +61,7 @@ class MinariDataset(Dataset):
             yield (track,)
 
     def _from_arrow(self, index: int) -> dict[str, Any]:
-        """Alone, because Minari 0.5 takes each batch of a long episode for another episode."""
+        """Each is read alone, because Minari 0.5 takes each batch of a long episode for another episode."""
         storage = self._stored.storage
         episode: dict[str, Any] = next(iter(storage.get_episodes([index])))
         expected = next(iter(storage.get_episode_metadata([index])))["total_steps"]
@@ -68,18 +73,22 @@ class MinariDataset(Dataset):
         return episode
 
 
-def _info_rows(infos: Any, count: int) -> list[dict[str, Any]] | None:
+def _info_rows(infos: Mapping[str, object] | None, count: int) -> list[dict[str, object]] | None:
+    """Minari stores a column for each key. One that `reset` did not give is a step shorter than the rest."""
     if not infos:
         return None
-    columns = {
-        key: _info_rows(column, count) if isinstance(column, Mapping) else column
-        for key, column in infos.items()
-    }
-    whole = {key: column for key, column in columns.items() if column is not None and len(column) == count}
-    return [{key: column[step] for key, column in whole.items()} for step in range(count)]
+    rows: list[dict[str, object]] = [{} for _ in range(count)]
+    for key, stored in infos.items():
+        column = _info_rows(stored, count) if isinstance(stored, Mapping) else stored
+        if isinstance(column, list | np.ndarray) and len(column) in (count, count - 1):
+            for row, value in zip(rows[count - len(column) :], column, strict=True):
+                row[key] = value
+        elif column is not None:
+            say_once(f"the info {key!r} is left out, since it does not have one value for each step")
+    return rows
 
 
-def write_minari(folder: Path, spaces: tuple[Space[Any], Space[Any]], tracks: Iterable[Track]) -> int:
+def write_minari(folder: Path, spaces: tuple[Space[object], Space[object]], tracks: Iterable[Track]) -> int:
     """The dataset appears whole or not at all. The caller holds the folder's lock."""
     minari = require("minari", "minari")
     name = re.sub(r"[^\w-]", "-", folder.name)
@@ -94,7 +103,7 @@ def write_minari(folder: Path, spaces: tuple[Space[Any], Space[Any]], tracks: It
         return int(storage.total_episodes)
 
 
-def _require_room(folder: Path, episodes: list[dict[str, Any]]) -> None:
+def _require_room(folder: Path, episodes: list[dict[str, object]]) -> None:
     """HDF5 can crash the process when a write fails, so the space is claimed and given back first."""
     arrays = tree.flatten(episodes)
     size = sum(2 * np.asarray(array).nbytes + _BYTES_PER_ARRAY for array in arrays)
@@ -103,7 +112,7 @@ def _require_room(folder: Path, episodes: list[dict[str, Any]]) -> None:
             file.write(bytes(min(size - start, 1 << 20)))
 
 
-def _fields(track: Track) -> dict[str, Any]:
+def _fields(track: Track) -> dict[str, object]:
     last = np.arange(len(track.rewards)) == len(track.rewards) - 1
     infos = track.infos or [{}]
     # Minari's infos are columns, so only numbers that every step has can be kept.
@@ -112,6 +121,10 @@ def _fields(track: Track) -> dict[str, Any]:
         for key in infos[0]
         if all(isinstance(info.get(key), int | float | np.generic | np.ndarray) for info in infos)
     ]
+    if lost := {key for info in infos for key in info} - {*shared}:
+        say_once(
+            f"Minari keeps only numbers that every step has, so these infos are left out: {sorted(lost)}"
+        )
     return {
         "observations": track.observations,
         "actions": track.actions,

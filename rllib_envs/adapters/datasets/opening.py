@@ -5,7 +5,7 @@ import hashlib
 import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 from gymnasium import spaces
@@ -17,8 +17,9 @@ from rllib_envs.core.streams import derive_seed
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import visible_files
 from rllib_envs.utils.finite import require_finite
+from rllib_envs.utils.terminal import say_once
 
-_PARQUET = (".parquet", ".pq")
+_PARQUET, _PICKLE, _TEXT = (".parquet", ".pq"), (".pkl", ".pickle"), (".csv", ".tsv", ".txt")
 _FINGERPRINTED_AT_ONCE = 100_000  # episodes
 
 _open: weakref.WeakValueDictionary[object, Dataset] = weakref.WeakValueDictionary()
@@ -31,7 +32,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def fingerprint(dataset: "Flattened") -> str:
-    """Of the episodes as they are read, so that how a file is named or saved makes no difference."""
+    """A digest of the episodes as they are read, so that how a file is named or saved makes no difference."""
     digest = hashlib.sha256()
     for start in range(0, dataset.size, _FINGERPRINTED_AT_ONCE):
         for (track,) in dataset.read(range(start, min(start + _FINGERPRINTED_AT_ONCE, dataset.size))):
@@ -61,16 +62,21 @@ def open_dataset(arguments: DatasetArguments) -> Dataset:
     minari = next((folder for folder in (path / "data", path) if (folder / "metadata.json").is_file()), None)
     files = [minari / "metadata.json", *minari.glob("*.hdf5")] if minari else _files(path)
     stamps = tuple((file, status.st_size, status.st_ctime_ns) for file in files for status in [file.stat()])
-    key = stamps, arguments.columns, repr(arguments.action_space), arguments.normalized_actions
+    key = (
+        stamps,
+        arguments.columns.model_dump_json(exclude_unset=True),
+        repr(arguments.given_space),
+        arguments.normalized_actions,
+    )
     dataset = _open.get(key)
     if dataset is None:
         dataset = _open[key] = _reader(path, minari, files, arguments)
     for name in {"columns", "normalized_actions"} - {*dataset.reads_arguments}:
         if getattr(arguments, name) != DatasetArguments.model_fields[name].default:
             raise InputError(f"{name} has no effect on the format of {path}")
-    if arguments.action_space not in (None, dataset.action_space):
+    if arguments.given_space not in (None, dataset.action_space):
         raise InputError(
-            f"action_space is {arguments.action_space}, but {path} has its own, {dataset.action_space}"
+            f"action_space is {arguments.given_space}, but {path} has its own, {dataset.action_space}"
         )
     return Flattened(dataset) if arguments.flatten else dataset
 
@@ -81,27 +87,32 @@ def _reader(path: Path, minari: Path | None, files: list[Path], arguments: Datas
         from rllib_envs.adapters.datasets.minari import MinariDataset
 
         return MinariDataset(minari)
-    if path.suffix.lower() in (".pkl", ".pickle"):
+    if path.suffix.lower() in _PICKLE:
         from rllib_envs.adapters.datasets.openrl import OpenRLDataset
 
         return OpenRLDataset(path)
     from rllib_envs.adapters.datasets import parquet, rllib_episodes, rllib_steps
 
     rows = None
-    if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+    if path.suffix.lower() not in _TEXT:
+        others = [file for file in files if file.suffix.lower() in (".csv", ".tsv", *_PICKLE)]
         files = [file for file in files if file.suffix.lower() in _PARQUET]
         if not files:
             raise InputError(
                 f"{path} is empty, or not a dataset: expected .pkl, .csv, .parquet or a Minari folder"
             )
+        if others:
+            say_once(
+                f"only Parquet files are read from a folder, so {others[0]} and any like it are left out"
+            )
         rows = parquet.Rows(files)
         if "item" in rows.schema.names and "columns" not in arguments.model_fields_set:
             return rllib_episodes.RLlibEpisodes(path, rows, arguments.normalized_actions)
         if {"eps_id", *rllib_steps.NAMES} <= set(rows.schema.names):
-            return rllib_steps.RLlibSteps(path, rows, arguments.action_space, arguments.normalized_actions)
+            return rllib_steps.RLlibSteps(path, rows, arguments.given_space, arguments.normalized_actions)
     from rllib_envs.adapters.datasets.plain_table import TableDataset
 
-    return TableDataset(path, rows, arguments.columns, arguments.action_space)
+    return TableDataset(path, rows, arguments.columns, arguments.given_space)
 
 
 class Flattened(Dataset):
@@ -109,25 +120,25 @@ class Flattened(Dataset):
         super().__init__(inner.path)
         self._inner, self.size, self.recorded_in = inner, inner.size * inner.agents, inner.recorded_in
         self.episodes_per_group = inner.agents
-        self.own_spaces = seen, acted = inner.observation_space, inner.action_space
-        has_text = any(isinstance(leaf, spaces.Text) for (leaf,) in columns.leaves(seen))
-        if has_text or not isinstance(acted, spaces.Discrete | spaces.MultiDiscrete | spaces.Box):
+        self.own_spaces = observed, chosen = inner.observation_space, inner.action_space
+        has_text = any(isinstance(leaf, spaces.Text) for (leaf,) in columns.leaves(observed))
+        if has_text or not isinstance(chosen, spaces.Discrete | spaces.MultiDiscrete | spaces.Box):
             raise InputError(
                 f"RLlib's modules cannot learn from {inner.path}: observations must be numbers, and actions "
                 "Discrete, MultiDiscrete or a Box"
             )
-        flat: Any = spaces.flatten_space(seen)
+        flat = cast(spaces.Box, spaces.flatten_space(observed))
         with np.errstate(over="ignore"):
             low, high = flat.low.astype(np.float32), flat.high.astype(np.float32)
         self.observation_space = spaces.Box(low, high)
-        self._first_action = getattr(acted, "start", None)
-        if isinstance(acted, spaces.Box):
-            self.action_space = acted
+        self._first_action = getattr(chosen, "start", None)
+        if isinstance(chosen, spaces.Box):
+            self.action_space = chosen
         else:
             self.action_space = (
-                spaces.Discrete(int(acted.n))
-                if isinstance(acted, spaces.Discrete)
-                else spaces.MultiDiscrete(acted.nvec)
+                spaces.Discrete(int(chosen.n))
+                if isinstance(chosen, spaces.Discrete)
+                else spaces.MultiDiscrete(chosen.nvec)
             )
 
     def read(self, indices: Sequence[int]) -> Iterator[Episode]:
@@ -141,12 +152,12 @@ class Flattened(Dataset):
             )
 
     def _flat(self, track: Track) -> Track:
-        space, seen = self._inner.observation_space, track.observations
-        require_finite(seen, self.path, "an observation")
+        space, rows = self._inner.observation_space, track.observations
+        require_finite(rows, self.path, "an observation")
         require_finite(track.actions, self.path, "an action")
         if not isinstance(space, spaces.Box):
-            seen = np.array([spaces.flatten(space, row) for row in columns.copied_rows(space, seen)])
+            rows = np.array([spaces.flatten(space, row) for row in columns.copied_rows(space, rows)])
         actions = track.actions if self._first_action is None else track.actions - self._first_action
         return dataclasses.replace(
-            track, observations=seen.reshape(len(seen), -1).astype(np.float32), actions=actions
+            track, observations=rows.reshape(len(rows), -1).astype(np.float32), actions=actions
         )

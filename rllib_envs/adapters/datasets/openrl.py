@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from rllib_envs.adapters.datasets import pickles
-from rllib_envs.adapters.datasets.columns import map_leaves, widened
+from rllib_envs.adapters.datasets.columns import Column, map_leaves, widened
 from rllib_envs.adapters.datasets.dataset import Dataset, Episode, naming
+from rllib_envs.core.compiled import Array
 from rllib_envs.utils.errors import InputError
 
 _COLUMNS = ("obs", "action", "reward", "done", "info")
@@ -43,7 +44,13 @@ class OpenRLDataset(Dataset):
         return [self._episodes[index] for index in indices]
 
     def _episode(
-        self, length: int, observations: Any, actions: Any, rewards: Any, dones: Any, infos: Any
+        self,
+        length: int,
+        observations: list[Column],
+        actions: list[Column],
+        rewards: list[Array],
+        dones: list[Array],
+        infos: list[Any],
     ) -> Episode:
         if not length == len(rewards) == len(dones):
             raise ValueError(
@@ -55,10 +62,10 @@ class OpenRLDataset(Dataset):
                 map_leaves(space, lambda _, *steps, agent=agent: [step[agent] for step in steps], *column)
                 for space, column in ((self.observation_space, observations), (self.action_space, actions))
             )
-            own_infos = [info if isinstance(info, dict) else info[agent] for info in infos]
-            truncated = bool(np.any(own_infos[-1].get("TimeLimit.truncated", False)))
+            agent_infos = [info if isinstance(info, dict) else info[agent] for info in infos]
+            truncated = bool(np.any(agent_infos[-1].get("TimeLimit.truncated", False)))
             earned = np.asarray(rewards)[:, agent]
             tracks.append(
-                self.track(seen, taken, earned, np.all(dones[-1]) and not truncated, truncated, own_infos)
+                self.track(seen, taken, earned, np.all(dones[-1]) and not truncated, truncated, agent_infos)
             )
         return tuple(tracks)

@@ -3,14 +3,15 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rllib_envs.adapters.datasets.dataset import naming
 from rllib_envs.core.compiled import Array
+from rllib_envs.utils.errors import InputError
 
 
 class Rows:
@@ -21,7 +22,8 @@ class Rows:
         for path in files:
             with naming(path):
                 self._files.append((path, pq.read_metadata(path)))
-        self.count = sum(metadata.num_rows for _, metadata in self._files)
+        self.files, self.counts = files, [metadata.num_rows for _, metadata in self._files]
+        self.count = sum(self.counts)
         self.schema = self._files[0][1].schema.to_arrow_schema()
         self.notes = [(metadata.metadata or {}) for _, metadata in self._files]
 
@@ -54,14 +56,18 @@ class Rows:
             if not groups:
                 continue
             # Where the rows fall once the other groups are skipped, so that one reader serves the file.
-            own = rows[slice(*rows.searchsorted(edges[[0, -1]]))]
+            inside = rows[slice(*rows.searchsorted(edges[[0, -1]]))]
             skipped = np.array(counts)
             skipped[groups] = 0
-            places, first = own - edges[0] - skipped.cumsum()[edges.searchsorted(own, "right") - 1], 0
+            places, first = inside - edges[0] - skipped.cumsum()[edges.searchsorted(inside, "right") - 1], 0
             with (
                 naming(path),
                 pq.ParquetFile(path, metadata=metadata, pre_buffer=False, buffer_size=1 << 20) as file,
             ):
+                if absent := {*names} - {*file.schema_arrow.names}:
+                    raise InputError(
+                        f"{path} has no column {min(absent)!r}, unlike {self.files[0]}; move it away"
+                    )
                 for batch in file.iter_batches(size, groups, names, use_threads=False):
                     low, high = places.searchsorted([first, first + len(batch)])
                     if high > low:
@@ -70,8 +76,8 @@ class Rows:
 
 
 def values(batch: pa.RecordBatch, name: str) -> Array:
-    """From an extension type's storage, since Ray's types would unpickle theirs."""
-    column: Any = batch[name]
+    """A column as an array. An extension type is read from its storage, since Ray's types would unpickle it."""
+    column = batch[name]
     shape = (batch.schema.field(name).metadata or {}).get(b"ARROW:extension:metadata")
     if isinstance(column.type, pa.BaseExtensionType):
         shape = (
@@ -80,6 +86,8 @@ def values(batch: pa.RecordBatch, name: str) -> Array:
         column = column.storage
     if not pa.types.is_nested(column.type) or pa.types.is_struct(column.type):
         return np.asarray(column.to_numpy(zero_copy_only=False))
+    if len(pc.unique(pc.list_value_length(column))) > 1:
+        raise ValueError(f"the lists in its column {name!r} differ in length")
     flat = column.flatten().to_numpy(zero_copy_only=False)
     return np.asarray(
         flat.reshape(len(column), *(json.loads(shape) if shape and shape.startswith(b"[") else [-1]))

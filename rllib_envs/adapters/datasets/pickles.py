@@ -2,7 +2,7 @@
 
 import collections
 import pickle
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -38,13 +38,17 @@ class _Stored:
     def __init__(self, *_: object) -> None:
         pass
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: object) -> None:
         self.state = state
 
 
 def _from_bytes(
-    data: bytes, dtype: np.dtype[Any], shape: Any = None, order: Any = "C", axes: Any = None
-) -> Any:
+    data: bytes,
+    dtype: np.dtype[np.generic],
+    shape: tuple[int, ...] | None = None,
+    order: Literal["C", "F"] = "C",
+    axes: tuple[int, ...] | None = None,
+) -> object:
     array = np.frombuffer(data, dtype)  # refuses objects
     if shape is None:
         return array[0]
@@ -52,7 +56,7 @@ def _from_bytes(
 
 
 class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         full_name = f"{module.replace('numpy._core', 'numpy.core')}.{name}"
         if full_name in _INERT:
             return type(name, (_Stored,), {})
@@ -75,7 +79,7 @@ def load(file: IO[bytes]) -> Any:
     return _Unpickler(file).load()
 
 
-def rebuilt_space(stored: Any) -> Space[Any]:
+def rebuilt_space(stored: _Stored) -> Space[object]:
     kind, state = type(stored).__name__, stored.state
     if kind == "Box":
         return spaces.Box(state["low"], state["high"], dtype=state["dtype"])

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from gymnasium import Space
 from rllib_envs.adapters.datasets import columns, rllib_format
 from rllib_envs.adapters.datasets.dataset import LOG_PROB, Dataset, Episode, Track, naming
 from rllib_envs.adapters.datasets.parquet import Rows
+from rllib_envs.core.compiled import Array
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import replace_file
 
@@ -38,8 +40,7 @@ class RLlibEpisodes(Dataset):
                 self._positions = np.arange(rows.count)
                 self.recorded_in = notes[0]["recorded_in"]
             else:  # each of RLlib's writes repeats the episodes before it
-                ids = [rllib_format.episode_id(item) for item in rows.blobs("item")]
-                self._positions = np.sort(np.unique(ids, return_index=True)[1])
+                self._positions = _first_copies(path, rows)
             self.size = len(self._positions)
             self.require_episodes()
             first = rllib_format.unpack(next(self._items([0])))
@@ -51,7 +52,7 @@ class RLlibEpisodes(Dataset):
                 track = self._track(rllib_format.unpack(item))
             yield (track,)
 
-    def _items(self, indices: Sequence[int]) -> Iterator[Any]:
+    def _items(self, indices: Sequence[int]) -> Iterator[pa.Buffer]:
         return self._rows.blobs("item", self._positions[list(indices)])
 
     def _find_spaces(self, state: dict[str, Any]) -> None:
@@ -65,11 +66,8 @@ class RLlibEpisodes(Dataset):
                 state["_observation_space"] or observations["space"]
             )
             columns.cast(self.observation_space, _column(self.observation_space, observations), steps + 1)
-        except (
-            ValueError,
-            TypeError,
-            LookupError,
-        ):  # they are recorded after connectors, which may reshape them
+        except (ValueError, TypeError, LookupError):
+            # Observations are recorded after connectors, which may reshape them.
             self.observation_space = columns.space_like(observations["data"][0])
 
     def _track(self, state: dict[str, Any]) -> Track:
@@ -88,7 +86,19 @@ class RLlibEpisodes(Dataset):
         return track
 
 
-def _column(space: Space[Any], buffer: Mapping[str, Any]) -> columns.Column:
+def _first_copies(path: Path, rows: Rows) -> Array:
+    first: dict[str, tuple[int, int]] = {}
+    for row, item in enumerate(rows.blobs("item")):
+        name, checksum = rllib_format.episode_id(item), zlib.crc32(item)
+        if first.setdefault(name, (row, checksum))[1] != checksum:
+            raise InputError(
+                f"{path}, row {row + 1}: the episode {name} is stored in pieces, or shares its id with another; "
+                'record with batch_mode="complete_episodes"'
+            )
+    return np.array([row for row, _ in first.values()], np.int64)
+
+
+def _column(space: Space[object], buffer: Mapping[str, Any]) -> columns.Column:
     if buffer["finalized"]:
         return columns.map_leaves(space, lambda _, values: values[buffer["lookback"] :], buffer["data"])
     return columns.stack(space, buffer["data"][buffer["lookback"] :])
@@ -96,9 +106,9 @@ def _column(space: Space[Any], buffer: Mapping[str, Any]) -> columns.Column:
 
 def write_episodes(
     folder: Path,
-    spaces: tuple[Space[Any], Space[Any]],
+    spaces: tuple[Space[object], Space[object]],
     tracks: Iterable[Track],
-    recorded_in: Mapping[str, Any] | None,
+    recorded_in: Mapping[str, object] | None,
 ) -> int:
     """Each file appears whole or not at all."""
     encoded, recording = [rllib_format.encode_space(space) for space in spaces], uuid.uuid4().hex[:16]
@@ -130,11 +140,11 @@ def write_episodes(
 
 
 def _state(
-    name: str, track: Track, action_space: Space[Any], encoded: list[dict[str, Any]]
-) -> dict[str, Any]:
+    name: str, track: Track, action_space: Space[object], encoded: list[dict[str, object]]
+) -> dict[str, object]:
     """What `SingleAgentEpisode.get_state` gives."""
 
-    def buffer(data: Any, finalized: bool = True) -> dict[str, Any]:
+    def buffer(data: object, finalized: bool = True) -> dict[str, object]:
         return {"data": data, "lookback": 0, "finalized": finalized, "space": None}
 
     steps, actions = len(track.rewards), columns.map_leaves(action_space, columns.normalised, track.actions)

@@ -8,12 +8,14 @@ from typing import Any
 
 import msgpack
 import numpy as np
+import pyarrow as pa
 from gymnasium import Space, spaces
 
+from rllib_envs.core.compiled import Array
 from rllib_envs.utils.errors import InputError
 
 
-def _decode_array(fields: dict[Any, Any]) -> Any:
+def _decode_array(fields: dict[object, Any]) -> object:
     if b"nd" not in fields:
         return fields
     if fields.get(b"kind") == b"O":
@@ -22,40 +24,40 @@ def _decode_array(fields: dict[Any, Any]) -> Any:
     return array.reshape(fields[b"shape"]) if fields[b"nd"] else array[0]
 
 
-def _encode_array(value: Any) -> Any:
+def _encode_array(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         layout = {b"kind": b"", b"shape": value.shape} if isinstance(value, np.ndarray) else {}
         return {b"nd": bool(layout), b"type": value.dtype.str, **layout, b"data": value.tobytes()}
     return value.tolist() if isinstance(value, np.ndarray) else repr(value)
 
 
-def unpack(item: Any) -> Any:
+def unpack(item: pa.Buffer) -> Any:
     return msgpack.unpackb(item, object_hook=_decode_array, strict_map_key=False)
 
 
-def pack(state: Any) -> bytes:
+def pack(state: object) -> bytes:
     return bytes(msgpack.packb(state, default=_encode_array))
 
 
-def episode_id(item: Any) -> str:
-    """Without unpacking the rest: RLlib writes it first."""
+def episode_id(item: pa.Buffer) -> str:
+    """RLlib writes the id first, so the rest need not be unpacked."""
     head = msgpack.Unpacker()
     head.feed(item[:512])
     head.read_map_header()
     return str(head.unpack() if head.unpack() == "id_" else unpack(item)["id_"])
 
 
-def _bounds(text: str) -> Any:
-    return np.load(io.BytesIO(zlib.decompress(base64.b64decode(text))), allow_pickle=False)
+def _bounds(text: str) -> Array:
+    return np.asarray(np.load(io.BytesIO(zlib.decompress(base64.b64decode(text))), allow_pickle=False))
 
 
-def _bounds_text(array: Any) -> str:
+def _bounds_text(array: Array) -> str:
     buffer = io.BytesIO()
     np.save(buffer, array)
     return base64.b64encode(zlib.compress(buffer.getvalue())).decode()
 
 
-def decode_space(stored: Mapping[str, Any]) -> Space[Any]:
+def decode_space(stored: Mapping[str, Any]) -> Space[object]:
     kind = stored["space"]
     if kind == "box":
         return spaces.Box(_bounds(stored["low"]), _bounds(stored["high"]), dtype=stored["dtype"])
@@ -75,7 +77,7 @@ def decode_space(stored: Mapping[str, Any]) -> Space[Any]:
     raise InputError(f"recordings with a {kind} space cannot be read")
 
 
-def encode_space(space: Space[Any]) -> dict[str, Any]:
+def encode_space(space: Space[object]) -> dict[str, object]:
     dtype = np.dtype(space.dtype).str
     if isinstance(space, spaces.Box):
         return {
@@ -89,7 +91,7 @@ def encode_space(space: Space[Any]) -> dict[str, Any]:
         return {"space": "discrete", "n": int(space.n), "start": int(space.start)}
     if isinstance(space, spaces.MultiDiscrete):
         start = {"start": _bounds_text(space.start)} if space.start.any() else {}
-        return {"space": "multi-discrete", "nvec": _bounds_text(space.nvec), "dtype": dtype} | start
+        return {"space": "multi-discrete", "nvec": _bounds_text(space.nvec), "dtype": dtype, **start}
     if isinstance(space, spaces.MultiBinary):
         return {"space": "multi-binary", "n": space.n}
     if isinstance(space, spaces.Tuple):

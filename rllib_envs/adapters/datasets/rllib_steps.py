@@ -2,23 +2,25 @@
 
 import base64
 import io
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import lz4.frame
 import numpy as np
+import tree
 from gymnasium import Space, spaces
 
 from rllib_envs.adapters.datasets import columns, pickles
-from rllib_envs.adapters.datasets.dataset import Dataset, Episode, naming
+from rllib_envs.adapters.datasets.dataset import Dataset, Episode, Track, naming
 from rllib_envs.adapters.datasets.parquet import Rows, values
+from rllib_envs.core.compiled import Array
 from rllib_envs.utils.errors import InputError
 
 NAMES = ("obs", "new_obs", "actions", "rewards", "terminateds", "truncateds")
 
 
-def _unpacked(value: Any) -> Any:
+def _unpacked(value: object) -> object:
     if isinstance(value, str):
         return pickles.load(io.BytesIO(lz4.frame.decompress(base64.b64decode(value))))
     return value
@@ -28,7 +30,7 @@ class RLlibSteps(Dataset):
     reads_arguments = ("normalized_actions",)
 
     def __init__(
-        self, path: Path, rows: Rows, action_space: Space[Any] | None, normalized_actions: bool
+        self, path: Path, rows: Rows, action_space: Space[object] | None, normalized_actions: bool
     ) -> None:
         super().__init__(path)
         self._rows, self._normalized, self.size = rows, normalized_actions, rows.count
@@ -44,13 +46,15 @@ class RLlibSteps(Dataset):
                 owners.append(known[ids.indices.to_numpy()])
                 ends.append(values(batch, "terminateds") | values(batch, "truncateds"))
             self._owners, self.size = np.concatenate(owners), len(numbers)
-            # Rows after an episode's end are RLlib writing it again.
-            ending_rows = np.flatnonzero(np.concatenate(ends))
-            self._last_rows = np.full(self.size, rows.count)
-            np.minimum.at(self._last_rows, self._owners[ending_rows], ending_rows)
+            self._is_kept = ~_written_again(rows, self._owners, np.concatenate(ends))
             first = next(rows.batches(["obs"], np.array([0]), size=1))
             self.observation_space = columns.space_like(_unpacked(values(first, "obs")[0]))
             self.action_space = action_space or columns.action_space_for(self._all_actions())
+            if normalized_actions and not action_space and isinstance(self.action_space, spaces.Box):
+                raise InputError(
+                    f"{path} holds actions on RLlib's scale of -1 to 1, and not their bounds. Give those, as "
+                    "action_space={low=-2, high=2}, or set normalized_actions=false to take them as they are"
+                )
             # A Box's actions are stored unclipped, and perhaps on another scale.
             if (
                 isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete)
@@ -60,13 +64,12 @@ class RLlibSteps(Dataset):
                     f"{path}, row {wrong.argmax() + 1}: the action is not in action_space, {action_space}"
                 )
 
-    def _all_actions(self) -> Any:
+    def _all_actions(self) -> Array:
         (actions,) = self._rows.columns(["actions"])
         return np.array([_unpacked(action) for action in actions]) if actions.dtype == object else actions
 
     def read(self, indices: Sequence[int]) -> Iterator[Episode]:
-        wanted = np.flatnonzero(np.isin(self._owners, indices, kind="table"))
-        wanted = wanted[wanted <= self._last_rows[self._owners[wanted]]]
+        wanted = np.flatnonzero(np.isin(self._owners, indices, kind="table") & self._is_kept)
         with naming(self.path):
             table = self._rows.columns(list(NAMES), wanted)
         owners = self._owners[wanted]
@@ -75,12 +78,64 @@ class RLlibSteps(Dataset):
         )
         for index, rows in zip(indices, by_episode, strict=True):
             with naming(f"episode {index} of {self.path}"):
-                seen, following, actions, rewards, terminated, truncated = (column[rows] for column in table)
-                observations = columns.stack(
-                    self.observation_space, [*map(_unpacked, seen), _unpacked(following[-1])]
-                )
-                taken = columns.stack(self.action_space, [*map(_unpacked, actions)])
-                if self._normalized:
-                    taken = columns.map_leaves(self.action_space, columns.denormalised, taken)
-                track = self.track(observations, taken, rewards, terminated[-1], truncated[-1])
+                stored = [column[rows] for column in table]
+                track = self._track(*self._first_copy(index, stored))
             yield (track,)
+
+    def _first_copy(self, index: int, stored: list[Array]) -> list[Array]:
+        """Checks that an episode's rows are its steps in order, and that any after its end only repeat them."""
+        observations, following, *_, terminated, truncated = stored
+        ends = np.flatnonzero(terminated | truncated)
+        steps = ends[0] + 1 if len(ends) else len(observations)
+        repeated = np.arange(steps, len(observations)) % steps
+        if not (
+            _same(following[: steps - 1], observations[1:steps])
+            and all(_same(column[steps:], column[repeated]) for column in stored)
+        ):
+            raise InputError(
+                f"episode {index} of {self.path}: its rows do not follow on from each other. Are they shuffled, "
+                "is one missing, or do several episodes or agents share its eps_id?"
+            )
+        return [column[:steps] for column in stored]
+
+    def _track(
+        self,
+        observations: Array,
+        following: Array,
+        actions: Array,
+        rewards: Array,
+        terminated: Array,
+        truncated: Array,
+    ) -> Track:
+        stacked = columns.stack(
+            self.observation_space, [*map(_unpacked, observations), _unpacked(following[-1])]
+        )
+        taken = columns.stack(self.action_space, [*map(_unpacked, actions)])
+        if self._normalized:
+            taken = columns.map_leaves(self.action_space, columns.denormalised, taken)
+        return self.track(stacked, taken, rewards, terminated[-1], truncated[-1])
+
+
+def _same(first: Array, second: Array) -> bool:
+    if first.dtype != object:
+        return np.array_equal(first, second, equal_nan=True)
+    return all(
+        np.array_equal(*leaves)
+        for one, other in zip(first, second, strict=True)
+        if not (isinstance(one, str) and one == other)
+        for leaves in zip(tree.flatten(_unpacked(one)), tree.flatten(_unpacked(other)), strict=True)
+    )
+
+
+def _written_again(rows: Rows, owners: Array, ends: Array) -> Array:
+    """By default RLlib writes all that it has sampled so far, each time to a new folder. This marks the stale rows."""
+    by_folder = itertools.groupby(zip(rows.files, rows.counts, strict=True), lambda each: each[0].parent)
+    edges = np.cumsum([0, *(sum(count for _, count in files) for _, files in by_folder)])
+    is_stale = np.zeros(rows.count, np.bool_)
+    for start, end, stop in zip(edges, edges[1:], edges[2:], strict=False):
+        # Two writes of one size, with no ending in them, can also be successive parts of the same episodes.
+        is_longer = stop - end > end - start or ends[start:end].any()
+        is_stale[start:end] = is_longer and all(
+            np.array_equal(column[start:end], column[end:stop][: end - start]) for column in (owners, ends)
+        )
+    return is_stale

@@ -313,6 +313,8 @@ def test_a_table_that_contradicts_itself_or_its_space_is_refused_with_its_line(
         (STEPS.replace("\n0;1", "\n\uff10;1"), 7),
         (STEPS.replace("\n0;1", "\n0,0;1"), 7),
         (STEPS.replace(";7\n", ";7.779,5\n"), 7779.5),
+        (STEPS.replace(";7\n", ";7\xa0779,5\n"), 7779.5),
+        (STEPS.replace(",", ".").replace(";7\n", ";7,779.5\n"), 7779.5),
         (STEPS.replace(";7\n", ";7.779\n").replace(";5\n", ";5,5\n"), 7779),
         (STEPS.replace(";7\n", ";7,779\n").replace(",", "."), 7.779),
     ],
