@@ -228,10 +228,8 @@ class Masked(Codec):
         if len(varying) != 1:
             raise InputError(f"action_mask needs an action that is one choice, and this is {action.space}")
         self._path, self._inner, self._values = path, observation, [option[varying[0]] for option in options]
-        low, high = (
-            np.append(observation.space.low, [0] * count),
-            np.append(observation.space.high, [1] * count),
-        )
+        low = np.append(observation.space.low, [0] * count)
+        high = np.append(observation.space.high, [1] * count)
         self.size, self.space = count, spaces.Box(low.astype(np.float32), high.astype(np.float32))
 
     def encode(self, value: object) -> Array:

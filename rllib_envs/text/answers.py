@@ -9,12 +9,11 @@ import enum
 import functools
 import re
 import textwrap
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from rllib_envs.text import reasoning
 from rllib_envs.text.errors import InvalidReply
-from rllib_envs.text.loose_json import OBJECT_START, Broken, read_object
+from rllib_envs.text.loose_json import OBJECT_START, Broken, MakeDict, read_object
 
 _CONTEXT = 300  # characters on each side of a move that say whether it is meant
 _STAND_IN = "\0"  # for an earlier move, in the words before a later one
@@ -79,7 +78,7 @@ class Code:
 
 @dataclasses.dataclass(frozen=True)
 class Candidate:
-    value: Any  # a JSON object, a `Command`, `Code` or `Broken`
+    value: object  # a JSON object, a `Command`, `Code` or `Broken`
     standing: Standing
 
 
@@ -115,7 +114,7 @@ class FinalAnswer:
     def __init__(
         self,
         text: str,
-        as_dict: Callable[[Any], dict[str, Any]],
+        as_dict: MakeDict,
         verbs: tuple[str, ...] = (),
         has_code: bool = False,
     ) -> None:
@@ -147,7 +146,7 @@ class FinalAnswer:
         self._is_unfilled = False
 
     def _pass(self, mark: re.Match[str]) -> int:
-        """Takes note of a landmark, and returns where it ends."""
+        """This takes note of a landmark, and returns where it ends."""
         kind = mark.lastgroup
         self.has_marks |= kind not in ("fence", "object", "command")
         if kind == "thinks":
@@ -193,11 +192,9 @@ class FinalAnswer:
     def _pass_fence(self, mark: re.Match[str]) -> int:
         text = self._text
         if self._in_fence:
-            self._in_fence, self._is_unfilled, self._before = (
-                False,
-                self._is_unfilled and self._tags > 0,
-                "\n",
-            )
+            self._in_fence = False
+            self._is_unfilled = self._is_unfilled and self._tags > 0
+            self._before = "\n"
             return mark.end("marks")
         if not self._has_code or _DATA_FOLLOWS.match(text, mark.end()):
             self._in_fence = True
@@ -214,7 +211,7 @@ class FinalAnswer:
         self._is_unfilled, self._before = False, "\n"
         return closing.end()
 
-    def _add(self, value: Any, end: int) -> None:
+    def _add(self, value: object, end: int) -> None:
         if not self._thinking:
             standing = self._standing(
                 self._text[end : end + _CONTEXT].partition("\n")[0].translate(_INVISIBLE)
@@ -248,7 +245,7 @@ class FinalAnswer:
         return Standing.SET_APART if stands_alone else Standing.MENTIONED
 
 
-def choose(candidates: Iterable[Candidate], wanted: str) -> Any:
+def choose(candidates: Iterable[Candidate], wanted: str) -> object:
     """The value of the last move that is given as an answer. `wanted` names what one looks like."""
     found = list(candidates)
     moves = [move for move in found if move.standing > Standing.RULED_OUT]

@@ -7,13 +7,15 @@ and to keep what the library would lose: repeated keys, a number's spelling, and
 import dataclasses
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import pyjson5
 
 from rllib_envs.text.errors import InvalidReply
 
 MAX_DEPTH = 64
+
+MakeDict: TypeAlias = Callable[[list[tuple[str, object]]], dict[str, object]]
 
 OBJECT_START = r"""\{(?=\s*+(?:["'\u201c\u2018/]|\w[\w -]{0,40}:|\w*\Z))"""
 
@@ -52,7 +54,7 @@ class Broken:
     is_cut: bool = False  # nothing is wrong with it, but that the text ends
 
 
-def read_object(text: str, start: int, as_dict: Callable[[Any], dict[str, Any]]) -> tuple[Any, int]:
+def read_object(text: str, start: int, as_dict: MakeDict) -> tuple[object, int]:
     """The object at `start`, or `Broken`, and where it ends. `as_dict` is given each object's pairs."""
     parts: list[str] = []
     depth, position = 0, start
@@ -96,7 +98,7 @@ def _escaped(string: str) -> str:
     return _IN_STRING.sub(escape, string)
 
 
-def _restored(value: Any, as_dict: Callable[[Any], dict[str, Any]]) -> Any:
+def _restored(value: object, as_dict: MakeDict) -> object:
     if isinstance(value, list):
         return [_restored(item, as_dict) for item in value]
     if not isinstance(value, dict):

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from rllib_envs.text.answers import Candidate, FinalAnswer, Standing, choose
 from rllib_envs.text.errors import InvalidReply, brief, checked_text
-from rllib_envs.text.loose_json import MAX_DEPTH, Broken, read_object
+from rllib_envs.text.loose_json import MAX_DEPTH, Broken, MakeDict, read_object
 
 # The keys under which a tool call, or a reply with several parts, holds the move.
 _ARGUMENTS = ("arguments", "args", "parameters", "input", "action_input")
@@ -20,14 +20,14 @@ def snake_case(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
-def lower_fields(pairs: Any) -> Fields:
+def lower_fields(pairs: Mapping[str, object] | Iterable[tuple[str, object]]) -> Fields:
     named = pairs.items() if isinstance(pairs, Mapping) else pairs
     return unique_fields(
         (snake_case(key) if isinstance(key, str) else brief(key), value) for key, value in named
     )
 
 
-def unique_fields(pairs: Iterable[tuple[str, Any]]) -> Fields:
+def unique_fields(pairs: Iterable[tuple[str, object]]) -> Fields:
     fields: Fields = {}
     for name, value in pairs:
         if name in fields and fields[name] != value:
@@ -36,7 +36,7 @@ def unique_fields(pairs: Iterable[tuple[str, Any]]) -> Fields:
     return fields
 
 
-def json_action(reply: object, key: str, form: Mapping[str, Any] | None = None) -> Fields:
+def json_action(reply: object, key: str, form: Mapping[str, object] | None = None) -> Fields:
     """Read the JSON object that a reply gives as its final answer. Its keys are put in lower case.
 
     Args:
@@ -52,7 +52,7 @@ def json_action(reply: object, key: str, form: Mapping[str, Any] | None = None) 
             raise InvalidReply(f'the action has no "{key}"')
         return action
     candidates = FinalAnswer(checked_text(reply), lower_fields).candidates
-    return dict(choose(json_moves(candidates, key, form, by_name=True), f'JSON object with "{key}"'))
+    return cast(Fields, choose(json_moves(candidates, key, form, by_name=True), f'JSON object with "{key}"'))
 
 
 def json_object(reply: object, schema: Mapping[str, Any]) -> Fields:
@@ -61,18 +61,18 @@ def json_object(reply: object, schema: Mapping[str, Any]) -> Fields:
         return dict(reply)
     known = schema.get("properties", {}).keys()
 
-    def unwrapped(value: Any) -> Any:
+    def unwrapped(value: object) -> object:
         inner = list(_within(value, lambda fields: bool(fields.keys() & known), None, unique_fields))
         return inner[0] if len(inner) == 1 else value
 
     text = checked_text(reply)
     candidates = FinalAnswer(text, unique_fields).candidates
     moves = [Candidate(unwrapped(each.value), each.standing) for each in candidates if each.value != schema]
-    return {} if text.removeprefix("\ufeff").strip() == "{}" else dict(choose(moves, "JSON object"))
+    return {} if text.removeprefix("\ufeff").strip() == "{}" else cast(Fields, choose(moves, "JSON object"))
 
 
 def json_moves(
-    candidates: Iterable[Candidate], key: str, form: Mapping[str, Any] | None, by_name: bool = False
+    candidates: Iterable[Candidate], key: str, form: Mapping[str, object] | None, by_name: bool = False
 ) -> Iterator[Candidate]:
     """The objects with this key, out of any wrapper. Whatever is not JSON passes through."""
     for each in candidates:
@@ -88,13 +88,13 @@ def json_moves(
 
 
 def _within(
-    value: Any,
+    value: object,
     is_move: Callable[[Fields], bool],
     name_key: str | None,
-    as_dict: Callable[[Any], Fields],
+    as_dict: MakeDict,
     depth: int = 0,
-) -> Iterator[Any]:
-    """The value if it is a move, or else the moves that it wraps. A call's name goes under `name_key`."""
+) -> Iterator[Fields | Broken]:
+    """A value is either a move or a wrapper of moves. A call's name goes under `name_key`."""
     if isinstance(value, str) and value.lstrip().startswith("{"):  # tool calls give their arguments as text
         text = value.strip()
         value, end = read_object(text, 0, as_dict)
@@ -109,8 +109,8 @@ def _within(
         yield from moves or (_named(value, name_key, as_dict) if name_key else ())
 
 
-def _named(call: Fields, name_key: str, as_dict: Callable[[Any], Fields]) -> Iterator[Any]:
-    """From `{"name": "accept", "arguments": {...}}`, or `{"action": "accept", ...}`."""
+def _named(call: Fields, name_key: str, as_dict: MakeDict) -> Iterator[Fields | Broken]:
+    """A call looks like `{"name": "accept", "arguments": {...}}`, or `{"action": "accept", ...}`."""
     arguments = [call[name] for name in _ARGUMENTS if name in call]
     name = call.get("action", call.get("name") if arguments else None)
     if not isinstance(name, str):

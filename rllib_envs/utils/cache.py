@@ -71,7 +71,7 @@ def remembered_digest(path: Path) -> str:
 
 
 def _use(entry: Path) -> bool:
-    """Marks an entry as just used, and keeps it from being pruned. Returns whether it exists."""
+    """The entry is marked as just used, and kept from being pruned. The result says whether it exists."""
     with contextlib.suppress(OSError):  # a cache that is read-only, or cannot be locked, is never pruned
         if sys.platform != "win32":
             earlier, _in_use[entry] = _in_use.get(entry), os.open(entry, os.O_RDONLY)
@@ -85,7 +85,7 @@ def _use(entry: Path) -> bool:
 
 
 def _prune(folder: Path) -> None:
-    """Removes the entries that were used longest ago, until the rest are within the limits."""
+    """The entries that were used longest ago are removed, until the rest are within the limits."""
     entries = []
     for entry in folder.iterdir():
         with contextlib.suppress(OSError, InputError):  # another process is pruning too

@@ -35,7 +35,7 @@ def _stacked(space: Space[object], actions: list[object]) -> columns.Column:
 
 
 def _well_formed(space: Space[object], actions: list[object]) -> list[tuple[slice, columns.Column]]:
-    """Steps and their actions: all at once, or if any is malformed, the others one by one."""
+    """Actions are stacked all at once. If any is malformed, the others are taken one by one."""
     with contextlib.suppress(*_MALFORMED):
         return [(slice(None), _stacked(space, actions))]
     parts = []

@@ -35,7 +35,7 @@ def _key(name: str) -> str:
 
 
 def _decimal_marks(text: pd.Series) -> set[str]:
-    """Returns the marks that some value of this column shows beyond doubt."""
+    """A mark counts only if some value of this column shows it beyond doubt."""
     plain = text[~text.str.fullmatch(_EITHER)]
     return {mark for mark, form in _DECIMAL.items() if plain.str.fullmatch(form).any()}
 

@@ -34,10 +34,8 @@ class MinariDataset(Dataset):
             self._stored = require("minari", "minari").MinariDataset(path)
             self._is_hdf5 = metadata["data_format"] == "hdf5"
             self.size = len(self._stored)
-            self.observation_space, self.action_space = (
-                self._stored.observation_space,
-                self._stored.action_space,
-            )
+            self.observation_space = self._stored.observation_space
+            self.action_space = self._stored.action_space
         self.require_episodes()
 
     def read(self, indices: Sequence[int]) -> Iterator[Episode]:

@@ -47,7 +47,7 @@ class Rows:
     def _scan(
         self, names: list[str], rows: Array | None, size: int
     ) -> Iterator[tuple[pa.RecordBatch, Array]]:
-        """The batches that hold any of `rows`, and where in them they are."""
+        """This yields each batch that holds any of `rows`, with their places in it."""
         rows, start = np.arange(self.count) if rows is None else rows, 0
         for path, metadata in self._files:
             counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]

@@ -31,7 +31,7 @@ _INERT = {
 
 
 class _Stored:
-    """Takes the place of a class, and only keeps what it is given."""
+    """This takes the place of a class, and only keeps what it is given."""
 
     state: Any = None
 

@@ -142,7 +142,7 @@ def write_episodes(
 def _state(
     name: str, track: Track, action_space: Space[object], encoded: list[dict[str, object]]
 ) -> dict[str, object]:
-    """What `SingleAgentEpisode.get_state` gives."""
+    """This has the form that `SingleAgentEpisode.get_state` gives."""
 
     def buffer(data: object, finalized: bool = True) -> dict[str, object]:
         return {"data": data, "lookback": 0, "finalized": finalized, "space": None}

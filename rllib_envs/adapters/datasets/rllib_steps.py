@@ -83,7 +83,7 @@ class RLlibSteps(Dataset):
             yield (track,)
 
     def _first_copy(self, index: int, stored: list[Array]) -> list[Array]:
-        """Checks that an episode's rows are its steps in order, and that any after its end only repeat them."""
+        """An episode's rows must be its steps in order, and any after its end must only repeat them."""
         observations, following, *_, terminated, truncated = stored
         ends = np.flatnonzero(terminated | truncated)
         steps = ends[0] + 1 if len(ends) else len(observations)

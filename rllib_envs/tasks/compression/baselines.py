@@ -1,7 +1,6 @@
 """The compression baselines by name. Those that are fitted see only the training split."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -39,7 +38,7 @@ def oracle(game: Compression) -> Player:
 
 
 def _pair_scores(game: Compression) -> Array:
-    """The mean training score of every pair of attempts, in each band of budgets."""
+    """The table has the mean training score of every pair of attempts, in each band of budgets."""
     texts = game.pool.texts_in("train")
     return _mean_pair_scores(game.all_scores(texts), np.log(game.pool.costs[texts]), np.log(_BUDGET_EDGES))
 
@@ -64,7 +63,7 @@ def _mean_pair_scores(scores: Array, log_costs: Array, log_edges: Array) -> Arra
     return means
 
 
-BASELINES: dict[str, Callable[[Any], Player]] = {
+BASELINES: dict[str, Callable[[Compression], Player]] = {
     "random": random_player,
     "best_constant": best_constant,
     "best_per_budget": best_per_budget,

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from rllib_envs.core.outcomes import schema_of
 from rllib_envs.core.settings import Location, Settings, Split
@@ -19,6 +19,7 @@ from rllib_envs.tasks.compression.sandbox.client import (
 )
 from rllib_envs.tasks.compression.submissions import FORM, MAX_SOURCE_BYTES
 from rllib_envs.text.env import OptionalInt, TextEnv, View, prompt
+from rllib_envs.text.served import Served
 from rllib_envs.utils.errors import InputError, refuse_unknown, unknown
 
 MAX_ESSAY_BYTES = 512 << 10
@@ -206,3 +207,29 @@ def _essay_fields(essay: Document) -> dict[str, object]:
 def _checked(sandbox: Sandbox, corpora: tuple[Corpus, ...]) -> Sandbox:
     sandbox.require_unreadable({essay.path for corpus in corpora for essay in corpus.documents if essay.path})
     return sandbox
+
+
+# What OpenEnv clients see.
+
+
+class CompressionAction(BaseModel):
+    compression_code: str = Field("", description="Python that defines compress")
+    decompression_code: str = Field("", description="Python that defines decompress")
+    algo_name: str = ""
+
+
+class CompressionObservation(BaseModel):
+    essay_id: str
+    essay_text: str
+    baselines_size_bytes: dict[str, int]
+    best_baseline_size_bytes: int
+    valid: bool
+    error: str | None
+    compressed_size_bytes: int | None
+    avg_prev_compressed_size_bytes: float | None
+    improved_over_avg: bool | None
+    beat_any_baseline: bool | None
+    beat_best_baseline: bool | None
+
+
+SERVED = Served(CompressionAction, CompressionObservation, options={"essay": None}, is_heavy=True)

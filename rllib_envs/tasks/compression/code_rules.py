@@ -92,7 +92,7 @@ class Contest:
         return outcome | ({"regret": scoring.TOP_RUNG - outcome["score"]} if self.hidden else {})
 
     def _sizes(self, submission: Submission, sandbox: Sandbox) -> tuple[int | None, int]:
-        """Returns the shown essay's size, or None if the code fails on it, and the size that sets the pay."""
+        """The first size is the shown essay's, or None if the code fails on it. The second sets the pay."""
         if not self.hidden:
             sources = submission.compression_code, submission.decompression_code
             size = len(sandbox.reference_round_trip(*sources, self.shown.data))

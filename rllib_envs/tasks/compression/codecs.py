@@ -69,7 +69,7 @@ def _deflate(data: bytes, primer: bytes) -> bytes:
 
 
 def _ppmd(order: int, cost: int) -> Codec:
-    """Variant I. It is primed by coding the primer first; the decoder can code the primer again itself."""
+    """PPMd's variant I is primed by coding the primer first. The decoder codes the primer again itself."""
 
     def compress(data: bytes, primer: bytes) -> bytes:
         encoder = pyppmd.Ppmd8Encoder(order, _PPMD_MEMORY)

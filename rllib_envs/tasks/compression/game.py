@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -65,7 +65,9 @@ class Compression(Game):
     preparing = "Measuring the corpus"
 
     def __init__(self, arguments: CompressionArguments, size: int) -> None:
-        outcome = np.dtype(scoring.OUTCOME_FIELDS + [("regret", "f8")] * arguments.regret, align=True)
+        outcome = np.dtype(
+            scoring.OUTCOME_FIELDS + ([("regret", "f8")] if arguments.regret else []), align=True
+        )
         super().__init__(size, _SLOT, outcome, TEXT_FEATURES + sum(self.choices) + 5)
         self.arguments = arguments
         self.pool = load_pool(arguments.corpus)
@@ -118,7 +120,7 @@ class Compression(Game):
         affordable = self.pool.costs[slots["text"]] <= slots["budget"][:, None]
         return np.where(affordable, self.all_scores(slots["text"]), scoring.PENALTY)
 
-    def reset(self, options: Mapping[str, Any] | None = None) -> None:
+    def reset(self, options: Mapping[str, object] | None = None) -> None:
         self.slots["done"] = True
         _start_finished(self.slots, self._texts_for(options or {}))
         self._observe()
@@ -135,7 +137,7 @@ class Compression(Game):
         self._observe()
 
     def _attempt(self, slots: Array, actions: Array) -> Array:
-        """Pays the rise over the episode's best score, so repeating an attempt earns nothing."""
+        """An attempt earns the rise over the episode's best score, so repeating one earns nothing."""
         text = slots["text"]
         in_range = ((actions >= 0) & (actions < self.choices)).all(axis=1)
         pipeline = np.where(in_range, np.ravel_multi_index(tuple(actions.T), self.choices, mode="clip"), -1)
@@ -178,7 +180,7 @@ class Compression(Game):
         self.observations[:] = np.column_stack(columns).clip(-OBSERVATION_LIMIT, OBSERVATION_LIMIT)
         self.labels["kind"][:] = self._kinds[slots["text"]]
 
-    def _texts_for(self, options: Mapping[str, Any]) -> Array:
+    def _texts_for(self, options: Mapping[str, object]) -> Array:
         refuse_unknown("reset option", options, ["essay"])
         if "essay" not in options:
             return self._texts

@@ -71,7 +71,7 @@ class Pipelines:
 
 
 def _primer(texts: list[bytes]) -> bytes:
-    """An even share from the middle of each text; what a short one leaves goes to the longer ones."""
+    """Each text gives an even share from its middle. What a short one leaves goes to the longer ones."""
     primer = b""
     for position, text in enumerate(sorted(texts[:16], key=len)):
         share = (PRIMER_BYTES - len(primer)) // (len(texts[:16]) - position)

@@ -5,10 +5,9 @@ import functools
 import hashlib
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -58,7 +57,7 @@ class Pool:
         )
         self._sizes = self._shared_table()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[Corpus], "Pool"], tuple[Corpus]]:
         return pool_of, (self.corpus,)
 
     def texts_in(self, split: str) -> Array:
@@ -93,7 +92,7 @@ class Pool:
             threads.shutdown(cancel_futures=True)
 
     def _shared_table(self) -> Array:
-        """Sizes in a file that every process maps. 0 is unknown, and writers can only agree."""
+        """Every process maps one file of sizes, where 0 is unknown. Writers always agree, so none locks it."""
         shape = (len(self.texts), len(pipelines.PARTS))
         identity = repr(
             (self.corpus.fingerprint, codecs.VERSIONS, shape, [d.kind for d in self.corpus.documents])

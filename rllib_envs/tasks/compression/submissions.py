@@ -1,12 +1,15 @@
-"""Reading a submission from a reply, and the baselines' own."""
+"""Reading a submission from a reply, as JSON or in Markdown code blocks, and the baselines' submissions."""
 
+import builtins
 import dataclasses
 import json
+import re
+import symtable
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import cast
 
-from rllib_envs.tasks.compression.fenced_code import FUNCTIONS, defines, sources_from
 from rllib_envs.text.answers import Code, FinalAnswer, choose
 from rllib_envs.text.errors import InvalidReply, checked_text
 from rllib_envs.text.replies import json_action, json_moves, lower_fields
@@ -17,6 +20,11 @@ FORM = {
     "decompression_code": "<Python that defines decompress>",
     "algo_name": "<a short name>",
 }
+FUNCTIONS = {"compression_code": "compress", "decompression_code": "decompress"}
+MAX_BLOCKS = 100
+
+_PYTHON = ("", "py", "python", "python3")
+_STAR_IMPORT = re.compile(r"^from [\w.]+ import \*", re.MULTILINE)
 _KEY = "compression_code"
 
 
@@ -43,7 +51,7 @@ def read_submission(reply: object) -> Submission:
     )
 
 
-def _final_answer(text: str) -> dict[str, Any]:
+def _final_answer(text: str) -> Mapping[str, object]:
     """Models asked for code often send it in code blocks, in place of the JSON object or beside it."""
     found = list(json_moves(FinalAnswer(text, lower_fields, has_code=True).candidates, _KEY, FORM))
     blocks = [each.value for each in found if isinstance(each.value, Code)]
@@ -63,7 +71,60 @@ def _final_answer(text: str) -> dict[str, Any]:
     )
     moves = [each for place, each in enumerate(found) if place == last or not isinstance(each.value, Code)]
     chosen = choose(moves, f'JSON object with "{_KEY}"')
-    return sources_from(blocks) if isinstance(chosen, Code) else dict(chosen)
+    return sources_from(blocks) if isinstance(chosen, Code) else cast(Mapping[str, object], chosen)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Names:
+    bound: frozenset[str] = frozenset()
+    needed: frozenset[str] = frozenset()
+
+
+def defines(block: Code, function: str) -> bool:
+    return block.language in _PYTHON and bool(re.search(rf"^def {function} ?\(", block.source, re.MULTILINE))
+
+
+def sources_from(blocks: list[Code]) -> dict[str, str]:
+    """For each function, the block that defines it, after any others whose imports or helpers it uses."""
+    if len(blocks) > MAX_BLOCKS:
+        raise InvalidReply(f"the reply has more than the limit of {MAX_BLOCKS} code blocks")
+    names = {block.source: _names_in(block.source) for block in blocks if block.language in _PYTHON}
+    sources = {}
+    for key, function in FUNCTIONS.items():
+        defining = {block.source.strip(): block.source for block in blocks if defines(block, function)}
+        if len(defining) > 1:
+            raise InvalidReply(f"the reply is ambiguous: {len(defining)} code blocks define {function}")
+        for definition in defining.values():
+            used = _used_by(definition, names)
+            sources[key] = "\n".join(
+                [*(source for source in names if source in used and source != definition), definition]
+            )
+    return sources
+
+
+def _used_by(definition: str, names: dict[str, _Names]) -> set[str]:
+    used = {definition, *filter(_STAR_IMPORT.search, names)}
+    while True:
+        missing = {name for source in used for name in names[source].needed}
+        missing -= {name for source in used for name in names[source].bound}
+        if not (more := {source for source in names if names[source].bound & missing}):
+            return used
+        used |= more
+
+
+def _names_in(source: str) -> _Names:
+    """The source is only parsed for its global names, and never run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            scopes = [symtable.symtable(source, "<reply>", "exec")]
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return _Names()  # if it is submitted, the sandbox reports the error
+    bound = {s.get_name() for s in scopes[0].get_symbols() if s.is_assigned() or s.is_imported()}
+    needed = set()
+    for scope in scopes:
+        scopes += scope.get_children()
+        needed |= {s.get_name() for s in scope.get_symbols() if s.is_global() and s.is_referenced()}
+    return _Names(frozenset(bound), frozenset(needed - bound - vars(builtins).keys()))
 
 
 def _wrapper(library: str, level: str) -> Submission:
@@ -84,7 +145,7 @@ SUBMISSIONS = {
 }
 
 
-def _always(submission: Submission) -> Callable[[Any], Callable[[Any], str]]:
+def _always(submission: Submission) -> Callable[[object], Callable[[object], str]]:
     return lambda _: lambda _: json.dumps(dataclasses.asdict(submission))
 
 

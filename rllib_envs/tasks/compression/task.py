@@ -3,7 +3,23 @@
 from pathlib import Path
 
 from rllib_envs.core.task import EnvSpec, Metric, Task
-from rllib_envs.tasks.compression.meanings import MEANINGS
+
+_MEANINGS = {
+    "score": "Points for the best attempt, less 1 for each invalid one. A pipeline earns its percent saved against zlib.",
+    "valid": "Whether any attempt was valid.",
+    "compression_ratio": "The text's size over the smallest valid output's.",
+    "bits_per_byte": "The bits of that output for each byte of the text.",
+    "saved_vs_zlib": "The percent by which that output is smaller than zlib's.",
+    "beat_any_baseline": "Whether it is smaller than at least one of zlib, bz2 and lzma.",
+    "beat_best_baseline": "Whether it is smaller than all three.",
+    "beat_zlib": "Whether it is smaller than zlib's.",
+    "beat_bz2": "Whether it is smaller than bz2's.",
+    "beat_lzma": "Whether it is smaller than lzma's.",
+    "invalid_attempts": "The attempts that were over budget, malformed or failed.",
+    "regret": "The best possible score less the score.",
+    "kind": "The kind of text: prose, code, JSON, a log or a table.",
+}
+
 
 _HERE = __package__
 _METRICS = (
@@ -22,10 +38,10 @@ _PIPELINES = EnvSpec(
     final_arguments={"split": "test", "regret": True},
     baselines=f"{_HERE}.baselines:BASELINES",
     default_preset="compression",
-    meanings=MEANINGS,
-    ending=f"{_HERE}.narration:ending",
-    narrate=f"{_HERE}.narration:narrate",
-    charts=f"{_HERE}.charts:charts",
+    meanings=_MEANINGS,
+    ending=f"{_HERE}.reporting:ending",
+    narrate=f"{_HERE}.reporting:narrate",
+    charts=f"{_HERE}.reporting:charts",
 )
 _CODE = EnvSpec(
     id="CompressionCode-v1",
@@ -37,11 +53,11 @@ _CODE = EnvSpec(
     final_arguments={"split": "test", "max_attempts": 5},
     baselines=f"{_HERE}.submissions:BASELINES",
     charts=_PIPELINES.charts,
-    served=f"{_HERE}.served:SERVED",
+    served=f"{_HERE}.code_env:SERVED",
     won="beat_best_baseline",
     invalid="invalid_attempts",
-    meanings=MEANINGS,
-    ending=f"{_HERE}.narration:ending",
+    meanings=_MEANINGS,
+    ending=f"{_HERE}.reporting:ending",
 )
 
 TASK = Task(

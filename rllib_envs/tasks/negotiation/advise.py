@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, TypedDict
 
 import typer
 
@@ -22,6 +22,29 @@ from rllib_envs.utils.imports import import_named
 _FORMAT = 1
 _ENVS = ("Negotiation-v0", "NegotiationDuel-v0")
 _VERBS = {"make_offer": "offer", "bundle": "ask for a quote on your package, and offer"}
+
+
+class _Saved(TypedDict):
+    worth: dict[str, float]
+    lines: list[str]
+
+
+class _Advice(TypedDict, total=False):
+    """This is what `--json` writes for a line: `error` alone, `round` alone before the first quote, or the rest."""
+
+    error: str
+    round: int
+    quote: language.Terms
+    rapport: str
+    move_type: str
+    tone: str
+    terms: language.Terms
+    net_price: float | None
+    advised: bool
+    value: float | None
+    deal: bool
+    grade: float | None
+    notes: list[str]
 
 
 def advise(
@@ -95,7 +118,7 @@ def _amount(assignment: str, scenario: Scenario) -> tuple[str, float]:
         raise InputError(str(problem)) from None
 
 
-def _saved(path: Path | None, scenario: Scenario) -> dict[str, Any]:
+def _saved(path: Path | None, scenario: Scenario) -> _Saved:
     if not (path and path.exists()):
         return {"worth": {}, "lines": []}
     saved = read_record(path, _FORMAT)
@@ -103,7 +126,7 @@ def _saved(path: Path | None, scenario: Scenario) -> dict[str, Any]:
         raise InputError(f"{path} is not a file that advise saved")
     if load_scenario(saved["scenario"]) != scenario:
         raise InputError(f"{path} holds talks on another scenario than this run's")
-    return saved
+    return {"worth": saved["worth"], "lines": saved["lines"]}
 
 
 def _save_as(names: list[str], advisor: Advisor) -> Path:
@@ -123,7 +146,7 @@ def _write(path: Path, advisor: Advisor) -> None:
     )
 
 
-def _advice(advisor: Advisor) -> dict[str, Any]:
+def _advice(advisor: Advisor) -> _Advice:
     if not (now := advisor.now):
         return {"round": 0}
     talks, move = now.conversation, now.made
@@ -148,25 +171,26 @@ def _cautions(now: Round) -> list[str]:
     """A policy has learnt nothing about quotes that it never met."""
     talks, move = now.conversation, now.advised
     if talks.quote["price"] > talks.scenario.budget:
-        return ["The quote is above your budget, so do not accept it."] * (move.move_type == "accept")
+        return ["The quote is above your budget, so do not accept it."] if move.move_type == "accept" else []
     if move.terms and talks.net_price(move.terms) > talks.net_price(talks.quote):
         return ["The standing quote is better for you than this offer, so accept it instead."]
-    is_last = talks.round == talks.scenario.rounds and move.move_type != "accept"
-    return ["This is the last round: unless you accept or this offer is taken, there is no deal."] * is_last
+    if talks.round == talks.scenario.rounds and move.move_type != "accept":
+        return ["This is the last round: unless you accept or this offer is taken, there is no deal."]
+    return []
 
 
-def _show(advice: dict[str, Any], scenario: Scenario, as_json: bool) -> None:
+def _show(advice: _Advice, scenario: Scenario, as_json: bool) -> None:
     print(json.dumps(advice)) if as_json else Person.say(_in_words(advice, scenario))
     sys.stdout.flush()
 
 
-def _in_words(advice: dict[str, Any], scenario: Scenario) -> str:
+def _in_words(advice: _Advice, scenario: Scenario) -> str:
     if "error" in advice:
         return f"Not understood: {advice['error']}. Nothing has changed."
     if not advice["round"]:
         return "What is the supplier's opening quote?"
     terms = language.describe(scenario, advice["terms"]) if advice["terms"] else ""
-    if terms and issues_of(scenario):
+    if advice["net_price"] is not None and issues_of(scenario):
         terms += f" (net {scenario.money(advice['net_price'])})"
     if advice["deal"]:
         return f"Deal: {terms}. Its grade is {advice['grade']:.3f}."

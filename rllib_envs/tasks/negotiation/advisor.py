@@ -3,8 +3,9 @@
 import dataclasses
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Protocol
 
+from rllib_envs.core.compiled import Array
 from rllib_envs.tasks.negotiation import language
 from rllib_envs.tasks.negotiation.amounts import typed_terms
 from rllib_envs.tasks.negotiation.conversation import FEELINGS, Conversation, Move, decode, encode
@@ -19,6 +20,19 @@ _DEAL, _SAME = "deal", "same"
 _SEPARATOR = re.compile(r";|,(?=\s|[^\W\d])|(?<=\.\d),|(?<=\.\d\d),")  # any comma that is not inside a number
 
 
+class Buyer(Protocol):
+    """The part of a loaded policy that advice needs."""
+
+    @property
+    def env_config(self) -> Mapping[str, object]: ...
+
+    def reset(self) -> None: ...
+
+    def __call__(self, observation: Array) -> object: ...
+
+    def with_value(self, observation: Array) -> tuple[Array, float | None]: ...
+
+
 @dataclasses.dataclass(frozen=True)
 class Round:
     conversation: Conversation
@@ -31,12 +45,9 @@ class Round:
 class Advisor:
     """Each line that it takes adds one `Round`, so undoing a line drops the last."""
 
-    def __init__(self, policy: Any, worth: Mapping[str, float]) -> None:
-        self._policy, self.worth, self.scenario = (
-            policy,
-            worth,
-            load_scenario(policy.env_config.get("task", "single_issue")),
-        )
+    def __init__(self, policy: Buyer, worth: Mapping[str, float]) -> None:
+        self._policy, self.worth = policy, worth
+        self.scenario = load_scenario(policy.env_config.get("task", "single_issue"))
         self._shared_spaces = bool(policy.env_config.get("shared_spaces"))
         self.lines: list[str] = []
         self._rounds: list[Round] = []
@@ -61,10 +72,10 @@ class Advisor:
             raise InputError(str(problem)) from None
         self.lines.append(line)
 
-    def _begin(self, opening: Any) -> Conversation:
+    def _begin(self, opening: object) -> Conversation:
         return Conversation(self.scenario, opening, self.worth, self._shared_spaces)
 
-    def _next(self, fields: dict[str, Any]) -> Round:
+    def _next(self, fields: dict[str, object]) -> Round:
         now, feel = self.now, fields.pop("feel", None)
         if now is None:
             if feel not in (None, "neutral") or "price" not in fields:
@@ -80,9 +91,9 @@ class Advisor:
             raise InputError(
                 "accepting ends the talks, so type deal; if you did something else, say what first"
             )
-        return self._advised(now.conversation.after(now.made, fields or None, feel))
+        return self._advised(now.conversation.after(now.made, fields or None, str(feel) if feel else None))
 
-    def _made(self, now: Round, fields: dict[str, Any]) -> Round:
+    def _made(self, now: Round, fields: dict[str, object]) -> Round:
         if (name := snake_case(str(fields["move_type"]))) not in _MOVE_NAMES:
             raise unknown("move", name, _MOVE_NAMES)
         made = Move(_MOVE_NAMES[name], {}, str(fields.get("tone", "neutral")).lower())
@@ -103,7 +114,7 @@ class Advisor:
         move = decode(conversation, action)
         return Round(conversation, move, None if value is None else float(value), move)
 
-    def _fields_in(self, line: str) -> dict[str, Any]:
+    def _fields_in(self, line: str) -> dict[str, object]:
         if line.startswith("{"):
             fields, end = read_object(line, 0, lower_fields)
             if not isinstance(fields, dict) or end != len(line):
@@ -122,9 +133,9 @@ class Advisor:
                 if name in ("accept", "reject")
                 else typed_terms(rest, self.scenario, language.TONES)
             )
-            return {"move_type": name, "terms": terms} | _last_word("tone", rest, language.TONES)
+            return {"move_type": name, "terms": terms, **_last_word("tone", rest, language.TONES)}
         terms, rest = ({}, rest) if first.lower() == _SAME else typed_terms(words, self.scenario, FEELINGS)
-        return terms | _last_word("feel", rest, FEELINGS)
+        return {**terms, **_last_word("feel", rest, FEELINGS)}
 
 
 def _last_word(name: str, words: list[str], choices: tuple[str, ...]) -> dict[str, str]:

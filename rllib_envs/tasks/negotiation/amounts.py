@@ -60,7 +60,7 @@ def typed_terms(
 
 
 def _value_at_start(issue: Term, words: Sequence[str], scenario: Scenario) -> tuple[str, int] | None:
-    """Finds the most words that give a value of this issue, perhaps after its name. Returns it and their count."""
+    """A value may take several words, and follow its issue's name. The longest is returned, with their count."""
     name = re.compile("^" + "[ _]".join(map(re.escape, issue.key.split("_"))) + "[ :=]+", re.IGNORECASE)
     for length in range(min(len(words), 30), 0, -1):
         text = _joined(words[:length])

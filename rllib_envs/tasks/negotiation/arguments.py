@@ -72,7 +72,7 @@ class TaskArguments(Settings):
             "deal_price", unit=money.sign_of(self.task.currency).strip(), decimals=self.task.places
         )
         terms = [Metric(issue.name) for issue in issues_of(self.task)]
-        net = [dataclasses.replace(price, name="net_price", label="")] * bool(terms)
+        net = [dataclasses.replace(price, name="net_price", label="")] if terms else []
         return [
             shown
             for each in declared

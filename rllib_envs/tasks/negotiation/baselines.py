@@ -1,16 +1,15 @@
 """The negotiation baselines by name. In the duel, a baseline plays both sides."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from rllib_envs.core.compiled import Array
+from rllib_envs.core.compiled import Array, Record, compiled
 from rllib_envs.core.game import Player, random_player
+from rllib_envs.tasks.negotiation import contracts, duel_rules, encoding
 from rllib_envs.tasks.negotiation.bayes import bayes
-from rllib_envs.tasks.negotiation.contracts import ACCEPT
+from rllib_envs.tasks.negotiation.contracts import ACCEPT, MAKE_OFFER, NEUTRAL, STANDARD
 from rllib_envs.tasks.negotiation.duel_rules import BUYER, SUPPLIER
-from rllib_envs.tasks.negotiation.fixed_package import fixed_package
 from rllib_envs.tasks.negotiation.games import Bargaining, Duel, Negotiation
 from rllib_envs.tasks.negotiation.oracle import duel_oracle, oracle
 from rllib_envs.tasks.negotiation.time_based import fit_buyer, time_based_supplier
@@ -43,14 +42,60 @@ def duel_time_based(game: Duel) -> Player:
     return play
 
 
-BASELINES: dict[str, Callable[[Any], Player]] = {
+def fixed_package(game: Duel) -> Player:
+    """The buyer offers it at the price that splits the mean surplus evenly. Below cost, the supplier quotes its cost."""
+    package, price = _best_on_average(game.terms[0])
+    return lambda played: _sign(played.terms, played.slots, package, price, len(played.choices))
+
+
+def _best_on_average(terms: Record) -> tuple[int, int]:
+    count = terms["issues"]
+    weights, (low, high) = terms["weight"][:count].mean(axis=1), np.maximum(terms["cost"][:count], 1e-12).T
+    costs = np.array(
+        [
+            least if least == most else (most - least) / np.log(most / least)
+            for least, most in zip(low, high, strict=True)
+        ]
+    )
+    steps, lasts = terms["step"][:count], terms["options"][:count] - 1
+    floor, budget = terms["floor"].mean(), terms["budget"] * terms["tick"]
+    for dearness in 1.05 ** np.arange(200):  # the first at which the budget covers the package's mean cost
+        positions = np.minimum(np.rint(weights / (2 * dearness * costs) * lasts), lasts).astype(int)
+        worth, cost = weights @ (positions * steps), floor + costs @ (positions * steps) ** 2
+        if cost <= budget:
+            break
+    price = min(round((cost + 1 + worth) / 2 / terms["tick"]), terms["budget"])
+    return contracts.package_of(enumerate(positions)), int(price)
+
+
+@compiled
+def _sign(all_terms: Array, slots: Array, package: int, price: int, parts: int) -> Array:
+    """Neither side reads the other's secrets. If the package costs more than the budget, they sign without it."""
+    terms = all_terms[0]
+    actions = np.zeros((len(slots), parts), np.int64)
+    for index in range(len(slots)):
+        slot = slots[index]
+        if slot.current_player == duel_rules.BUYER:
+            agrees, proposed = slot.offered and slot.quote <= terms.budget, package
+            base = price - encoding.price_bonus(terms, contracts.extras_worth(terms, slot, package))
+        else:
+            at_cost, base = duel_rules.cost_price(terms, slot, package), 0
+            agrees = slot.offered and slot.offer_package == package and slot.offer >= at_cost
+            proposed = package if at_cost <= terms.budget else STANDARD
+        encoding.write_action(
+            terms, ACCEPT if agrees else MAKE_OFFER, NEUTRAL, base, proposed, actions[index]
+        )
+    return actions
+
+
+BASELINES: dict[str, Callable[[Negotiation], Player]] = {
     "random": random_player,
     "accept": accept,
     "time_based": time_based,
     "bayes": bayes,
     "oracle": oracle,
 }
-DUEL_BASELINES: dict[str, Callable[[Any], Player]] = {
+DUEL_BASELINES: dict[str, Callable[[Duel], Player]] = {
     "random": random_player,
     "accept": accept,
     "time_based": duel_time_based,
@@ -59,13 +104,13 @@ DUEL_BASELINES: dict[str, Callable[[Any], Player]] = {
 }
 
 
-def _supplier(opening_margin: float) -> Callable[[Any], Player]:
+def _supplier(opening_margin: float) -> Callable[[Duel], Player]:
     return lambda _: (
         lambda played: time_based_supplier(played, played.observations, opening_margin=opening_margin)
     )
 
 
-OPPONENTS: dict[str, dict[str, Callable[[Any], Player]]] = {
+OPPONENTS: dict[str, dict[str, Callable[[Duel], Player]]] = {
     "buyer": {"time_based": duel_time_based},
     # Beside `time_based`'s opening margin of 0.4.
     "supplier": {

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from rllib_envs.core.game import Player
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.tasks.negotiation import bayes_search as beliefs
 from rllib_envs.tasks.negotiation import contracts, rules
+from rllib_envs.tasks.negotiation.arguments import TaskArguments
 from rllib_envs.tasks.negotiation.games import Negotiation
 from rllib_envs.tasks.negotiation.scenario import TASKS, Scenario, issues_of, load_scenario
 from rllib_envs.tasks.negotiation.terms import terms_of
@@ -50,12 +51,12 @@ def bayes(game: Negotiation) -> Player:
     return play
 
 
-def optimum(arguments: Any) -> float:
+def optimum(arguments: TaskArguments) -> float:
     return float(np.mean(solution_of(arguments.task)["values"]))
 
 
 def _size(terms: Record) -> float:
-    """Roughly, the histories that differ: for each opening, the offers worth making in each round but the last."""
+    """This estimates the distinct histories: for each opening, the useful offers in each round but the last."""
     lowest, highest = terms["opening"]
     offers = (highest - terms["floor"][0] / terms["tick"]) * terms["reach"].max()
     return float((highest - lowest + 1) * max(offers, 12) ** (terms["rounds"] - 1) * math.sqrt(offers + 1))
@@ -65,10 +66,8 @@ def _size(terms: Record) -> float:
 def solution_of(scenario: Scenario) -> Solution:
     if issues_of(scenario):
         raise NotApplicable(f"bayes is for scenarios on price alone, and {scenario.name!r} has other issues")
-    terms, too_large = (
-        terms_of(scenario),
-        f"{scenario.name!r} is too large for bayes; use fewer rounds or a larger tick",
-    )
+    terms = terms_of(scenario)
+    too_large = f"{scenario.name!r} is too large for bayes; use fewer rounds or a larger tick"
     if _size(terms[0]) > MAX_SIZE:
         raise NotApplicable(too_large)
 
@@ -108,9 +107,9 @@ def solve(exact: Array) -> Solution | None:
 
 
 def _moves(
-    problem: Any, table: Array, room: Array, state: int, free: int, answers: int
+    problem: tuple[Array, int, Array, Array], table: Array, room: Array, state: int, free: int, answers: int
 ) -> Iterator[list[int]]:
-    """For this state, and for each that the best moves can lead to."""
+    """This yields the best move in this state, and in each state that the best moves can lead to."""
     terms, opening, gains, rows = problem
     if rows[state, beliefs.ROUND] + 1 == terms[0]["rounds"]:
         yield [answers, *beliefs.parts_of(beliefs.last_move(terms[0], opening, rows, state)[1])]

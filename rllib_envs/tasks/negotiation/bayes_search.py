@@ -39,7 +39,7 @@ def parts_of(action: int) -> tuple[int, int, int]:
 
 @compiled
 def _below(k_low: float, k_high: float, low: float, high: float, a: float) -> tuple[float, float]:
-    """The integrals of 1 and of M, over low < M < high and the k with k M < a."""
+    """This integrates 1 and M, over low < M < high and the k with k M < a."""
     if a <= k_low * low:
         return 0.0, 0.0
     all_k, no_k = min(max(a / k_high, low), high), min(a / k_low, high)
@@ -52,15 +52,13 @@ def _below(k_low: float, k_high: float, low: float, high: float, a: float) -> tu
 
 @borrowing
 def _chance(terms: Record, rows: Array, row: int, at: int, low: float, high: float) -> tuple[float, float]:
-    """The probability of one firm factor's belief with M between these, and the integral of M over it."""
+    """This gives the probability of one firm factor's belief with M between these, and M's integral there."""
     low, high = max(low, rows[row, at + M_LOW]), min(high, rows[row, at + M_HIGH])
     if high <= low or rows[row, at + A_HIGH] <= rows[row, at + A_LOW]:
         return 0.0, 0.0
     k_low, k_high = terms.candour[0], terms.candour[1]
-    upper, lower = (
-        _below(k_low, k_high, low, high, rows[row, at + A_HIGH]),
-        _below(k_low, k_high, low, high, rows[row, at + A_LOW]),
-    )
+    upper = _below(k_low, k_high, low, high, rows[row, at + A_HIGH])
+    lower = _below(k_low, k_high, low, high, rows[row, at + A_LOW])
     density = 0.5 / ((k_high - k_low) * (terms.floor[1] - terms.floor[0]))
     return (upper[0] - lower[0]) * density, (upper[1] - lower[1]) * density
 
@@ -73,7 +71,7 @@ def _grade(terms: Record, price: int, round_index: int, raises: int) -> float:
 
 @borrowing
 def _settle(terms: Record, opening: int, gains: Array, rows: Array, row: int) -> bool:
-    """Tightens a new state's intervals, and sets its ceiling: what knowing M would earn. False if it cannot be."""
+    """A new state gets tight intervals, and a ceiling: what knowing M would earn. False means it cannot occur."""
     now, rapport, total, ceiling = int(rows[row, ROUND]), int(rows[row, RAPPORT]), 0.0, 0.0
     for firm in range(2):
         at = BELIEF + 5 * firm
@@ -91,10 +89,8 @@ def _settle(terms: Record, opening: int, gains: Array, rows: Array, row: int) ->
         for closing in range(now, terms.rounds):
             z = min(rules.MAX_CONCESSION, rows[row, at + Z] + gains[firm, now, rapport, closing])
             base, discount = contracts.utility(terms, opening, 0.0), contracts.discount(terms, closing)
-            at_low, at_high = (
-                max(at_low, (base + z * low) * discount),
-                max(at_high, (base + z * high) * discount),
-            )
+            at_low = max(at_low, (base + z * low) * discount)
+            at_high = max(at_high, (base + z * high) * discount)
         # That grade is convex in M, so it lies under its chord.
         ceiling += mass * at_low + (moment - mass * low) * (at_high - at_low) / (high - low)
         total += mass
@@ -119,7 +115,7 @@ def _accepted(terms: Record, rows: Array, state: int) -> float:
 
 @compiled
 def _least_taker(terms: Record, opening: int, price: int, z: float) -> float:
-    """The least M with which a supplier takes this price."""
+    """A supplier takes this price if its M is at least the result."""
     return float(((opening - price) * terms.tick - TOLERANCE) / z) if price < opening else 0.0
 
 
@@ -176,11 +172,9 @@ def expand(
 
 @borrowing
 def _prices_taken(terms: Record, opening: int, rows: Array, state: int, tone: int) -> tuple[int, int]:
-    """The lowest price that every supplier takes, within the budget, and the highest that none does."""
-    now, after = (
-        int(rows[state, ROUND]),
-        rules.next_rapport(int(rows[state, RAPPORT]), MAKE_OFFER, tone, False),
-    )
+    """This gives the lowest price that every supplier takes, within the budget, and the highest that none does."""
+    now = int(rows[state, ROUND])
+    after = rules.next_rapport(int(rows[state, RAPPORT]), MAKE_OFFER, tone, False)
     always, ever = np.inf, 0.0
     for firm in range(2):
         at = BELIEF + 5 * firm
@@ -198,7 +192,7 @@ def _prices_taken(terms: Record, opening: int, rows: Array, state: int, tone: in
 
 @borrowing
 def _list_actions(terms: Record, opening: int, rows: Array, state: int, out: Array) -> int:
-    """Of offers that every supplier would answer alike, only those that keep later offers from being raises.
+    """Of offers that every supplier answers alike, only those that keep later ones from being raises are listed.
 
     An offer that nobody takes is listed as negative if it is below another. Its limit is no higher, so it can wait.
     """
@@ -265,10 +259,8 @@ def last_move(terms: Record, opening: int, rows: Array, state: int) -> tuple[flo
             continue
         tried, (highest, refused) = gains, _prices_taken(terms, opening, rows, state, tone)
         for price in range(highest, max(refused, -1), -1):
-            raises, mass = (
-                contracts.next_raises(int(rows[state, RAISES]), offer != NO_OFFER, offer, price),
-                0.0,
-            )
+            raises = contracts.next_raises(int(rows[state, RAISES]), offer != NO_OFFER, offer, price)
+            mass = 0.0
             for firm in range(2):
                 z = rules.conceded(terms, rows[state, BELIEF + 5 * firm + Z], gains[firm], raises)
                 mass += _chance(
@@ -303,11 +295,9 @@ def search(
         return float(table[place, VALUE])
     size = 3 * (terms.budget + 2) + 1
     actions, limits = np.empty(size, np.int64), np.empty(size)
-    count, best, chosen = (
-        _list_actions(terms, opening, rows, state, actions),
-        0.0,
-        action_of(REJECT, NEUTRAL, 0),
-    )
+    count = _list_actions(terms, opening, rows, state, actions)
+    best = 0.0
+    chosen = action_of(REJECT, NEUTRAL, 0)
     for each in range(count):
         limits[each] = (
             -1.0 if actions[each] < 0 else _limit(terms, opening, gains, rows, state, actions[each], free)
@@ -341,11 +331,9 @@ def search(
             best, chosen = value, actions[each]
     place = place_in(table, rows, state)[0]
     room[0] -= not table[place, KEY]
-    table[place, KEY], table[place, VALUE], table[place, ACTION] = (
-        key,
-        best,
-        chosen if best > to_beat + _NEGLIGIBLE else UNKNOWN,
-    )
+    table[place, KEY] = key
+    table[place, VALUE] = best
+    table[place, ACTION] = chosen if best > to_beat + _NEGLIGIBLE else UNKNOWN
     return best
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rllib_envs.core.charts import Chart, ChartData, Series
-from rllib_envs.core.compiled import Array
+from rllib_envs.core.compiled import Array, Record
 from rllib_envs.tasks.negotiation import contracts, duel_rules, packages
 from rllib_envs.tasks.negotiation.games import Bargaining
 from rllib_envs.tasks.negotiation.playbook import playbook
@@ -18,7 +18,7 @@ _SHOWN_DEALS = 500
 
 def charts(data: ChartData) -> list[Chart]:
     prices = np.asarray(data.outcomes.get("deal_price", ()), np.float64)
-    drawn: dict[str, Any] = {"deal_prices": prices[~np.isnan(prices)].tolist()}
+    drawn: dict[str, object] = {"deal_prices": prices[~np.isnan(prices)].tolist()}
     if isinstance(game := data.game, Bargaining) and (states := data.states) is not None:
         played = states[np.arange(len(states))[:, None] <= states["done"].argmax(axis=0)]
         deals = states[-1][states[-1]["ending"] == contracts.DEAL][:_SHOWN_DEALS]
@@ -59,7 +59,7 @@ def charts_of(drawn: Mapping[str, Any], sign: str = "$") -> list[Chart]:
 
 
 def _prices_by_round(game: Bargaining, states: Array, which: str) -> list[list[float]]:
-    """Rows of round, lower quartile, median and upper quartile, over the talks that got that far."""
+    """Each row has a round and the quartiles of its prices, over the talks that got that far."""
     # A step that does not end the talks has already moved the clock on.
     turns_to_a_round = len(game.agents)
     clock = states["turn"] if turns_to_a_round > 1 else states["round"]
@@ -72,7 +72,7 @@ def _prices_by_round(game: Bargaining, states: Array, which: str) -> list[list[f
     ]
 
 
-def _shares(game: Bargaining, slot: Any) -> tuple[float, float]:
+def _shares(game: Bargaining, slot: Record) -> tuple[float, float]:
     terms, package, room = game.terms[0], slot["deal_package"], game.room()
     which, count, _ = packages.efficient(terms, slot, room, np.inf)
     most = duel_rules.best_contracts(terms, room[which, :count])[1] or 1.0

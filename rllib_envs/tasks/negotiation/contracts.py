@@ -7,7 +7,7 @@ issue's value, in five bits for each, so 0 is the supplier's standard terms.
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -31,6 +31,7 @@ ERRORS = {  # each with its code, and the rule that it breaks
 
 STANDARD = 0
 _BITS = 5
+_Packages = TypeVar("_Packages", int, Array)
 
 FULL_RAPPORT = 20  # rapport is kept in twentieths, so thresholds compare exactly
 FLAGGED_RAISES = 2
@@ -90,7 +91,7 @@ def one_step(issue: int) -> int:
     return 1 << _BITS * issue
 
 
-def positions(packages: Any, issue: int) -> Any:
+def positions(packages: _Packages, issue: int) -> _Packages:
     """Of this issue's value, in each of an array of packages."""
     return packages >> _BITS * issue & (1 << _BITS) - 1
 

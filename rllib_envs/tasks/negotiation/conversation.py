@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -53,14 +53,15 @@ class Conversation:
     """
 
     def __init__(
-        self, task: Any, opening: Any, worth: Mapping[str, float] | None = None, shared_spaces: bool = False
+        self,
+        task: object,
+        opening: object,
+        worth: Mapping[str, float] | None = None,
+        shared_spaces: bool = False,
     ) -> None:
         arguments = NegotiationArguments.parse({"task": task, "shared_spaces": shared_spaces}, "conversation")
-        self.scenario, self._game, self._slots = (
-            arguments.task,
-            Negotiation(arguments, 1),
-            np.zeros(1, contracts.SLOT),
-        )
+        self.scenario, self._game = arguments.task, Negotiation(arguments, 1)
+        self._slots = np.zeros(1, contracts.SLOT)
         self.notes: list[str] = []  # where the last thing said is outside what the scenario can produce
         self._set_worth({snake_case(name): amount for name, amount in lower_keys(worth or {}).items()})
         price, package = self._read_quote(opening, STANDARD)
@@ -95,7 +96,7 @@ class Conversation:
     def rapport(self) -> str:
         return language.HINTS[contracts.rapport_hint(self._slot["rapport"])]
 
-    def net_price(self, terms: Mapping[str, Any]) -> float:
+    def net_price(self, terms: Mapping[str, object]) -> float:
         """The price of these terms, less what they are worth to you."""
         price, package = self._read(terms)
         return price - self.scenario.span * contracts.extras_worth(self._terms, self._slot, package)
@@ -107,7 +108,7 @@ class Conversation:
         contracts.close(slot, slot[side], slot[f"{side}_package"])
         return contracts.grade(self._terms, slot)
 
-    def after(self, move: Move, quote: Any = None, feel: str | None = None) -> Self:
+    def after(self, move: Move, quote: object = None, feel: str | None = None) -> Self:
         """The conversation one round on, once you have made this move and the supplier has answered it.
 
         Args:
@@ -215,13 +216,13 @@ class Conversation:
             self._slot["weight"][issue.place] = amount / span
         self._slot["total_weight"] = self._slot["weight"].sum()
 
-    def _read(self, terms: Mapping[str, Any]) -> tuple[float, int]:
+    def _read(self, terms: Mapping[str, object]) -> tuple[float, int]:
         try:
             return language.read_terms(terms, self.scenario, from_person=True)
         except InvalidReply as problem:
             raise InputError(str(problem)) from None
 
-    def _read_quote(self, quote: Any, package: int) -> tuple[int, int]:
+    def _read_quote(self, quote: object, package: int) -> tuple[int, int]:
         usual = lower_fields(language.terms_for(self.scenario, 0, package)) | {"price": None}
         price, package = self._read(
             usual | (lower_fields(quote) if isinstance(quote, Mapping) else {"price": quote})
@@ -248,7 +249,7 @@ def encode(conversation: Conversation) -> Array:
     return observation
 
 
-def decode(conversation: Conversation, action: Any) -> Move:
+def decode(conversation: Conversation, action: Array | Sequence[int]) -> Move:
     """The move that `Negotiation-v0` plays for an action.
 
     Args:

@@ -1,13 +1,10 @@
 """`NegotiationDuelText-v0`: buyer and supplier both write."""
 
-from typing import Any
-
 from rllib_envs.adapters.multi_agent import PerAgent, TakingTurns
 from rllib_envs.core.lifecycle import no_episode
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS
 from rllib_envs.tasks.negotiation.games import Duel
-from rllib_envs.tasks.negotiation.grammar import valid_replies
-from rllib_envs.tasks.negotiation.table import Table, TextArguments
+from rllib_envs.tasks.negotiation.table import Table, TextArguments, valid_replies
 from rllib_envs.tasks.negotiation.views import view
 from rllib_envs.text.env import text_spaces
 from rllib_envs.utils.errors import refuse_unknown
@@ -22,13 +19,13 @@ class NegotiationDuelTextEnv(TakingTurns):
         super().__init__(self.table.game, text_spaces)
 
     @property
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, object]:
         return self.table.state()
 
     def valid_replies(self) -> tuple[str, ...]:
         return valid_replies(self.table)
 
-    def start_episode(self, seed: int | None, options: dict[str, Any] | None) -> None:
+    def start_episode(self, seed: int | None, options: dict[str, object] | None) -> None:
         refuse_unknown("reset option", options or {}, [])
         self.table.start(seed)
         self._running = True
@@ -40,6 +37,6 @@ class NegotiationDuelTextEnv(TakingTurns):
         self._running = not self.table.done
         return self.table.outcome()
 
-    def _show(self, agent: str) -> tuple[str, dict[str, Any]]:
+    def _show(self, agent: str) -> tuple[str, dict[str, object]]:
         seen = view(self.table, AGENTS.index(agent))
         return seen.text, seen.info()

@@ -91,10 +91,10 @@ def observe(terms: Record, slot: Record, agent: int, out: Array) -> None:
     for index in range(FEATURES):
         out[first + index] = _clipped(features[index])
     for issue in range(terms.issues):
-        quoted, offered, own = issue_features(agent, issue)
+        quoted, offered, private = issue_features(agent, issue)
         out[first + quoted] = share(terms, slot.quote_package, issue)
         out[first + offered] = share(terms, slot.offer_package, issue)
-        out[first + own] = _clipped(
+        out[first + private] = _clipped(
             terms.weight_scale[issue] * slot.weight[issue] - terms.weight_shift[issue]
             if is_buyer
             else terms.cost_scale[issue] * slot.cost[issue]
@@ -107,7 +107,7 @@ def observe(terms: Record, slot: Record, agent: int, out: Array) -> None:
 
 @compiled
 def _buyer_view(terms: Record, slot: Record) -> tuple[float, ...]:
-    """With zeros where the issues go."""
+    """The zeros are the issues' places, which `observe` fills."""
     opening, quote = slot.opening * terms.tick, slot.quote * terms.tick
     return (
         4 * (opening - 0.8),

@@ -46,14 +46,18 @@ def observed(scenario: Scenario, terms: Record, agent: int, mask_size: int) -> l
             13: Field("offered", "1 once the buyer has made an offer"),
         }
     for issue in issues:
-        quoted, offered, own = encoding.issue_features(agent, place := issue.place)
+        quoted, offered, private = encoding.issue_features(agent, place := issue.place)
         step, name = float(terms["step"][place]), issue.name
         features[quoted] = Field(f"quoted_{name}", "the position of the quote's value, from 0", scale=step)
         features[offered] = Field(f"offered_{name}", "the same for the buyer's last offer", scale=step)
-        features[own] = amount(f"{name}_cost", "what its last value costs", float(terms["cost_scale"][place]))
+        features[private] = amount(
+            f"{name}_cost", "what its last value costs", float(terms["cost_scale"][place])
+        )
         if agent == BUYER:
             scale, offset = float(terms["weight_scale"][place]) / span, -float(terms["weight_shift"][place])
-            features[own] = Field(f"{name}_worth", "what its last value is worth", scale=scale, offset=offset)
+            features[private] = Field(
+                f"{name}_worth", "what its last value is worth", scale=scale, offset=offset
+            )
     if scenario.issues:
         last = encoding.feature_count(terms) - 1
         features[last - 1] = Field("exact_rapport", "rapport, from 0 to 1", scale=8, offset=-5)
@@ -63,7 +67,11 @@ def observed(scenario: Scenario, terms: Record, agent: int, mask_size: int) -> l
     return [
         Field("round", "the round, one-hot", size=encoding.round_slots(terms)),
         *(features.get(place, _UNUSED) for place in range(max(features) + 1)),
-        *[Field("mask", "1 for each option of each part that is allowed", size=mask_size)] * bool(mask_size),
+        *(
+            [Field("mask", "1 for each option of each part that is allowed", size=mask_size)]
+            if mask_size
+            else []
+        ),
     ]
 
 

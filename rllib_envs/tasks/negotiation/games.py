@@ -1,7 +1,7 @@
 """Both negotiation games as batches of numeric episodes."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from rllib_envs.tasks.negotiation.issues import NO_DEAL
 from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
 from rllib_envs.tasks.negotiation.terms import terms_of
 from rllib_envs.utils.errors import refuse_unknown
+
+_Kernel = Callable[[Array, Array, Array, bool, Array, Array, Array, Array], None]
 
 
 class Bargaining(Game):
@@ -53,13 +55,13 @@ class Bargaining(Game):
             mask = [np.arange(padded) < real for padded, real in zip(SHARED_CHOICES, options, strict=True)]
             self.observations[:, features:] = np.concatenate(mask)
 
-    def _written_outcome(self) -> np.dtype[Any]:
-        """The same for every scenario, so that the rules are compiled once."""
+    def _written_outcome(self) -> np.dtype[np.void]:
+        """This type is the same for every scenario, so that the rules are compiled once."""
         return np.dtype([*self.outcome_fields, contracts.AGREED], align=True)
 
-    def _named_outcome(self) -> np.dtype[Any]:
+    def _named_outcome(self) -> np.dtype[np.void]:
         written = self._written_outcome()
-        named: dict[str, Any] = dict(written.fields or {})
+        named = {name: field[:2] for name, field in (written.fields or {}).items()}
         kind, start = named.pop(contracts.AGREED[0])
         for issue in filter(lambda issue: issue.is_numeric, issues_of(self.scenario)):
             named[issue.name] = kind.base, start + issue.place * kind.base.itemsize
@@ -88,7 +90,7 @@ class Bargaining(Game):
     def action_fields(self, agent: int = 0) -> list[Field]:
         return fields.chosen(self.scenario, self.terms[0], agent, self.choices)
 
-    def reset(self, options: Mapping[str, Any] | None = None) -> None:
+    def reset(self, options: Mapping[str, object] | None = None) -> None:
         if options:
             refuse_unknown("reset option", options, [])
         _start(self.terms, self.slots, self.observations)
@@ -98,7 +100,7 @@ class Bargaining(Game):
 
     def play(self, actions: Array, decoded: bool) -> None:
         """Rows that are `decoded` already hold a move, a tone, a price and a package."""
-        self._play(
+        self._kernel()(
             self.terms,
             self.slots,
             actions,
@@ -115,7 +117,8 @@ class Bargaining(Game):
             ]
 
     @abstractmethod
-    def _play(self, *arguments: Any) -> None: ...
+    def _kernel(self) -> _Kernel:
+        """A game's kernel is the compiled function that steps every slot."""
 
 
 class Negotiation(Bargaining):
@@ -124,8 +127,8 @@ class Negotiation(Bargaining):
     def __init__(self, arguments: NegotiationArguments, size: int) -> None:
         super().__init__(arguments.task, size, arguments.shared_spaces)
 
-    def _play(self, *arguments: Any) -> None:
-        _play_rounds(*arguments)
+    def _kernel(self) -> _Kernel:
+        return _play_rounds
 
     def advice_on_spaces(self) -> str:
         if misfit := misfit_in_shared_spaces(self.scenario):
@@ -140,8 +143,8 @@ class Duel(Bargaining, TurnGame):
     def __init__(self, arguments: TaskArguments, size: int) -> None:
         super().__init__(arguments.task, size)
 
-    def _play(self, *arguments: Any) -> None:
-        _play_turns(*arguments)
+    def _kernel(self) -> _Kernel:
+        return _play_turns
 
     def view_of(self, agent: int) -> Array:
         view = np.empty_like(self.observations)

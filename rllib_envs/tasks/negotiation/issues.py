@@ -1,7 +1,7 @@
 """What is bargained over besides price, as a scenario writes it and as the rules use it."""
 
 import dataclasses
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, TypeAlias, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, field_validator
 
@@ -22,7 +22,7 @@ def _ordered(pair: tuple[float, float]) -> tuple[float, float]:
     return pair
 
 
-def _pair(given: Any) -> Any:
+def _pair(given: object) -> object:
     return (given, given) if isinstance(given, int | float) else given
 
 
@@ -61,7 +61,7 @@ class NamedIssue(Checked):
 
     @field_validator("values", mode="before")
     @classmethod
-    def _flags_as_words(cls, given: Any) -> Any:
+    def _flags_as_words(cls, given: object) -> object:
         if not isinstance(given, list | tuple):
             return given
         return [str(value).lower() if isinstance(value, bool) else value for value in given]

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -48,6 +48,14 @@ class Move:
     contract: tuple[int, int] = (0, contracts.STANDARD)
 
 
+class MoveFields(TypedDict):
+    """A move as a reply gives it."""
+
+    move_type: str
+    message: str
+    terms: Terms
+
+
 def _cue_pattern(cues: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile(r"\b(?:{})\b".format("|".join(cue.replace(" ", r"\s+") for cue in cues)))
 
@@ -64,7 +72,7 @@ def term_names(scenario: Scenario) -> list[str]:
     return ["price", *(issue.name for issue in issues_of(scenario))]
 
 
-def reply_form(scenario: Scenario) -> dict[str, Any]:
+def reply_form(scenario: Scenario) -> dict[str, object]:
     return {
         "move_type": "make_offer",
         "terms": {name: f"<{name}>" for name in term_names(scenario)},
@@ -72,9 +80,9 @@ def reply_form(scenario: Scenario) -> dict[str, Any]:
     }
 
 
-def action_in(reply: Any, scenario: Scenario) -> Mapping[str, Any]:
-    form = reply_form(scenario)
-    return json_action(reply, "move_type", form | {"terms": lower_fields(form["terms"])})
+def action_in(reply: object, scenario: Scenario) -> Mapping[str, object]:
+    placeholders = lower_fields({name: f"<{name}>" for name in term_names(scenario)})
+    return json_action(reply, "move_type", reply_form(scenario) | {"terms": placeholders})
 
 
 _remembered_action = functools.lru_cache(4096)(action_in)  # a model in training repeats its replies
@@ -102,7 +110,7 @@ def read_move(reply: object, scenario: Scenario, highest_price: float, standing:
     )
 
 
-def _require_same_terms(action: Mapping[str, Any], scenario: Scenario, standing: Terms) -> None:
+def _require_same_terms(action: Mapping[str, object], scenario: Scenario, standing: Terms) -> None:
     """An `accept` that names other terms, under `terms` or beside it, has not agreed to these."""
     listed = {issue.key: issue for issue in issues_of(scenario) if not issue.phrase}
     signed, terms = _STANDARD_TERMS | lower_fields(standing), action.get("terms")
@@ -155,7 +163,7 @@ def terms_for(scenario: Scenario, price: int, package: int) -> Terms:
     } | values
 
 
-def move_fields(scenario: Scenario, kind: int, tone: int, price: int, package: int) -> dict[str, Any]:
+def move_fields(scenario: Scenario, kind: int, tone: int, price: int, package: int) -> MoveFields:
     terms = terms_for(scenario, price, package) if kind in (contracts.MAKE_OFFER, contracts.BUNDLE) else {}
     # With the terms last, replies share the most tokens, which a model can cache.
     return {"move_type": MOVES[kind], "message": TONE_EXAMPLES[tone], "terms": terms}
@@ -167,7 +175,7 @@ def describe(scenario: Scenario, terms: Terms) -> str:
 
 
 @functools.cache
-def _voices() -> dict[str, Any]:
+def _voices() -> dict[str, dict[str, dict[str, list[str]]]]:
     return read_toml(Path(__file__).with_name("voices.toml"))
 
 

@@ -3,11 +3,15 @@
 import dataclasses
 import zlib
 from collections.abc import Iterable
-from typing import Any
+from typing import Protocol
 
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS
 
 SELF_PLAY = "self"
+
+
+class _Episode(Protocol):
+    id_: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +21,7 @@ class Matchmaker:
     opponents: int
     self_play: float
 
-    def __call__(self, agent_id: str, episode: Any, **_: Any) -> str:
+    def __call__(self, agent_id: str, episode: _Episode, **_: object) -> str:
         pairing, chance = divmod(zlib.crc32(episode.id_.encode()), 1000)
         slot, side = divmod(pairing % (2 * self.opponents), 2)
         return (

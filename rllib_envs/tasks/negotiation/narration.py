@@ -3,16 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
+from rllib_envs.core.compiled import Array
 from rllib_envs.tasks.negotiation import contracts, encoding, language
+from rllib_envs.tasks.negotiation.arguments import TaskArguments
+from rllib_envs.tasks.negotiation.games import Bargaining
 from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
 from rllib_envs.text.errors import InvalidReply
 from rllib_envs.text.replies import snake_case
 
 
-def narrate(env: Any, action: Any) -> tuple[str, str]:
-    game = env.unwrapped.game
+def narrate(env: gym.Env[Array, Array], action: Array) -> tuple[str, str]:
+    game: Bargaining = env.unwrapped.get_wrapper_attr("game")
     slot, scenario = game.slots[0], game.scenario
 
     def standing(which: str) -> str:
@@ -30,7 +34,7 @@ def narrate(env: Any, action: Any) -> tuple[str, str]:
     return situation, f"{language.MOVES[kind]}{terms} ({language.TONES[tone]})"
 
 
-def ending(arguments: Any, transcript: Mapping[str, Any]) -> str:
+def ending(arguments: TaskArguments, transcript: Mapping[str, Any]) -> str:
     outcome, last, scenario = transcript["outcome"], transcript["steps"][-1], arguments.task
     if not outcome["deal"]:
         return f"No deal: {'the supplier walked away' if outcome['walked_away'] else 'the rounds ran out'}."
@@ -41,7 +45,7 @@ def ending(arguments: Any, transcript: Mapping[str, Any]) -> str:
     return f"The {side} accepted {language.describe(scenario, terms)}."
 
 
-def _is_accept(reply: Any, scenario: Scenario) -> bool:
+def _is_accept(reply: object, scenario: Scenario) -> bool:
     try:
         return snake_case(str(language.action_in(reply, scenario)["move_type"])) == "accept"
     except InvalidReply:  # it is one of `narrate`'s

@@ -35,7 +35,6 @@ def duel_oracle(game: Duel) -> Player:
 
 @compiled
 def _best_close(terms: Record, slot: Record, room: Array) -> _Close:
-    """The best offer that the supplier will take."""
     which, count, _ = packages.efficient(terms, slot, room, bound.bearable_loss(terms, slot))
     best, close = -1.0, (0, terms.budget, STANDARD)
     for row in range(count):
@@ -81,17 +80,13 @@ def _split_surplus(all_terms: Array, slots: Array, room: Array, parts: int) -> A
             continue
         which, count, _ = packages.efficient(terms, slot, room, np.inf)
         for row in range(count):
-            cost, worth, package = (
-                room[which, row, COST],
-                room[which, row, WORTH],
-                int(room[which, row, PACKAGE]),
-            )
+            cost = room[which, row, COST]
+            worth = room[which, row, WORTH]
+            package = int(room[which, row, PACKAGE])
             surplus, at_cost = contracts.utility(terms, 0, worth) - cost, contracts.ticks_up(terms, cost)
             if at_cost <= terms.budget and surplus > best:
-                best, price = (
-                    surplus,
-                    min(max(round((cost + surplus / 2) / terms.tick), at_cost), terms.budget),
-                )
+                best = surplus
+                price = min(max(round((cost + surplus / 2) / terms.tick), at_cost), terms.budget)
                 base = price - encoding.price_bonus(terms, worth)
                 encoding.write_action(terms, MAKE_OFFER, NEUTRAL, base, package, actions[index])
     return actions

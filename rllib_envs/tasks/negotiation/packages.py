@@ -73,18 +73,16 @@ def _merge(
     added: tuple[float, float, float],
     out: int,
 ) -> int:
-    """The efficient and affordable packages of two lists by rising cost, once `added` is added to the second."""
+    """Two lists merge by rising cost, with `added` on the second. Only efficient, affordable packages stay."""
     (one, one_size), (two, two_size) = first, second
     size, at_one, at_two, most = 0, 0, 0, -1.0
     while at_one < one_size or at_two < two_size:
         if at_two == two_size or (
             at_one < one_size and room[one, at_one, COST] <= room[two, at_two, COST] + added[COST]
         ):
-            cost, worth, package = (
-                room[one, at_one, COST],
-                room[one, at_one, WORTH],
-                room[one, at_one, PACKAGE],
-            )
+            cost = room[one, at_one, COST]
+            worth = room[one, at_one, WORTH]
+            package = room[one, at_one, PACKAGE]
             at_one += 1
         else:
             cost, worth = room[two, at_two, COST] + added[COST], room[two, at_two, WORTH] + added[WORTH]
@@ -100,7 +98,7 @@ def _merge(
 
 @borrowing
 def _thin(room: Array, which: int, size: int, width: float) -> int:
-    """Keeps the cheapest package in each band of worth."""
+    """Only the cheapest package in each band of worth stays."""
     kept = 1
     for row in range(1, size):
         if int(room[which, row, WORTH] / width) > int(room[which, kept - 1, WORTH] / width):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Protocol
 
 from rllib_envs.tasks.negotiation import language, views
 from rllib_envs.tasks.negotiation.amounts import typed_terms
@@ -15,19 +15,23 @@ from rllib_envs.text.person import Person
 from rllib_envs.text.turns import Turn
 
 
+class _AtTable(Protocol):
+    table: Table
+
+
 class Negotiator(Person):
     def __init__(self, agent: str | None) -> None:
         super().__init__(agent)
         self._side, self._told, self._has_moved = AGENTS.index(agent) if agent else BUYER, 0, False
 
     @classmethod
-    def table(cls, env_id: str, role: str | None, has_opponent: bool) -> tuple[str, dict[str, Any]]:
+    def table(cls, env_id: str, role: str | None, has_opponent: bool) -> tuple[str, dict[str, object]]:
         is_duel = "Duel" in env_id or role not in (None, AGENTS[BUYER]) or has_opponent
         return "NegotiationDuelText-v0" if is_duel else "NegotiationText-v0", {}
 
-    def ask(self, env: Any, turn: Turn) -> Any:
+    def ask(self, env: _AtTable, turn: Turn) -> str | dict[str, object]:
         """Asks again after a typing mistake, which costs a person nothing."""
-        table: Table = env.table
+        table = env.table
         self._catch_up(table)
         while True:
             if (line := self.read_line()).lower() in ("", "help", "?"):
@@ -43,7 +47,7 @@ class Negotiator(Person):
                 self._has_moved = True
                 return action
 
-    def conclude(self, env: Any, observation: str, outcome: Mapping[str, Any]) -> None:
+    def conclude(self, env: _AtTable, observation: str, outcome: Mapping[str, float]) -> None:
         self._catch_up(env.table)
         self.say(
             f"The buyer's grade is {outcome['grade']:.3f}; the bound, knowing every secret, was {outcome['bound']:.3f}."
@@ -81,7 +85,7 @@ def _in_typed_words(problem: InvalidReply, line: str, table: Table) -> str:
     return str(problem)
 
 
-def typed_action(line: str, scenario: Scenario) -> dict[str, Any]:
+def typed_action(line: str, scenario: Scenario) -> dict[str, object]:
     if re.match(rf"(\$|{money.name_pattern(scenario.currency)})? ?\d", line, re.IGNORECASE):
         line = f"offer {line}"
     move, *words = line.split() or [""]

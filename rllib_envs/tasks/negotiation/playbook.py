@@ -1,7 +1,6 @@
 """Charts of how a buyer bargains with the scripted supplier, and of how it fares against a different one."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -46,15 +45,15 @@ def _chart(title: str, series: Sequence[Series], x_label: str, y_label: str, **m
     return Chart(title, [each for each in series if len(each.x)], x_label, y_label, section=_SECTION, **more)
 
 
-def _shares(title: str, rounds: Sequence[Array], names: Sequence[Any], what: str = "talks") -> Chart:
+def _shares(title: str, rounds: Sequence[Array], names: Sequence[str], what: str = "talks") -> Chart:
     numbers = [number for number, row in enumerate(rounds, 1) if len(row)]
     shares = {name: [(row == at).mean() for row in rounds if len(row)] for at, name in enumerate(names)}
-    series = [Series(str(name), numbers, own, "stacked") for name, own in shares.items() if any(own)]
+    series = [Series(name, numbers, share, "stacked") for name, share in shares.items() if any(share)]
     return _chart(title, series, "round", f"share of {what}", y_unit="%")
 
 
 def _by_worth(weights: Array, name: str = "the extras") -> Mapping[str, tuple[float, float]]:
-    """The lowest and the highest third of these weights, or all of them if they do not vary."""
+    """The groups are the lowest and the highest third of these weights, or one if they do not vary."""
     low, high = np.quantile(weights, (1 / 3, 2 / 3))
     if high - low < 1e-6:
         return {"all talks": (-np.inf, np.inf)}
@@ -68,8 +67,8 @@ def _between(values: Array, ends: tuple[float, float]) -> Array:
 def _offers(game: Negotiation, first: Array, offers: Sequence[Array]) -> Chart:
     series = []
     for name, ends in _by_worth(first["total_weight"]).items():
-        own = {n: row["offer"][_between(row["total_weight"], ends)] for n, row in enumerate(offers, 1)}
-        medians = {n: game.scenario.price_at(round(np.median(row))) for n, row in own.items() if len(row)}
+        prices = {n: row["offer"][_between(row["total_weight"], ends)] for n, row in enumerate(offers, 1)}
+        medians = {n: game.scenario.price_at(round(np.median(row))) for n, row in prices.items() if len(row)}
         series.append(Series(name, [*medians], [*medians.values()]))
     sign = money.sign_of(game.scenario.currency)
     return _chart("Offers by round", series, "round", "price", y_unit=sign, note="The median offer.")
@@ -81,13 +80,13 @@ def _packages(game: Negotiation, issue: Term, first: Array, offers: Sequence[Arr
 
     every, names = np.concatenate(offers), [str(value) for value in issue.values]
     bars = [
-        Series(name, names, np.bincount(own, minlength=len(names)) / len(own), "bars")
+        Series(name, names, np.bincount(chosen, minlength=len(names)) / len(chosen), "bars")
         for name, ends in _by_worth(first["weight"][:, issue.place], "when").items()
-        if len(own := positions(every[_between(every["weight"][:, issue.place], ends)]))
+        if len(chosen := positions(every[_between(every["weight"][:, issue.place], ends)]))
     ]
     by_round = _shares(f"Offered {issue.name}, by round", [*map(positions, offers)], names, "offers")
     by_worth = _chart(f"Offered {issue.name}, by its worth", bars, issue.name, "share of offers", y_unit="%")
-    return [by_round, *[by_worth] * (len(bars) > 1)]
+    return [by_round, by_worth] if len(bars) > 1 else [by_round]
 
 
 def _copy_of(game: Negotiation, size: int) -> Negotiation:
@@ -104,11 +103,11 @@ def _quotes_to_accept(data: ChartData, game: Negotiation, is_played: Array, roun
         }
         even = {
             now + 1: min(
-                scenario.worst - scenario.span * own.mean() / contracts.discount(game.terms[0], now),
+                scenario.worst - scenario.span * chosen.mean() / contracts.discount(game.terms[0], now),
                 scenario.budget,
             )
-            for now, own in going_on.items()
-            if len(own)
+            for now, chosen in going_on.items()
+            if len(chosen)
         }
         series.append(Series(f"as good as going on: {name}", [*even], [*even.values()]))
     accepted = _accepted_quotes(game, first, data.policy, rounds)
@@ -124,7 +123,7 @@ def _quotes_to_accept(data: ChartData, game: Negotiation, is_played: Array, roun
 
 
 def _accepted_quotes(game: Negotiation, first: Array, policy: Policy, rounds: int) -> list[Series]:
-    """Asks the policy about quotes that the supplier did not make, each after the rounds that really led there."""
+    """The policy is shown quotes that the supplier did not make, each after the rounds that led there."""
     prices = np.unique(np.linspace(0, game.terms[0]["budget"], _PROBED_PRICES).round().astype(int))
     talks, price, asked_in = (
         each.ravel() for each in np.meshgrid(range(_PROBED_TALKS), prices, range(rounds))
@@ -148,9 +147,9 @@ def _accepted_quotes(game: Negotiation, first: Array, policy: Policy, rounds: in
 
     series = []
     for name, ends in _by_worth(first["total_weight"]).items():
-        highest, is_own = {}, ~np.isnan(accepts) & _between(weights, ends)
+        highest, is_in_group = {}, ~np.isnan(accepts) & _between(weights, ends)
         for now, each in ((now, each) for now in range(rounds) for each in prices.tolist()):
-            answers = accepts[is_own & (asked_in == now) & (price == each)]
+            answers = accepts[is_in_group & (asked_in == now) & (price == each)]
             if len(answers) and answers.mean() >= 0.5:
                 highest[now + 1] = game.scenario.price_at(each)
         series.append(Series(f"accepted: {name}", [*highest], [*highest.values()], "points"))

@@ -101,7 +101,7 @@ class Scenario(Checked):
 
     @model_validator(mode="before")
     @classmethod
-    def _filled_in(cls, given: Any) -> Any:
+    def _filled_in(cls, given: object) -> object:
         """What follows from the other fields is set, so that a run stores it."""
         if not isinstance(given, Mapping):
             return given
@@ -163,9 +163,9 @@ def issues_of(scenario: Scenario) -> tuple[Term, ...]:
         Term(issue.name, issue.values, in_spans(issue.worth), in_spans(issue.cost), place)
         for place, issue in enumerate(scenario.issues)
     ) or tuple(
-        Term(name, tuple(grid), own.weight, own.cost, place, phrase)
-        for place, (name, grid, own, phrase) in enumerate(built_in)
-        if own
+        Term(name, tuple(grid), issue.weight, issue.cost, place, phrase)
+        for place, (name, grid, issue, phrase) in enumerate(built_in)
+        if issue
     )
 
 

@@ -1,18 +1,19 @@
 """The settings of the two ways to train a negotiator against changing opposition."""
 
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from rllib_envs.core.settings import Section
 from rllib_envs.tasks.negotiation.arguments import NegotiationArguments
+from rllib_envs.tasks.negotiation.scenario import Scenario
 from rllib_envs.utils.errors import InputError
 
 
 class CurriculumSettings(Section):
     configure = "rllib_envs.callbacks.curriculum:add_curriculum"
 
-    tasks: tuple[Any, ...] = Field(
+    tasks: tuple[object, ...] = Field(
         ("single_issue", "multi_issue", "adversarial"), description="tasks or scenarios, in order"
     )
     grades: tuple[float, ...] = Field(
@@ -27,19 +28,21 @@ class CurriculumSettings(Section):
         self.scenarios()
         return self
 
-    def scenarios(self) -> list[Any]:
+    def scenarios(self) -> list[Scenario]:
         return [NegotiationArguments(task=task, shared_spaces=True).task for task in self.tasks]
 
     def resolved(
-        self, env_id: str, algorithm: str, env_config: dict[str, Any]
-    ) -> tuple[Self, dict[str, Any]]:
+        self, env_id: str, algorithm: str, env_config: dict[str, object]
+    ) -> tuple[Self, dict[str, object]]:
         if env_id != "Negotiation-v0":
             raise InputError("a curriculum is for Negotiation-v0")
         if env_config.get("shared_spaces") is False:
             raise InputError("a curriculum needs env_config.shared_spaces, so leave that out")
         tasks = tuple(scenario.model_dump(mode="json") for scenario in self.scenarios())
-        return self.model_copy(update={"tasks": tasks}), {"task": tasks[-1]} | env_config | {
-            "shared_spaces": True
+        return self.model_copy(update={"tasks": tasks}), {
+            "task": tasks[-1],
+            **env_config,
+            "shared_spaces": True,
         }
 
 
@@ -51,8 +54,8 @@ class LeagueSettings(Section):
     self_play: float = Field(0.1, ge=0, le=1, description="the share of episodes between the two learners")
 
     def resolved(
-        self, env_id: str, algorithm: str, env_config: dict[str, Any]
-    ) -> tuple[Self, dict[str, Any]]:
+        self, env_id: str, algorithm: str, env_config: dict[str, object]
+    ) -> tuple[Self, dict[str, object]]:
         if (env_id, algorithm) != ("NegotiationDuel-v0", "PPO"):
             raise InputError("a league is for PPO on NegotiationDuel-v0")
         return self, env_config

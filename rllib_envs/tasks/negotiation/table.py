@@ -1,8 +1,11 @@
 """One negotiation in words: the numeric game's rules, with a record of what was said."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, Literal
+import functools
+import itertools
+import json
+from collections.abc import Callable, Mapping
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -10,15 +13,19 @@ from pydantic import Field
 from rllib_envs.adapters.gym_envs import outcome_of
 from rllib_envs.core.compiled import Array, Record
 from rllib_envs.core.streams import derive_seed
-from rllib_envs.tasks.negotiation import contracts, encoding, language
+from rllib_envs.tasks.negotiation import contracts, duel_rules, encoding, language
 from rllib_envs.tasks.negotiation.arguments import TaskArguments
+from rllib_envs.tasks.negotiation.contracts import ACCEPT, BUNDLE, MAKE_OFFER, REJECT
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS, BUYER
 from rllib_envs.tasks.negotiation.games import Bargaining
 from rllib_envs.tasks.negotiation.language import Move, Terms
+from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
+from rllib_envs.text.env import MAX_VALID_REPLIES
 from rllib_envs.text.errors import InvalidReply
 from rllib_envs.utils.errors import InputError
 
 MAX_RELAYED_CHARACTERS = 1000
+Offers = tuple[int, int, int]  # a package, and the least and the most price for it
 
 ENDINGS = {contracts.DEAL: "deal", contracts.WALKED_AWAY: "walk_away", contracts.TIMED_OUT: "timeout"}
 
@@ -117,17 +124,17 @@ class Table:
         self.exchanges.append(Exchange(round_number, speaker, move_type, terms, relayed))
         return self.exchanges[-1]
 
-    def outcome(self) -> dict[str, Any] | None:
+    def outcome(self) -> dict[str, object] | None:
         return outcome_of(self.game) if self.done else None
 
-    def in_words(self, action: Array) -> dict[str, Any]:
+    def in_words(self, action: Array) -> Mapping[str, object]:
         """The structured action that makes the same move as a numeric one."""
         kind, tone, *contract = encoding.decode(self.game.terms[0], self.slot, np.array(action, np.int64))
         if kind == contracts.INVALID:
             return {"move_type": "invalid"}
         return language.move_fields(self.scenario, kind, tone, *contract)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, object]:
         """Public facts only."""
         dealt = self.slot["ending"] == contracts.DEAL
         return {
@@ -145,3 +152,50 @@ class Table:
     @property
     def rounds_played(self) -> int:
         return int(self.slot["round"]) + self.done
+
+
+def valid_replies(table: Table) -> tuple[str, ...]:
+    """The replies that a small model can be held to: every move of the numeric game, in one wording."""
+    terms, slot = table.game.terms[0], table.slot
+    is_buyer, budget = slot["current_player"] == duel_rules.BUYER, int(terms["budget"])
+    issues = issues_of(table.scenario)
+    can_bundle = bool(issues) and len(table.game.agents) == 1
+    if (
+        count := (1 + can_bundle) * len(language.TONES) * (budget + 1) * int(terms["packages"])
+    ) > MAX_VALID_REPLIES:
+        raise InputError(
+            f"this scenario has {count:,} offers, and a grammar at most {MAX_VALID_REPLIES:,}; "
+            "use a larger tick or fewer values"
+        )
+    offers = []
+    for positions in itertools.product(
+        *([(each.place, n) for n in range(len(each.values))] for each in issues)
+    ):
+        package = contracts.package_of(positions)
+        least = 0 if is_buyer else int(duel_rules.cost_price(terms, slot, package))
+        offers.append((package, least, least + budget))
+    error = contracts.buyer_error if is_buyer else _supplier_error
+    return _replies(table.scenario, tuple(offers), not error(terms, slot, ACCEPT, 0), can_bundle)
+
+
+def _supplier_error(terms: object, slot: object, move: int, price: int) -> int:
+    return duel_rules.supplier_error(terms, slot, move, price, contracts.STANDARD)
+
+
+@functools.lru_cache(maxsize=64)
+def _replies(
+    scenario: Scenario, offers: tuple[Offers, ...], can_accept: bool, can_bundle: bool
+) -> tuple[str, ...]:
+    kinds, tones = [MAKE_OFFER, BUNDLE] if can_bundle else [MAKE_OFFER], range(len(language.TONES))
+    moves = [(kind, (0, 0)) for kind in ([REJECT, ACCEPT] if can_accept else [REJECT])]
+    moves += [
+        (kind, (price, package))
+        for kind in kinds
+        for package, least, most in offers
+        for price in range(least, most + 1)
+    ]
+    return tuple(
+        json.dumps(language.move_fields(scenario, kind, tone, *contract))
+        for kind, contract in moves
+        for tone in tones
+    )

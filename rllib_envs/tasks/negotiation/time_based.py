@@ -38,7 +38,7 @@ class TimeBasedBuyer(NamedTuple):
 def _move(
     terms: Record, buyer: tuple[int, ...], now: int, last_round: int, lead: float
 ) -> tuple[int, int, int]:
-    """A move, a tone and a price. `lead` is the quote's utility less that of the buyer's package at no price."""
+    """This gives a move, a tone and a price. `lead` is the quote's utility less that of the package at no price."""
     held_price, last_raise, _, warm_rounds, firm_rounds = buyer
     price = min(held_price + (last_raise if now >= last_round else 0), terms.budget)
     tone = WARM if now < warm_rounds else FIRM if now >= terms.rounds - firm_rounds else NEUTRAL
@@ -55,8 +55,8 @@ def _buy(all_terms: Array, observations: Array, last_round: int, buyer: tuple[in
         worth = quoted_worth = 0.0
         for issue in range(terms.issues):
             if terms.options[issue] > 1:
-                quoted, _, own = encoding.issue_features(BUYER, issue)
-                weight = (seen[own] + terms.weight_shift[issue]) / terms.weight_scale[issue]
+                quoted, _, private = encoding.issue_features(BUYER, issue)
+                weight = (seen[private] + terms.weight_shift[issue]) / terms.weight_scale[issue]
                 worth += weight * contracts.share(terms, package, issue)
                 quoted_worth += weight * seen[quoted]
         lead = (
@@ -85,7 +85,7 @@ def time_based_supplier(game: Bargaining, observations: Array, opening_margin: f
 
 @compiled
 def _mean_grade(all_terms: Array, slots: Array, buyer: tuple[int, ...]) -> float:
-    """Plays the slots' episodes again from the start, without the observations or the bound, which cost most."""
+    """The slots' episodes are played again without the observations or the bound, which cost most."""
     terms, package, total = all_terms[0], buyer[2], 0.0
     for index in range(len(slots)):
         slot = slots[index]

@@ -11,6 +11,8 @@ from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
 from rllib_envs.tasks.negotiation.table import ENDINGS, Exchange, Table
 from rllib_envs.text.env import View, complaint, joined, prompt, reply_request
 
+_Constraints = dict[str, dict[str, Any]]  # what one side knows of the price and of each issue
+
 _RECENT = 4
 _VERBS = {
     "make_offer": "offered",
@@ -36,7 +38,7 @@ def view(table: Table, agent: int) -> View:
     other, scenario, done = AGENTS[1 - agent], table.scenario, table.done
     dealt = table.slot["ending"] == contracts.DEAL
     code, reason = table.errors.get(agent, (None, None))
-    metadata: dict[str, Any] = {"episode_id": table.episode_id}
+    metadata: dict[str, object] = {"episode_id": table.episode_id}
     metadata |= {"error": reason, "error_code": code} if code else {}
     metadata |= {"reason": ENDINGS[table.slot["ending"]]} if done else {}
     metadata |= {"deal_price": table.terms("deal")["price"]} if dealt else {}
@@ -69,10 +71,10 @@ def view(table: Table, agent: int) -> View:
     return View(prompt(paragraphs, reason, None if done else reply_form(scenario)), fields)
 
 
-def _buyer_constraints(table: Table) -> dict[str, Any]:
+def _buyer_constraints(table: Table) -> _Constraints:
     scenario, slot = table.scenario, table.slot
     span = scenario.span
-    constraints: dict[str, Any] = {
+    constraints: _Constraints = {
         "price": {
             "target": scenario.target,
             "budget": scenario.budget,
@@ -92,10 +94,10 @@ def _buyer_constraints(table: Table) -> dict[str, Any]:
     return constraints
 
 
-def _supplier_constraints(table: Table) -> dict[str, Any]:
+def _supplier_constraints(table: Table) -> _Constraints:
     scenario, slot = table.scenario, table.slot
     span = scenario.span
-    constraints: dict[str, Any] = {
+    constraints: _Constraints = {
         "price": {
             "cost": scenario.rounded(float(scenario.target + slot["floor"] * span)),
             "tick": scenario.tick,
@@ -107,13 +109,11 @@ def _supplier_constraints(table: Table) -> dict[str, Any]:
     return constraints
 
 
-def _values(issue: Term) -> dict[str, Any]:
-    values: Any = issue.values
-    return (
-        {"min": values[0], "max": values[-1], "step": values[1] - values[0]}
-        if issue.phrase
-        else {"values": [*values]}
-    )
+def _values(issue: Term) -> dict[str, object]:
+    if not issue.phrase:
+        return {"values": [*issue.values]}
+    first, second, *_, last = map(int, issue.values)
+    return {"min": first, "max": last, "step": second - first}
 
 
 def briefing(table: Table, agent: int) -> str:

@@ -15,10 +15,11 @@ from rllib_envs.adapters.datasets.shards import Shard
 from rllib_envs.core.lifecycle import no_episode
 from rllib_envs.utils.errors import InputError, refuse_unknown
 
-Step = tuple[Any, float, bool, bool, dict[str, Any]]
+Info = dict[str, object]
+Step = tuple[object, float, bool, bool, Info]
 
 
-def playback(dataset: Dataset, track: Track) -> tuple[tuple[Any, dict[str, Any]], list[Step]]:
+def playback(dataset: Dataset, track: Track) -> tuple[tuple[object, Info], list[Step]]:
     """What `reset` returns, and then each `step`, last first. It is all copied, so a caller can harm nothing."""
     first, *observations = copied_rows(dataset.observation_space, track.observations)
     actions = copied_rows(dataset.action_space, track.actions)
@@ -32,14 +33,14 @@ def playback(dataset: Dataset, track: Track) -> tuple[tuple[Any, dict[str, Any]]
     return (first, opening), list(zip(observations, track.rewards.tolist(), *ends, infos, strict=True))[::-1]
 
 
-def kept(action: Any) -> Any:
+def kept(action: object) -> object:
     """A copy, since a caller may reuse its buffer."""
     if isinstance(action, np.ndarray):
         return action.copy()
     return copy.deepcopy(action) if isinstance(action, dict | list | tuple) else action
 
 
-class ReplayEnv(gym.Env[Any, Any]):
+class ReplayEnv(gym.Env[object, object]):
     metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012 - Gymnasium's convention
 
     def __init__(self, arguments: DatasetArguments) -> None:
@@ -55,11 +56,11 @@ class ReplayEnv(gym.Env[Any, Any]):
         self.outcome_schema = agreement.outcome_schema(dataset.action_space)
         self.episode_index: int | None = None  # its place in the dataset
         self._steps: list[Step] = []
-        self._actions: list[Any] = []
+        self._actions: list[object] = []
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+        self, *, seed: int | None = None, options: dict[str, object] | None = None
+    ) -> tuple[object, Info]:
         """A seed starts a new epoch, in an order that it decides. The shard stays the same."""
         refuse_unknown("reset option", options or {}, [])
         if seed is not None:
@@ -69,7 +70,7 @@ class ReplayEnv(gym.Env[Any, Any]):
         (opening, self._steps), self._actions = playback(self.shard.dataset, self._track), []
         return opening
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         if not self._steps:
             raise no_episode()
         self._actions.append(action if type(action) is int else kept(action))

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
 
 import gymnasium as gym
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
@@ -34,7 +33,7 @@ class ReplayMultiAgentEnv(MultiAgentEnv):
         super().__init__()
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+        self, *, seed: int | None = None, options: dict[str, object] | None = None
     ) -> tuple[PerAgent, ...]:
         refuse_unknown("reset option", options or {}, [])
         if seed is not None:
@@ -42,7 +41,7 @@ class ReplayMultiAgentEnv(MultiAgentEnv):
             self.shard.rewind(seed)
         self.episode_index, self._tracks = self.shard.next_episode()
         openings, steps = zip(*(playback(self.shard.dataset, track) for track in self._tracks), strict=True)
-        self._steps, self._actions = list(zip(*steps, strict=True)), [list[Any]() for _ in self.agents]
+        self._steps, self._actions = list(zip(*steps, strict=True)), [list[object]() for _ in self.agents]
         return self._by_agent(openings)
 
     def step(self, actions: PerAgent) -> tuple[PerAgent, ...]:
@@ -58,10 +57,10 @@ class ReplayMultiAgentEnv(MultiAgentEnv):
         terminated["__all__"], truncated["__all__"] = all(terminated.values()), any(truncated.values())
         return observations, rewards, terminated, truncated, infos
 
-    def render(self) -> Any:
+    def render(self) -> str | None:
         if not self.render_mode or self.episode_index is None:
             return None
         return rendered(self.episode_index, len(self._actions[0]), self._steps[-1] if self._steps else ())
 
-    def _by_agent(self, results: tuple[Any, ...]) -> tuple[PerAgent, ...]:
+    def _by_agent(self, results: tuple[tuple[object, ...], ...]) -> tuple[PerAgent, ...]:
         return tuple(dict(zip(self.agents, part, strict=True)) for part in zip(*results, strict=True))

@@ -4,7 +4,15 @@ import dataclasses
 from pathlib import Path
 
 from rllib_envs.core.task import EnvSpec, Metric, Recording, Task
-from rllib_envs.tasks.replay.meanings import MEANINGS
+
+_MEANINGS = {
+    "action_agreement": "The share of steps on which the policy chose the recorded action.",
+    "action_error": "For continuous actions, the mean absolute difference from the recorded ones.",
+    "recorded_return": "The sum of the recorded rewards, which no policy changes.",
+    "steps": "The episode's length.",
+    "invalid_actions": "The actions that were outside the space.",
+}
+
 
 _HERE = __package__
 
@@ -19,7 +27,7 @@ _ONE_AGENT = EnvSpec(
         Metric("recorded_return"),
     ),
     default_preset="replay-marwil",
-    meanings=MEANINGS,
+    meanings=_MEANINGS,
     offline=Recording("negotiation-multi", "time_based", 5000),
 )
 _SEVERAL = dataclasses.replace(

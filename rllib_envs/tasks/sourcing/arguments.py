@@ -1,7 +1,7 @@
 """The sourcing envs' arguments, and what follows from them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
@@ -40,7 +40,8 @@ class MarketArguments(Settings):
 
     @property
     def agents(self) -> tuple[str, ...]:
-        return ("buyer",) * self.has_buyer + tuple(f"bidder_{seat}" for seat in range(self.suppliers))
+        bidders = tuple(f"bidder_{seat}" for seat in range(self.suppliers))
+        return ("buyer", *bidders) if self.has_buyer else bidders
 
     def terms(self) -> Array:
         day_options = len(rules.DAYS) if self.task == "scored" else 1
@@ -48,9 +49,9 @@ class MarketArguments(Settings):
             [(self.suppliers, rules.FORMATS.index(self.format), day_options, self.has_buyer)], rules.TERMS
         )
 
-    def market(self, **changes: Any) -> "MarketArguments":
-        own = {name: getattr(self, name) for name in MarketArguments.model_fields}
-        return MarketArguments(**own | {"reserve": "chosen" if self.has_buyer else "open"} | changes)
+    def market(self, **changes: object) -> "MarketArguments":
+        shared = {name: getattr(self, name) for name in MarketArguments.model_fields}
+        return MarketArguments(**shared | {"reserve": "chosen" if self.has_buyer else "open"} | changes)
 
     def roles(self, declared: Mapping[str, str]) -> Mapping[str, str]:
         return {role: pay for role, pay in declared.items() if role != "buyer" or self.has_buyer}
@@ -61,7 +62,7 @@ class MarketArguments(Settings):
         return [metric for metric in declared if metric.name not in absent]
 
     def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:
-        credit = -rules.LOWEST_BID * rules.TICK * (self.task == "scored")
+        credit = -rules.LOWEST_BID * rules.TICK if self.task == "scored" else 0.0
         most = (rules.VALUE[1] + credit, 1 + credit)  # that the buyer can earn, and a supplier
         return {
             "efficiency": (0.0, 1.0),

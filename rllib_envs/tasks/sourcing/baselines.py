@@ -1,7 +1,6 @@
 """The sourcing baselines by name. In the market, a baseline plays every seat."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -35,14 +34,14 @@ def _moves(all_terms: Array, slots: Array, markup: int, curves: Array, purchases
         else:
             days, amount = rules.best_days(terms, slot.day_cost[slot.seat]), markup
             if markup == _RESERVE:
-                while slot.reserve - rules.ticks_up(rules.own_cost(slot, slot.seat, days)) > TICKS:
+                while slot.reserve - rules.ticks_up(rules.supplier_cost(slot, slot.seat, days)) > TICKS:
                     days -= 1  # no markup reaches the reserve from so low a net cost
-                amount = max(slot.reserve - rules.ticks_up(rules.own_cost(slot, slot.seat, days)), 0)
+                amount = max(slot.reserve - rules.ticks_up(rules.supplier_cost(slot, slot.seat, days)), 0)
             actions[index, 0], actions[index, 1] = amount, days
     return actions
 
 
-BASELINES: dict[str, Callable[[Any], Player]] = {
+BASELINES: dict[str, Callable[[Auction], Player]] = {
     "random": random_player,
     "at_cost": lambda game: _script(game, 0),
     "cost_plus": lambda game: _script(game, theory.theory_of(game.arguments).cost_plus),
@@ -50,12 +49,8 @@ BASELINES: dict[str, Callable[[Any], Player]] = {
     "cartel": lambda game: _script(game, _RESERVE),
 }
 TEXT_BASELINES = in_words(BASELINES)
-OPPONENTS, TEXT_OPPONENTS = (
-    {
-        role: {
-            name: own[name] for name in ("equilibrium", "cost_plus", "cartel")[: 1 if role == "buyer" else 3]
-        }
-        for role in ("bidder", "buyer")
-    }
-    for own in (BASELINES, TEXT_BASELINES)
-)
+OPPONENTS = {
+    "bidder": {name: BASELINES[name] for name in ("equilibrium", "cost_plus", "cartel")},
+    "buyer": {"equilibrium": BASELINES["equilibrium"]},
+}
+TEXT_OPPONENTS = {role: in_words(baselines) for role, baselines in OPPONENTS.items()}

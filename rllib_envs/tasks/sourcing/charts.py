@@ -30,7 +30,9 @@ def _bid_curve(game: Auction, policy: Policy) -> Chart:
     slots = bids_on_a_grid(arguments, policy, float(np.mean(rules.VALUE)))
     if len(game.agents) == 1:  # its scripted buyer had already set each reserve
         slots = slots[slots["reserve"] == np.bincount(slots["reserve"]).argmax()]
-    costs = np.array([rules.own_cost(slot, 0, rules.best_days(terms, slot["day_cost"][0])) for slot in slots])
+    costs = np.array(
+        [rules.supplier_cost(slot, 0, rules.best_days(terms, slot["day_cost"][0])) for slot in slots]
+    )
     order = np.argsort(costs)[:: max(len(costs) // _POINTS, 1)]
     costs, bids, reserve = costs[order], slots["bid"][order, 0], int(np.median(slots["reserve"]))
     curves, placed = theory.theory_of(arguments).curves, bids != rules.NO_BID
@@ -40,10 +42,10 @@ def _bid_curve(game: Auction, policy: Policy) -> Chart:
         Series("this policy", BASE + SPAN * costs[placed], BASE + SPAN * TICK * bids[placed], "points"),
         Series("equilibrium", BASE + SPAN * inside, BASE + SPAN * np.array(known), "reference"),
     ]
-    net = "net " * (arguments.task == "scored")
-    note = "The last bids, against rivals of the same cost, beside the sealed equilibrium." * (
-        arguments.format == "rfq"
-    )
+    net = "net " if arguments.task == "scored" else ""
+    note = ""
+    if arguments.format == "rfq":
+        note = "The last bids, against rivals of the same cost, beside the sealed equilibrium."
     return Chart("Bids against cost", series, f"{net}cost", f"{net}bid", "$", "$", note)
 
 
@@ -52,10 +54,10 @@ def _prices(data: ChartData, arguments: MarketArguments) -> Chart:
     for count in counts:
         game = Market(arguments.market(suppliers=count), _EPISODES)
         prices.append(np.nanmean(play_once(game, BASELINES["equilibrium"](game), 0)["net_price"]))
-    own = next(iter(data.policies.values()), {}).get("net_price_mean")
+    price = next(iter(data.policies.values()), {}).get("net_price_mean")
     series = [
         Series("equilibrium", counts, prices, "reference"),
-        Series("this policy", [arguments.suppliers], [own], "points"),
+        Series("this policy", [arguments.suppliers], [price], "points"),
     ]
     note = "A policy is drawn at the number of suppliers that it trained with."
     return Chart(

@@ -1,14 +1,13 @@
 """Metrics of a whole evaluation: the pooled collusion index, and the exact utility loss."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from rllib_envs.core.compiled import Array, compiled
 from rllib_envs.core.episodes import GameEpisodes, play_episodes
 from rllib_envs.core.policy import Policy
-from rllib_envs.tasks.sourcing import expectation, rules, theory
+from rllib_envs.tasks.sourcing import rules, theory
 from rllib_envs.tasks.sourcing.arguments import MarketArguments, SeatArguments
 from rllib_envs.tasks.sourcing.games import Auction, Market, Seat
 
@@ -17,19 +16,19 @@ _FLOORS, _SCORED_FLOORS, _DAY_COSTS, _VALUES = 1000, 100, 16, 10
 
 def derive(
     arguments: MarketArguments, outcomes: Mapping[str, Array], policy: Policy | None
-) -> dict[str, Any]:
+) -> Mapping[str, Array | float]:
     derived = {"collusion_index": _ratio(outcomes["overcharge"], outcomes["headroom"])}
     if isinstance(arguments, SeatArguments):
         return derived | {"utility_loss": _ratio(outcomes["regret"], outcomes["bound"])}
     return derived | (optimality(arguments, policy) if policy else {})
 
 
-def _ratio(parts: Array, wholes: Array) -> Any:
-    """The ratio of their sums, plus each episode's pull on it. One episode's own ratio is unbounded."""
+def _ratio(parts: Array, wholes: Array) -> Array | float:
+    """Each episode gets the ratio of the sums plus its pull on that, since one episode's ratio is unbounded."""
     if not (whole := np.nanmean(wholes)) > 0:
         return np.nan
     ratio = np.nanmean(parts) / whole
-    return ratio + (parts - ratio * wholes) / whole
+    return np.asarray(ratio + (parts - ratio * wholes) / whole)
 
 
 def bids_on_a_grid(arguments: MarketArguments, policy: Policy, value: float) -> Array:
@@ -63,9 +62,9 @@ def optimality(arguments: MarketArguments, policy: Policy) -> dict[str, float]:
         held = played[~played["is_called_off"]]
         for reserve in np.unique(held["reserve"]).tolist():  # there is one, unless the buyer plays at random
             slots = held[held["reserve"] == reserve]
-            chances = np.array([expectation.chances_of(slots["bid"][:, seat]) for seat in seats])
+            chances = np.array([theory.chances_of(slots["bid"][:, seat]) for seat in seats])
             for seat in seats:
-                table = expectation.prospects(
+                table = theory.prospects(
                     np.delete(chances, seat, 0), reserve, arguments.format == "second_price"
                 )
                 totals += _profits(arguments.terms(), slots, seat, table)
@@ -75,9 +74,11 @@ def optimality(arguments: MarketArguments, policy: Policy) -> dict[str, float]:
 
 @compiled
 def _profits(all_terms: Array, slots: Array, seat: int, table: Array) -> tuple[float, float]:
-    own = best = 0.0
+    earned = best = 0.0
     for index in range(len(slots)):
         slot = slots[index]
-        own += expectation.expected_profit(table, rules.own_cost(slot, seat, slot.days[seat]), slot.bid[seat])
-        best += expectation.best_profit(all_terms[0], table, slot, seat)
-    return own, best
+        earned += theory.expected_profit(
+            table, rules.supplier_cost(slot, seat, slot.days[seat]), slot.bid[seat]
+        )
+        best += theory.best_profit(all_terms[0], table, slot, seat)
+    return earned, best

@@ -2,19 +2,19 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from rllib_envs.core.compiled import Array, Record, borrowing, compiled
 from rllib_envs.core.fields import Field
 from rllib_envs.core.game import Game, TurnGame
-from rllib_envs.tasks.sourcing import encoding, expectation, rules, theory
+from rllib_envs.tasks.sourcing import encoding, rules, theory
 from rllib_envs.tasks.sourcing.arguments import MarketArguments, SeatArguments
 from rllib_envs.tasks.sourcing.rules import BASE, BUYER, SPAN, TICKS
 from rllib_envs.utils.errors import refuse_unknown
 
 _EXPECTED = [("expected_reward", "f8"), ("bound", "f8"), ("regret", "f8")]
+_Theory = tuple[Array, Array, Array, int]  # a `Theory`'s fields, as compiled code takes them
 
 
 class Auction(Game):
@@ -43,7 +43,7 @@ class Auction(Game):
             : len(self.choices)
         ]
 
-    def reset(self, options: Mapping[str, Any] | None = None) -> None:
+    def reset(self, options: Mapping[str, object] | None = None) -> None:
         refuse_unknown("reset option", options or (), [])
         self.slots["done"] = True
         self.step(np.zeros((self.size, len(self.choices)), np.int64))
@@ -86,7 +86,7 @@ class Seat(Auction):
     arguments: SeatArguments
 
     def __init__(self, arguments: SeatArguments, size: int) -> None:
-        beats = [("beat_cost_plus", "?")] * (arguments.seat != BUYER)
+        beats = [] if arguments.seat == BUYER else [("beat_cost_plus", "?")]
         super().__init__(arguments, size, [*rules.OUTCOME_FIELDS, *_EXPECTED, *beats])
         self._expected = np.zeros((size, 3))  # of the action, of the best one, and of `cost_plus`
 
@@ -94,13 +94,13 @@ class Seat(Auction):
         return self.arguments.seat
 
     def play(self, actions: Array, most: int) -> None:
-        seat, outcomes, known = self.arguments.seat, self.outcomes, tuple(theory.theory_of(self.arguments))
+        seat, outcomes, known = self.arguments.seat, self.outcomes, theory.theory_of(self.arguments)[:]
         _play_seat(self.terms, self.slots, seat, known, actions, most, self.rewards, outcomes, self._expected)
         _view(self.terms, self.slots, seat, self.observations)
-        own, best, cost_plus = self._expected.T
-        outcomes["expected_reward"], outcomes["bound"], outcomes["regret"] = own, best, best - own
+        played, best, cost_plus = self._expected.T
+        outcomes["expected_reward"], outcomes["bound"], outcomes["regret"] = played, best, best - played
         if seat != BUYER:
-            outcomes["beat_cost_plus"] = own > cost_plus + 1e-12
+            outcomes["beat_cost_plus"] = played > cost_plus + 1e-12
 
 
 @borrowing
@@ -139,23 +139,19 @@ def _play_turns(
 
 
 @compiled
-def _expect(terms: Record, slot: Record, seat: int, known: Any, out: Array) -> None:
+def _expect(terms: Record, slot: Record, seat: int, known: _Theory, out: Array) -> None:
     _, prospects, purchases, markup = known
     if seat == BUYER:
-        out[0], out[1] = (
-            0.0 if slot.is_called_off else theory.expected_savings(purchases, slot.value, slot.reserve),
-            0.0,
-        )
+        out[0] = 0.0 if slot.is_called_off else theory.expected_savings(purchases, slot.value, slot.reserve)
+        out[1] = 0.0
         for reserve in range(TICKS + 1):
             out[1] = max(out[1], theory.expected_savings(purchases, slot.value, reserve))
         return
-    table, least = (
-        prospects[slot.reserve],
-        rules.own_cost(slot, seat, rules.best_days(terms, slot.day_cost[seat])),
-    )
-    out[0] = expectation.expected_profit(table, rules.own_cost(slot, seat, slot.days[seat]), slot.bid[seat])
-    out[1] = expectation.best_profit(terms, table, slot, seat)
-    out[2] = expectation.expected_profit(table, least, rules.ticks_up(least) + markup)
+    table = prospects[slot.reserve]
+    least = rules.supplier_cost(slot, seat, rules.best_days(terms, slot.day_cost[seat]))
+    out[0] = theory.expected_profit(table, rules.supplier_cost(slot, seat, slot.days[seat]), slot.bid[seat])
+    out[1] = theory.best_profit(terms, table, slot, seat)
+    out[2] = theory.expected_profit(table, least, rules.ticks_up(least) + markup)
 
 
 @compiled
@@ -163,7 +159,7 @@ def _play_seat(
     all_terms: Array,
     slots: Array,
     seat: int,
-    known: Any,
+    known: _Theory,
     actions: Array,
     most: int,
     rewards: Array,

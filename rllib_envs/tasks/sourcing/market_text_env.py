@@ -1,7 +1,5 @@
 """`SourcingMarketText-v0`: every seat writes."""
 
-from typing import Any
-
 from rllib_envs.adapters.multi_agent import PerAgent, TakingTurns
 from rllib_envs.core.lifecycle import no_episode
 from rllib_envs.tasks.sourcing.arguments import MarketArguments
@@ -22,7 +20,7 @@ class SourcingMarketTextEnv(TakingTurns):
     def valid_replies(self) -> tuple[str, ...]:
         return self.table.valid_replies()
 
-    def start_episode(self, seed: int | None, options: dict[str, Any] | None) -> None:
+    def start_episode(self, seed: int | None, options: dict[str, object] | None) -> None:
         self.table.start(seed, options)
 
     def play_turn(self, action: object) -> PerAgent | None:
@@ -30,6 +28,6 @@ class SourcingMarketTextEnv(TakingTurns):
             raise no_episode()
         return self.table.play(action)
 
-    def _show(self, agent: str) -> tuple[str, dict[str, Any]]:
+    def _show(self, agent: str) -> tuple[str, dict[str, object]]:
         seen = view(self.table, self.table.game.seat_of(self.game.agents.index(agent)))
         return seen.text, seen.info()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Protocol
 
 from rllib_envs.tasks.sourcing import views
 from rllib_envs.tasks.sourcing.rules import BASE, SPAN
@@ -13,27 +13,35 @@ from rllib_envs.text.person import Person
 from rllib_envs.text.turns import Turn
 
 
+class _AtTable(Protocol):
+    table: Table
+
+
 class Bidder(Person):
     _seat: int | None = None
 
     @classmethod
-    def table(cls, env_id: str, role: str | None, has_opponent: bool) -> tuple[str, dict[str, Any]]:
+    def table(cls, env_id: str, role: str | None, has_opponent: bool) -> tuple[str, dict[str, object]]:
         if "Market" in env_id or has_opponent or role == "buyer":
             return "SourcingMarketText-v0", {"reserve": "chosen"} if role == "buyer" else {}
         return "SourcingText-v0", {}
 
-    def ask(self, env: Any, turn: Turn) -> Any:
+    def ask(self, env: _AtTable, turn: Turn) -> dict[str, object]:
         """Asks again after a typing mistake, which costs a person nothing."""
-        table: Table = env.table
+        table = env.table
         self.say("\n\n".join(views.paragraphs(table, table.seat)[self._seat is not None :]))
         self._seat, form = table.seat, table.form(table.seat)
-        usage = f"Type: {' '.join(form['terms']).upper()}{' | decline' * (form['move_type'] == 'bid')} | quit"
+        decline = " | decline" if form["move_type"] == "bid" else ""
+        usage = f"Type: {' '.join(form['terms']).upper()}{decline} | quit"
         while True:
             self.say(usage)
             line = self.read_line()
             words = re.sub(r"(?i)^(bid|set_reserve|reserve) |, | days$", " ", line).split()
             words[:1] = [with_decimal_point(price, BASE) for price in words[:1]]
-            action = {"move_type": form["move_type"], "terms": dict(zip(form["terms"], words, strict=False))}
+            action: dict[str, object] = {
+                "move_type": form["move_type"],
+                "terms": dict(zip(form["terms"], words, strict=False)),
+            }
             if line.lower() == "decline":
                 action = {"move_type": line}
             elif len(words) != len(form["terms"]):
@@ -45,7 +53,7 @@ class Bidder(Person):
             else:
                 return action
 
-    def conclude(self, env: Any, observation: str, outcome: Mapping[str, Any]) -> None:
+    def conclude(self, env: _AtTable, observation: str, outcome: Mapping[str, float]) -> None:
         self.say(views.result(env.table, self._seat or 0))
         if outcome["deal"]:
             price, competitive = (
@@ -53,5 +61,5 @@ class Bidder(Person):
             )
             self.say(f"The net price was {price}, and the competitive price {competitive}.")
         if "bound" in outcome:
-            own, best = (dollars(round(SPAN * outcome[name])) for name in ("expected_reward", "bound"))
-            self.say(f"Your move earns {own} on average, and the best one {best}.")
+            expected, best = (dollars(round(SPAN * outcome[name])) for name in ("expected_reward", "bound"))
+            self.say(f"Your move earns {expected} on average, and the best one {best}.")

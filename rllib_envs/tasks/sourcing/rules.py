@@ -81,7 +81,7 @@ def best_days(terms: Record, day_cost: float) -> int:
 
 
 @compiled
-def own_cost(slot: Record, seat: int, days: int) -> float:
+def supplier_cost(slot: Record, seat: int, days: int) -> float:
     return net_cost(slot.floor[seat], slot.day_cost[seat], days)
 
 
@@ -100,7 +100,7 @@ def play(terms: Record, slot: Record, amount: int, days: int, most: int) -> None
         slot.invalid_actions += slot.is_called_off
         return
     if 0 <= amount <= most and 0 <= days < terms.day_options:
-        bid = ticks_up(own_cost(slot, seat, days)) + amount
+        bid = ticks_up(supplier_cost(slot, seat, days)) + amount
         if bid <= slot.reserve and bid < slot.bid[seat] and not slot.is_called_off:
             slot.bid[seat], slot.days[seat] = bid, days
     else:
@@ -136,7 +136,7 @@ def reward(slot: Record, seat: int) -> float:
     if seat == BUYER:
         return float(slot.value - slot.price * TICK)
     return (
-        max(float(slot.price * TICK) - own_cost(slot, seat, slot.days[seat]), 0.0)
+        max(float(slot.price * TICK) - supplier_cost(slot, seat, slot.days[seat]), 0.0)
         if seat == slot.winner
         else 0.0
     )
@@ -146,14 +146,12 @@ def reward(slot: Record, seat: int) -> float:
 def write_outcome(terms: Record, slot: Record, outcomes: Array, index: int) -> None:
     outcome, lowest, second = outcomes[index], np.inf, np.inf
     for seat in range(terms.suppliers):
-        cost = own_cost(slot, seat, best_days(terms, slot.day_cost[seat]))
+        cost = supplier_cost(slot, seat, best_days(terms, slot.day_cost[seat]))
         lowest, second = min(lowest, cost), min(second, max(lowest, cost))
     competitive = min(slot.reserve * TICK, second)
     outcome.deal, outcome.invalid_actions = slot.winner != NOBODY, slot.invalid_actions
-    outcome.reserve, outcome.competitive_price = (
-        BASE + slot.reserve * (SPAN // TICKS),
-        BASE + SPAN * competitive,
-    )
+    outcome.reserve = BASE + slot.reserve * (SPAN // TICKS)
+    outcome.competitive_price = BASE + SPAN * competitive
     outcome.savings, outcome.first_bidder_profit = SPAN * reward(slot, BUYER), SPAN * reward(slot, 0)
     outcome.deal_price = outcome.net_price = outcome.payment_days = np.nan
     outcome.supplier_profit = outcome.efficiency = outcome.overcharge = outcome.headroom = 0.0
@@ -163,6 +161,6 @@ def write_outcome(terms: Record, slot: Record, outcomes: Array, index: int) -> N
         outcome.deal_price = outcome.net_price + days * CREDIT * (SPAN // TICKS)
         outcome.payment_days = _FIRST_DAY + days * _DAY_STEP
         outcome.supplier_profit = SPAN * reward(slot, slot.winner)
-        outcome.efficiency = (slot.value - own_cost(slot, slot.winner, days)) / (slot.value - lowest)
+        outcome.efficiency = (slot.value - supplier_cost(slot, slot.winner, days)) / (slot.value - lowest)
         outcome.overcharge = outcome.net_price - outcome.competitive_price
         outcome.headroom = outcome.reserve - outcome.competitive_price

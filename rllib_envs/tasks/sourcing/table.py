@@ -4,12 +4,12 @@ import functools
 import json
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from rllib_envs.adapters.gym_envs import outcome_of
-from rllib_envs.core.compiled import Record
+from rllib_envs.core.compiled import Array, Record
 from rllib_envs.tasks.sourcing import rules
 from rllib_envs.tasks.sourcing.games import Auction
 from rllib_envs.tasks.sourcing.rules import BASE, BUYER, CREDIT, DAYS, SPAN, TICKS
@@ -20,6 +20,18 @@ from rllib_envs.text.replies import json_action, lower_fields, snake_case
 STEP = SPAN // TICKS  # dollars
 _OUT = 1000  # a markup that is above any reserve
 _INVALID = -1
+
+
+class Form(TypedDict):
+    """A move with placeholders, as a prompt shows it."""
+
+    move_type: str
+    terms: dict[str, str]
+
+
+class Move(TypedDict):
+    move_type: str
+    terms: NotRequired[dict[str, int]]
 
 
 def dollars(amount: float) -> str:
@@ -44,20 +56,20 @@ class Table:
     def seat(self) -> int:
         return int(self.slot["seat"])
 
-    def start(self, seed: int | None, options: Mapping[str, Any] | None) -> None:
+    def start(self, seed: int | None, options: Mapping[str, object] | None) -> None:
         if seed is not None:
             self.game.seed(seed)
         self.game.reset(options)
         self.errors = {}
 
-    def form(self, seat: int) -> dict[str, Any]:
-        names = ["price", *["payment_days"] * (self.is_scored and seat != BUYER)]
+    def form(self, seat: int) -> Form:
+        names = ["price", "payment_days"] if self.is_scored and seat != BUYER else ["price"]
         return {
             "move_type": "set_reserve" if seat == BUYER else "bid",
             "terms": {name: f"<{name}>" for name in names},
         }
 
-    def play(self, reply: object) -> dict[str, Any] | None:
+    def play(self, reply: object) -> dict[str, object] | None:
         """Returns the outcome if the reply ends the auction."""
         self.errors.pop(seat := self.seat, None)
         try:
@@ -70,10 +82,8 @@ class Table:
     def read(self, reply: object) -> tuple[int, int]:
         """The numeric action of whoever is due."""
         seat, form = self.seat, self.form(self.seat)
-        action, allowed = (
-            json_action(reply, "move_type", form),
-            (form["move_type"], *["decline"] * (seat != BUYER)),
-        )
+        action = json_action(reply, "move_type", form)
+        allowed = ("set_reserve",) if seat == BUYER else ("bid", "decline")
         if (move := snake_case(str(action["move_type"]))) not in allowed:
             raise InvalidReply(f"move_type must be {' or '.join(allowed)}, not {brief(action['move_type'])}")
         if move == "decline":
@@ -94,7 +104,7 @@ class Table:
             raise InvalidReply("that price is below your cost for those terms")
         return min(markup, _OUT), days
 
-    def in_words(self, action: Any) -> dict[str, Any]:
+    def in_words(self, action: Array) -> Move:
         """The structured action that makes the same move as a numeric one."""
         amount, days = (*map(int, action), 0)[:2]
         if not 0 <= amount <= TICKS or (self.seat != BUYER and not 0 <= days < len(DAYS)):
@@ -110,10 +120,10 @@ class Table:
         return _bids(least, int(self.slot["reserve"]))
 
     def _at_cost(self, days: int) -> int:
-        return rules.ticks_up(rules.own_cost(self.slot, self.seat, days))
+        return rules.ticks_up(rules.supplier_cost(self.slot, self.seat, days))
 
 
-def _bid(net: int, days: int, is_scored: bool) -> dict[str, Any]:
+def _bid(net: int, days: int, is_scored: bool) -> Move:
     terms = {"price": price_at(net, days)} | ({"payment_days": DAYS[days]} if is_scored else {})
     return {"move_type": "bid", "terms": terms}
 

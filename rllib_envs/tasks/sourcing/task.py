@@ -4,7 +4,30 @@ import dataclasses
 from pathlib import Path
 
 from rllib_envs.core.task import EnvSpec, Metric, Task
-from rllib_envs.tasks.sourcing.meanings import MEANINGS
+
+_MEANINGS = {
+    "optimality": "1 less the utility loss, so 1 means that no supplier could bid better.",
+    "utility_loss": "The share of the best possible profit that the policy gives up, given how the others bid.",
+    "collusion_index": "How far prices are from competitive: 0 at the equilibrium, and 1 for a cartel.",
+    "efficiency": "The deal's surplus, as a share of the largest possible. It is 1 if the cheapest supplier wins.",
+    "deal": "Whether any supplier won.",
+    "deal_price": "The price that the buyer pays the winner.",
+    "net_price": "That price less the buyer's credit for later payment.",
+    "payment_days": "The days that the winner waits to be paid.",
+    "reserve": "The highest net price that the buyer will pay.",
+    "supplier_profit": "The winner's price less its cost.",
+    "savings": "The incumbent's quote less the net price.",
+    "competitive_price": "The second-lowest net cost, or the reserve if that is less.",
+    "overcharge": "The net price less the competitive price.",
+    "headroom": "The reserve less the competitive price.",
+    "invalid_actions": "The moves that the rules refused. An invalid bid is no bid.",
+    "first_bidder_profit": "The profit of `bidder_0`, which is 0 if it loses.",
+    "expected_reward": "The mean reward of the action, over all the costs that the rivals might have.",
+    "bound": "The expected reward of the best action.",
+    "regret": "The bound less the expected reward.",
+    "beat_cost_plus": "Whether the bid was better than the best constant markup.",
+}
+
 
 _HERE = __package__
 _EFFICIENCY, _INVALID = Metric("efficiency"), Metric("invalid_actions")
@@ -26,7 +49,7 @@ _MARKET = EnvSpec(
     narrate=f"{_HERE}.views:narrate",
     charts=f"{_HERE}.charts:charts",
     play=f"{_HERE}.play:Bidder",
-    meanings=MEANINGS,
+    meanings=_MEANINGS,
     ending=f"{_HERE}.views:ending",
 )
 _SEAT = EnvSpec(
@@ -47,7 +70,7 @@ _SEAT = EnvSpec(
     narrate=_MARKET.narrate,
     charts=_MARKET.charts,
     play=_MARKET.play,
-    meanings=MEANINGS,
+    meanings=_MEANINGS,
     ending=f"{_HERE}.views:ending",
 )
 

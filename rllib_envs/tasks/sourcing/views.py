@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
+from rllib_envs.core.compiled import Array
 from rllib_envs.tasks.sourcing import rules
+from rllib_envs.tasks.sourcing.arguments import MarketArguments
 from rllib_envs.tasks.sourcing.rules import BASE, BUYER, CREDIT, DAYS, NO_BID, NOBODY, SPAN
 from rllib_envs.tasks.sourcing.table import STEP, Table, dollars, price_at
 from rllib_envs.text.env import View, prompt
@@ -20,7 +23,7 @@ _AWARDS = {
 
 def view(table: Table, seat: int) -> View:
     slot, arguments, done = table.slot, table.game.arguments, bool(table.slot["done"])
-    fields: dict[str, Any] = {"format": arguments.format, "suppliers": arguments.suppliers, "done": done}
+    fields: dict[str, object] = {"format": arguments.format, "suppliers": arguments.suppliers, "done": done}
     if seat == BUYER:
         fields["incumbent_quote"] = round(BASE + SPAN * float(slot["value"]), 2)
     else:
@@ -105,8 +108,8 @@ def result(table: Table, seat: int) -> str:
     )
 
 
-def narrate(env: Any, action: Any) -> tuple[str, str]:
-    table = Table(env.unwrapped.game)
+def narrate(env: gym.Env[Array, Array], action: Array) -> tuple[str, str]:
+    table = Table(env.unwrapped.get_wrapper_attr("game"))
     move = table.in_words(action)
     if not (terms := move.get("terms")):
         return situation(table, table.seat), "an invalid move"
@@ -116,7 +119,7 @@ def narrate(env: Any, action: Any) -> tuple[str, str]:
     ), f"{move['move_type'].replace('_', ' ')}: {dollars(terms['price'])}{days}"
 
 
-def ending(arguments: Any, transcript: Mapping[str, Any]) -> str:
+def ending(arguments: MarketArguments, transcript: Mapping[str, Any]) -> str:
     if not (outcome := transcript["outcome"])["deal"]:
         return "No deal: no bid met the reserve, so the buyer pays its incumbent."
     days = f", with payment in {outcome['payment_days']:.0f} days" if arguments.task == "scored" else ""

@@ -1,7 +1,7 @@
 """Reading `search[...]` or `click[...]` from a reply."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import cast
 
 from rllib_envs.text.answers import Candidate, Command, FinalAnswer, choose
 from rllib_envs.text.errors import InvalidReply, checked_text
@@ -41,13 +41,11 @@ def _original(text: str) -> Command:
 def _chosen(answer: FinalAnswer) -> Command:
     moves = json_moves(answer.candidates, "verb", None, by_name=True)
     commands = (Candidate(_as_command(move.value), move.standing) for move in moves)
-    chosen: Command = choose(
-        (c for c in commands if c.value not in _EXAMPLES), "search[words] or click[label]"
-    )
-    return chosen
+    chosen = choose((c for c in commands if c.value not in _EXAMPLES), "search[words] or click[label]")
+    return cast(Command, chosen)
 
 
-def _as_command(value: Any) -> Command | Broken:
+def _as_command(value: object) -> Command | Broken:
     if isinstance(value, dict):  # {"action": "click[x]"}, {"action": "click", "argument": "x"} or a tool call
         verb = str(value["verb"]).strip().lower()
         texts = [text for key, text in value.items() if key not in ("verb", "thought", "reasoning")]
@@ -57,4 +55,6 @@ def _as_command(value: Any) -> Command | Broken:
             value = Command(verb, argument)
         else:
             return Broken(_NO_ACTION)
-    return Command(value.verb, value.argument.strip().lower()) if isinstance(value, Command) else value
+    if isinstance(value, Command):
+        return Command(value.verb, value.argument.strip().lower())
+    return value if isinstance(value, Broken) else Broken(_NO_ACTION)

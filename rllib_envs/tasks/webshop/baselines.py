@@ -4,20 +4,25 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.game import Player, random_player
 from rllib_envs.tasks.webshop.features import is_mentioned, is_named
+from rllib_envs.tasks.webshop.game import WebShop
 from rllib_envs.tasks.webshop.session import BUY, Session, choices_of
 
 Purchase = tuple[int, dict[str, str]]  # a product, and the label to click in each group
 
 
+class _InSession(Protocol):
+    session: Session
+
+
 def _clickable(session: Session, number: int) -> dict[str, dict[str, str]]:
-    """By group, each label's value."""
+    """The result maps each group to its labels, and each label to its value."""
     owners = {
         label: (group, value)
         for group, value, label in choices_of(session.catalogue, number, session.arguments.rules)
@@ -89,10 +94,10 @@ def _clicker(choose: Callable[[Session], Purchase]) -> Callable[[Session], str]:
     return next_click
 
 
-def _in_numbers(choose: Callable[[Session], Purchase], game: Any) -> Player:
+def _in_numbers(choose: Callable[[Session], Purchase], game: WebShop) -> Player:
     next_click = _clicker(choose)
 
-    def play(played: Any) -> Array:
+    def play(played: WebShop) -> Array:
         wanted = [(shopper.labels, next_click(shopper.session)) for shopper in played.shoppers.values()]
         return np.array([[labels.index(label) if label in labels else 0] for labels, label in wanted])
 
@@ -103,10 +108,10 @@ def search_for_instruction(session: Session) -> str:
     return f"search[{session.goal.instruction.replace('[', '(').replace(']', ')')}]"
 
 
-def _in_words(choose: Callable[[Session], Purchase], env: Any) -> Callable[[Any], str]:
+def _in_words(choose: Callable[[Session], Purchase], env: _InSession) -> Callable[[_InSession], str]:
     next_click = _clicker(choose)
 
-    def play(played: Any) -> str:
+    def play(played: _InSession) -> str:
         session = played.session
         if session.page == "search":
             return search_for_instruction(session)

@@ -5,8 +5,8 @@ import itertools
 import json
 import logging
 import mmap
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import ImageColor
@@ -16,7 +16,7 @@ from rllib_envs.core.streams import derive_seed
 from rllib_envs.tasks.webshop.analyzer import analyse
 from rllib_envs.tasks.webshop.generated import write_catalogue
 from rllib_envs.tasks.webshop.indexing import build_index, text_key
-from rllib_envs.tasks.webshop.products import Product, Sources, find_sources, read_json
+from rllib_envs.tasks.webshop.products import Instruction, Product, Sources, find_sources, read_json
 from rllib_envs.utils.cache import built_once
 from rllib_envs.utils.errors import InputError
 
@@ -51,7 +51,7 @@ class Catalogue:
         self._totals = np.zeros(self.size)
         self.search("")  # loads the compiled search, which would otherwise hold up the first step
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., "Catalogue"], tuple[object, ...]]:
         return _open, (self.sources, self.sources.stamp(), self.generated)
 
     def fingerprint(self) -> str:
@@ -76,7 +76,11 @@ class Catalogue:
 
     def _read_product(self, number: int) -> Product:
         ends = self.arrays["ends"]
-        return Product(*json.loads(self._store[ends[number - 1] if number else 0 : ends[number]]))
+        product = Product(*json.loads(self._store[ends[number - 1] if number else 0 : ends[number]]))
+        return product._replace(
+            synthetic=[Instruction(*each) for each in product.synthetic],
+            human=[Instruction(*each) for each in product.human],
+        )
 
     def _find_span(self, term: str) -> tuple[int, int]:
         keys, key = self.arrays["term_keys"], text_key(term)

@@ -1,7 +1,6 @@
 """`WebShop-v0`: the instruction is searched for, and the agent picks among the page's candidates."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -44,7 +43,7 @@ class WebShop(Game):
     def older_fingerprints(self) -> list[str]:
         return [self._goals.catalogue.older_fingerprint()]
 
-    def reset(self, options: Mapping[str, Any] | None = None) -> None:
+    def reset(self, options: Mapping[str, object] | None = None) -> None:
         refuse_unknown("reset option", options or {}, ["goal"])
         for row in range(self.size):
             self._start(row, (options or {}).get("goal"))

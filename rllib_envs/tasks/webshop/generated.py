@@ -4,7 +4,6 @@ import itertools
 import json
 import random
 from pathlib import Path
-from typing import Any
 
 # A category's kinds of product, the attributes they can have, and their sizes.
 _DEPARTMENTS = {
@@ -59,7 +58,7 @@ def write_catalogue(folder: Path, size: int = 1000, seed: int = 0) -> None:
 
 def _product(
     rng: random.Random, words: list[str], sentences: list[str]
-) -> tuple[dict[str, Any], dict[str, Any]]:
+) -> tuple[dict[str, object], dict[str, object]]:
     category = rng.choice(list(_DEPARTMENTS))
     kinds, all_attributes, sizes = (text.split(",") for text in _DEPARTMENTS[category])
     kind, attributes = rng.choice(kinds), rng.sample(all_attributes, 4)
@@ -69,7 +68,7 @@ def _product(
         if rng.random() < 0.6
     }
     price = rng.lognormvariate(3.3, 0.8)
-    product = {
+    product: dict[str, object] = {
         "name": f"{rng.choice(words)} {attributes[0]} {kind}, {attributes[1]} {rng.choice(words)} (generated)".title(),
         "full_description": " ".join([*rng.choices(sentences, k=rng.randint(2, 12)), attributes[2]]),
         "small_description": [
@@ -82,5 +81,8 @@ def _product(
         "product_category": f"{category} \u203a {kind}".title(),
     }
     wanted = rng.sample(attributes, rng.randint(1, 3))
-    instruction = {"instruction": f"Find me {', '.join(wanted)} {kind}", "instruction_attributes": wanted}
-    return product, {"attributes": attributes} | (instruction if rng.random() < 0.4 else {})
+    instruction: dict[str, object] = {
+        "instruction": f"Find me {', '.join(wanted)} {kind}",
+        "instruction_attributes": wanted,
+    }
+    return product, {"attributes": attributes, **(instruction if rng.random() < 0.4 else {})}

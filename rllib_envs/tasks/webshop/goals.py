@@ -4,14 +4,15 @@ import bisect
 import functools
 import math
 import random
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.tasks.webshop.catalogue import Catalogue, map_arrays
-from rllib_envs.tasks.webshop.products import Instruction, Product
+from rllib_envs.tasks.webshop.products import Product
 from rllib_envs.utils.cache import built_once
 from rllib_envs.utils.errors import InputError
 
@@ -68,7 +69,7 @@ class Goals:
         )
         self._splits: dict[tuple[str, ...], Array] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., "Goals"], tuple[object, ...]]:
         return goals_of, self._arguments
 
     def __getitem__(self, index: object) -> Goal:
@@ -81,7 +82,7 @@ class Goals:
         product = self.catalogue.product(number)
         suffix = "" if cap == NO_CAP else f", and price lower than {cap:.2f} dollars"
         if self._kind == "human":
-            text, attributes, wanted = Instruction(*product.human[entry - self._owners.searchsorted(number)])
+            text, attributes, wanted = product.human[entry - self._owners.searchsorted(number)]
             return Goal(number, product, text + suffix, attributes, wanted, cap, 1.0)
         combination, chosen = self._order.item(index) - self._firsts.item(entry), {}
         for name in sorted(product.options, reverse=True):
@@ -141,7 +142,7 @@ class Goals:
         return int(indices[cumulative.searchsorted(fraction * cumulative[-1])])
 
     def _draw(self, price_seed: int, shuffle_seed: int) -> dict[str, Array]:
-        """Consumes Python's generator exactly as the original does."""
+        """This consumes Python's generator exactly as the original does."""
         rng, arrays = random.Random(price_seed), self.catalogue.arrays
         ranges = zip(arrays["low_prices"].tolist(), arrays["high_prices"].tolist(), strict=True)
         prices, caps = [low if math.isnan(high) else rng.uniform(low, high) for low, high in ranges], []

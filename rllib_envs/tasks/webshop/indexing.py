@@ -93,7 +93,7 @@ def build_index(sources: Sources, folder: Path) -> None:
 
 
 def _postings(keys: Array, terms: Array, counts: Array, term_ends: Array, lengths: Array) -> dict[str, Array]:
-    """Each term's documents, with its whole BM25 contribution to each, so that a search only adds."""
+    """Each term lists its documents with its whole BM25 score in each, so a search only adds."""
     frequencies = np.bincount(terms, minlength=len(keys))
     rarity = np.log1p((np.count_nonzero(lengths) - frequencies + 0.5) / (frequencies + 0.5))
     # Lucene keeps a length in one byte: exact up to 24, and then to four significant bits.

@@ -1,4 +1,4 @@
-"""Pages as the original's `text` and `text_rich` modes show them."""
+"""Pages as the original's `text` and `text_rich` modes show them, and brief ones for small models."""
 
 import functools
 import json
@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from rllib_envs.tasks.webshop.catalogue import Catalogue
 from rllib_envs.tasks.webshop.products import Product
-from rllib_envs.tasks.webshop.session import Session, choices_of
+from rllib_envs.tasks.webshop.session import BACK, BUY, PREVIOUS, Session, choices_of
+from rllib_envs.text.env import complaint, joined
 
 # A node is its text, and what `text_rich` puts before it if it can be clicked.
 Node = tuple[str, str | None]
@@ -24,10 +25,15 @@ _BLANKS = (
     *("Target", "asin", "options", "attrs", "price upper", "instuction text"),  # sic
     *("category", "product category", "query", "Goal ", "None", "Reward", "Your score (min 0.0, max 1.0)"),
 )
+LISTED_RESULTS = 3  # on a brief page
+_BRIEF_TASK = (
+    "You are shopping in a web shop. Buy the product, with the options, that best meets the instruction. "
+    "Reply with search[words] or click[one of the clickables]."
+)
 
 
 class _Section(NamedTuple):
-    """Some nodes, and their `text` form. Most recur from page to page, and are made once."""
+    """A section holds some nodes and their `text` form. Most recur from page to page, and are made once."""
 
     nodes: tuple[Node, ...]
     text: str
@@ -123,3 +129,25 @@ def render(session: Session, mode: str) -> str:
         page += f"{text}\n" if prefix is None else f"{prefix}[{tag}] {text} [{tag}_]\n"
         notices = f"You have clicked {text}.\n{notices}" if chosen else notices
     return notices + page
+
+
+def brief_clickables(session: Session) -> list[str]:
+    if session.page == "results":
+        return [*list(session.links())[:LISTED_RESULTS], BACK]
+    return [*session.links(), BUY, PREVIOUS] if session.page == "item" else session.buttons()
+
+
+def brief_prompt(session: Session, error: str | None) -> str:
+    """What a click changes comes last, so that a model can cache the rest."""
+    lines, chosen = [f"Instruction: {session.goal.instruction}"], ""
+    if session.page == "results":
+        products = map(session.catalogue.product, session.shown_results[:LISTED_RESULTS])
+        lines += [f"{each.asin.lower()}: {each.name}, {each.price_tag}" for each in products]
+        lines += [f"Clickables: a product's code, {BACK}"]
+    elif session.page == "search":
+        lines += ["Search for it."]
+    else:
+        lines += [f"Product: {session.product.name}, {session.product.price_tag}"]
+        lines += [f"Clickables: {', '.join(brief_clickables(session))}"]
+        chosen = f"Chosen: {', '.join(sorted(session.selected.values())) or 'nothing'}"
+    return joined([_BRIEF_TASK, "\n".join(lines), chosen, complaint(error)])

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import gzip
+import io
 import json
 import re
 import zlib
@@ -48,8 +49,8 @@ class Product(NamedTuple):
     options: dict[str, list[str]]
     attributes: list[str]
     nouns: list[str] | None
-    synthetic: list[Any]  # each an `Instruction`, and at most one
-    human: list[Any]
+    synthetic: list[Instruction]  # at most one
+    human: list[Instruction]
 
     @property
     def price_tag(self) -> str:
@@ -112,11 +113,11 @@ def find_sources(data: Path, attributes: Path | None, num_products: int | None) 
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[tuple[IO[bytes], Any]]:
-    """The file as stored, and its content."""
+def _reading(path: Path) -> Iterator[tuple[IO[bytes], io.BufferedReader | gzip.GzipFile]]:
+    """This yields the file as it is stored, for its position, and its content."""
     try:
         with path.open("rb") as stored:
-            content: Any = gzip.GzipFile(fileobj=stored) if path.suffix.lower() == ".gz" else stored
+            content = gzip.GzipFile(fileobj=stored) if path.suffix.lower() == ".gz" else stored
             if content.peek(3).startswith(b"\xef\xbb\xbf"):
                 content.read(3)
             yield stored, content
@@ -189,7 +190,7 @@ def _texts(given: object, key: str) -> list[str]:
 
 
 def _prices(pricing: object) -> list[float]:
-    """One price, or the two ends of a range. As in the original, a product without one costs $100."""
+    """A product has one price or a range. As in the original, one with neither costs $100."""
     if _is_blank(pricing):
         return [100.0]
     text = str(pricing).strip()
@@ -207,7 +208,7 @@ def _amount(written: str) -> float:
     )
 
 
-def _product(item: dict[str, Any], tagged: Any, human: Any, nouns: Any) -> Product:
+def _product(item: dict[str, Any], tagged: Any, human: Any, nouns: object) -> Product:
     *texts, bullets, pricing, options = (item[key] for key in _REQUIRED_KEYS)
     bullets = bullets if isinstance(bullets, list) else [bullets or ""]
     if not all(isinstance(text, str) for text in (*texts, *bullets)):

@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Callable, Collection
-from typing import Any
 
 from rapidfuzz import fuzz
 
@@ -33,7 +32,7 @@ def _matches(found: str, wanted: str) -> bool:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _as_color(option: str | tuple[str, str], colors: tuple[str, ...]) -> str:
-    """The original's quirk: `in` finds a colour anywhere in a string, but only a whole one in a pair."""
+    """As in the original, `in` finds a colour anywhere in a string, but only a whole one in a pair."""
     return next((color for color in colors if color in option), str(option))
 
 
@@ -88,7 +87,7 @@ def _category_parts(path: str) -> frozenset[str]:
     return frozenset(part.strip() for part in path.split(_CATEGORY_SEPARATOR))
 
 
-def _type_parts(bought: Product, wanted: Product) -> dict[str, Any]:
+def _type_parts(bought: Product, wanted: Product) -> dict[str, float]:
     categories = _category_parts(bought.product_category), _category_parts(wanted.product_category)
     query_match, category_match = bought.query == wanted.query, len(categories[0] & categories[1]) >= 2
     nouns = _nouns(wanted)
@@ -106,7 +105,7 @@ def _type_parts(bought: Product, wanted: Product) -> dict[str, Any]:
 def _has_attribute(product: Product, attribute: str) -> bool:
     return (
         attribute in product.name.lower()
-        or any(_matches(own, attribute) for own in product.attributes)
+        or any(_matches(listed, attribute) for listed in product.attributes)
         or attribute in product.description.lower()
         or attribute in " ".join(product.bullets).lower()
     )
@@ -114,7 +113,7 @@ def _has_attribute(product: Product, attribute: str) -> bool:
 
 def score(
     goal: Goal, tests: list[OptionTest], product: Product, selected: Collection[str], price: float
-) -> tuple[float, dict[str, Any]]:
+) -> tuple[float, dict[str, float]]:
     """The score, and its parts under the original's names."""
     attribute_hits = sum(_has_attribute(product, attribute) for attribute in goal.attributes)
     option_hits = sum(any(map(test, selected)) for test in tests)

@@ -64,7 +64,7 @@ class ShopArguments(Settings):
         scores = {name: (0.0, 1.0) for name, _ in OUTCOME_FIELDS if name.endswith("_score")}
         return scores | dict.fromkeys(("steps", "invalid_actions"), (0.0, self.max_steps or math.inf))
 
-    def training_defaults(self) -> dict[str, Any]:
+    def training_defaults(self) -> dict[str, object]:
         """The original's training goals include its validation goals."""
         if "split_by" not in self.model_fields_set:
             return {"split_by": "product", "sampling": "product"}
@@ -120,7 +120,7 @@ class Session:
         self.subpages = SUBPAGES if show_attrs else SUBPAGES[:-1]
         self.steps = self.invalid_actions = 0
         self.score = 0.0
-        self.parts: dict[str, Any] = {}
+        self.parts: dict[str, float] = {}
         self._clear()
 
     @property
@@ -187,11 +187,11 @@ class Session:
     def option_tests(self) -> list[reward.OptionTest]:
         return reward.option_tests(self.goal, self.arguments.rules, self.catalogue.colors)
 
-    def appraise(self, number: int, selected: list[str]) -> tuple[float, dict[str, Any]]:
+    def appraise(self, number: int, selected: list[str]) -> tuple[float, dict[str, float]]:
         price = self.goals.prices.item(number)
         return reward.score(self.goal, self.option_tests(), self.catalogue.product(number), selected, price)
 
-    def outcome(self) -> dict[str, Any]:
+    def outcome(self) -> dict[str, float]:
         parts = {"attribute": "r_att", "option": "r_option", "price": "r_price", "type": "r_type"}
         return {
             "task_score": self.score,

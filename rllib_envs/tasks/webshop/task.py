@@ -3,7 +3,20 @@
 from pathlib import Path
 
 from rllib_envs.core.task import EnvSpec, Metric, Task
-from rllib_envs.tasks.webshop.meanings import MEANINGS
+
+_MEANINGS = {
+    "task_score": "How well the purchase meets the instruction, from 0 to 1. Buying nothing scores 0.",
+    "won": "Whether the score is 1.",
+    "bought": "Whether anything was bought.",
+    "attribute_score": "The share of the wanted attributes that the purchase has.",
+    "option_score": "The share of the wanted options that were chosen.",
+    "price_score": "1 if the price is within the cap, and 0 if not.",
+    "type_score": "How like the wanted product the purchase is: 1, 0.5, 0.1 or 0.",
+    "invalid_actions": "The actions that did nothing on their page.",
+    "steps": "The searches and clicks that were made.",
+    "catalogue": "Whether the products are generated or your own.",
+}
+
 
 _HERE = __package__
 _METRICS = tuple(map(Metric, ("task_score", "won", "bought", "steps")))
@@ -21,10 +34,10 @@ _CANDIDATES = EnvSpec(
     baselines=f"{_HERE}.baselines:BASELINES",
     module="rllib_envs.rllib.modules.candidates:CandidateModule",
     default_preset="webshop",
-    meanings=MEANINGS,
-    ending=f"{_HERE}.narration:ending",
-    narrate=f"{_HERE}.narration:narrate",
-    charts=f"{_HERE}.charts:charts",
+    meanings=_MEANINGS,
+    ending=f"{_HERE}.reporting:ending",
+    narrate=f"{_HERE}.reporting:narrate",
+    charts=f"{_HERE}.reporting:charts",
     play=f"{_HERE}.play:Customer",
 )
 _PAGES = EnvSpec(
@@ -40,11 +53,11 @@ _PAGES = EnvSpec(
     baselines=f"{_HERE}.baselines:TEXT_BASELINES",
     charts=_CANDIDATES.charts,
     play=_CANDIDATES.play,
-    served=f"{_HERE}.served:SERVED",
-    numeric_form=f"{_HERE}.numeric_form:InNumbers",
+    served=f"{_HERE}.text_env:SERVED",
+    numeric_form=f"{_HERE}.text_env:InNumbers",
     won="won",
-    meanings=MEANINGS,
-    ending=f"{_HERE}.narration:ending",
+    meanings=_MEANINGS,
+    ending=f"{_HERE}.reporting:ending",
 )
 
 TASK = Task(

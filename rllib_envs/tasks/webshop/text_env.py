@@ -1,17 +1,23 @@
 """`WebShopText-v0`: `search[...]` and `click[...]` on the original's pages."""
 
+import weakref
 from typing import Any, Literal
 
-from pydantic import Field
+import numpy as np
+from pydantic import BaseModel, Field
 
+from rllib_envs.core.compiled import Array
 from rllib_envs.core.outcomes import schema_of
 from rllib_envs.tasks.webshop.actions import FORM, read_action
 from rllib_envs.tasks.webshop.baselines import search_for_instruction
-from rllib_envs.tasks.webshop.brief import brief_clickables, brief_prompt
-from rllib_envs.tasks.webshop.pages import render
+from rllib_envs.tasks.webshop.features import Shopper
+from rllib_envs.tasks.webshop.game import WebShop
+from rllib_envs.tasks.webshop.pages import brief_clickables, brief_prompt, render
 from rllib_envs.tasks.webshop.session import OUTCOME_FIELDS, Session, ShopArguments, catalogue_label
 from rllib_envs.text.env import TextEnv, prompt
 from rllib_envs.text.errors import InvalidReply
+from rllib_envs.text.numeric_form import NumericForm
+from rllib_envs.text.served import Served
 from rllib_envs.utils.errors import refuse_unknown
 
 _TASK = "You are shopping in a web shop. Buy the product, with the options, that best meets the instruction."
@@ -37,7 +43,7 @@ class WebShopTextEnv(TextEnv):
         self.outcome_schema = {**schema_of(OUTCOME_FIELDS), "catalogue": (catalogue_label(self.goals),)}
 
     @property
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, object]:
         session = self.session
         return {
             "instruction": session.goal.instruction,
@@ -50,7 +56,7 @@ class WebShopTextEnv(TextEnv):
     def fingerprint(self) -> str:
         return self.goals.catalogue.fingerprint()
 
-    def evaluation_options(self, episode: int) -> dict[str, Any] | None:
+    def evaluation_options(self, episode: int) -> dict[str, object] | None:
         """Goals in their order, so that none repeats until all are played. Uneven sampling has to draw them."""
         if self.arguments.sampling != "uniform":
             return None
@@ -66,7 +72,7 @@ class WebShopTextEnv(TextEnv):
         labels = brief_clickables(session) if is_brief else [*session.buttons(), *session.links()]
         return tuple(f"click[{label}]" for label in dict.fromkeys(labels) if label)
 
-    def start_episode(self, seed: int | None, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    def start_episode(self, seed: int | None, options: dict[str, object]) -> tuple[str, dict[str, object]]:
         refuse_unknown("reset option", options, ["goal"])
         arguments, index = self.arguments, options.get("goal")
         if index is None:
@@ -77,7 +83,7 @@ class WebShopTextEnv(TextEnv):
         self.cluster = self.session.goal.number
         return self._show(None)
 
-    def play_turn(self, reply: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
+    def play_turn(self, reply: object) -> tuple[str, float, bool, bool, dict[str, object]]:
         session, error = self.session, None
         try:
             as_original = self.arguments.observation_mode in ("text", "text_rich")
@@ -98,7 +104,7 @@ class WebShopTextEnv(TextEnv):
             info["outcome"] = session.outcome() | {"catalogue": catalogue_label(self.goals)}
         return observation, session.payment, bought, session.out_of_steps, info
 
-    def _show(self, error: str | None) -> tuple[str, dict[str, Any]]:
+    def _show(self, error: str | None) -> tuple[str, dict[str, object]]:
         session, mode = self.session, self.arguments.observation_mode
         clickables = list(dict.fromkeys([*session.buttons(), *session.links()]))
         over = session.page == "done" or session.out_of_steps
@@ -113,3 +119,49 @@ class WebShopTextEnv(TextEnv):
             "won": session.score == 1,
             "observation": self.state | {"error": error},
         }
+
+
+# What OpenEnv clients see.
+
+
+class WebShopAction(BaseModel):
+    action: str = Field("", description="search or click")
+    argument: str = Field("", description="the words, or one of the clickables")
+
+
+class WebShopObservation(BaseModel):
+    instruction: str
+    page: str
+    query: str
+    selected_options: list[str]
+    step_count: int
+    error: str | None
+    available_actions: dict[str, Any]
+    task_score: float
+    won: bool
+
+
+SERVED = Served(WebShopAction, WebShopObservation, options={"goal": None})
+
+
+class InNumbers(NumericForm):
+    """Lets a numeric shopper play on the text pages."""
+
+    def __init__(self, env: WebShopTextEnv) -> None:
+        shared = {name: getattr(env.arguments, name) for name in ShopArguments.model_fields}
+        self.game = WebShop(ShopArguments(**shared), 1)
+        self._shoppers = weakref.WeakKeyDictionary[WebShopTextEnv, Shopper]()
+
+    def forced_reply(self, env: WebShopTextEnv) -> str | None:
+        return search_for_instruction(env.session) if env.session.page == "search" else None
+
+    def observe(self, env: WebShopTextEnv) -> Array:
+        if env not in self._shoppers or self._shoppers[env].session is not env.session:
+            self._shoppers[env] = Shopper(env.session)
+        seen: Array = np.empty_like(self.game.observations[0])
+        self._shoppers[env].observe(seen)
+        return seen
+
+    def reply(self, env: WebShopTextEnv, action: Array) -> str:
+        labels, choice = self._shoppers[env].labels, int(action)
+        return f"click[{labels[choice] if 0 <= choice < len(labels) else ''}]"

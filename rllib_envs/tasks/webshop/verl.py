@@ -14,25 +14,25 @@ _RENAMED = {"file_path": "data", "attr_path": "attributes"}
 _OURS_TO_SET = {"split", "reward", "price_seed", "shuffle_seed"}
 
 
-def _parsed(arguments: Mapping[str, Any], seed: int) -> TextArguments:
+def _parsed(arguments: Mapping[str, object], seed: int) -> TextArguments:
     return TextArguments.parse({**arguments, "price_seed": seed, "shuffle_seed": seed}, "env_kwargs")
 
 
 class _Shoppers(Members):
     """Each group shuffles the goals its own way, so a start is a position in the split and not an index."""
 
-    def __init__(self, seeded: tuple[dict[str, Any], int], groups: list[int]) -> None:
+    def __init__(self, seeded: tuple[dict[str, object], int], groups: list[int]) -> None:
         arguments, seed = seeded
-        self._split = arguments["split"], _parsed(arguments, seed).division
+        self._split = (parsed := _parsed(arguments, seed)).split, parsed.division
         self.envs = [WebShopTextEnv(_parsed(arguments, seed + group)) for group in groups]
         for env, group in zip(self.envs, groups, strict=True):
             env.np_random = np.random.default_rng(seed + group)
 
-    def reset(self, starts: list[int]) -> list[Any]:
+    def reset(self, starts: list[int]) -> list[tuple[str, dict[str, object]]]:
         pairs = zip(self.envs, starts, strict=True)
         return [env.reset(options={"goal": env.goals.split(*self._split)[start]}) for env, start in pairs]
 
-    def step(self, actions: list[Any]) -> list[Step]:
+    def step(self, actions: list[object]) -> list[Step]:
         results = []
         for env, action in zip(self.envs, actions, strict=True):
             observation, reward, bought, truncated, info = env.step(action)
@@ -44,7 +44,7 @@ class _Shoppers(Members):
 
 class WebShopEnvs(GroupedEnvs):
     def __init__(
-        self, seed: int, env_num: int, group_n: int, arguments: dict[str, Any], num_workers: int
+        self, seed: int, env_num: int, group_n: int, arguments: dict[str, object], num_workers: int
     ) -> None:
         parsed = _parsed(arguments, seed)
         self.goal_idxs = parsed.load_goals().split(parsed.split, parsed.division)
@@ -87,7 +87,8 @@ def build_webshop_envs(
     refuse_unknown(
         "env_kwargs key", given, {"human_goals", *_RENAMED, *TextArguments.model_fields} - _OURS_TO_SET
     )
-    arguments = {"max_steps": None, "goals": "human" if given.pop("human_goals", False) else "synthetic"}
+    goals = "human" if given.pop("human_goals", False) else "synthetic"
+    arguments: dict[str, object] = {"max_steps": None, "goals": goals}
     arguments |= {_RENAMED.get(key, key): value for key, value in given.items()}
     arguments |= {"split": "train" if is_train else "test", "reward": "win"} | (
         {"split_by": split_by} if split_by else {}

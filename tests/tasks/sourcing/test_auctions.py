@@ -12,7 +12,7 @@ from rllib_envs.core.game import random_player
 from rllib_envs.core.policy import GameScript, MultiAgentPolicy
 from rllib_envs.experiments import baseline, evaluate, tournament, train
 from rllib_envs.registry import spec_of
-from rllib_envs.tasks.sourcing import expectation, theory, views
+from rllib_envs.tasks.sourcing import theory, views
 from rllib_envs.tasks.sourcing.baselines import BASELINES
 from rllib_envs.tasks.sourcing.derived import optimality
 
@@ -145,7 +145,7 @@ def test_the_utility_loss_is_openspiels_nash_conv(players, values):
 
     game = pyspiel.load_game("first_sealed_auction", {"players": players, "max_value": values})
     chances = sum((np.arange(values) < value) / value for value in range(1, values + 1)) / values
-    wins = expectation.win_chances(np.tile(chances[::-1], (players - 1, 1)))[::-1]
+    wins = theory.win_chances(np.tile(chances[::-1], (players - 1, 1)))[::-1]
     profits = [wins[:value] * (value - np.arange(value)) for value in range(1, values + 1)]
     gain = players * np.mean([each.max() - each.mean() for each in profits])
     assert gain == pytest.approx(pyspiel.nash_conv(game, pyspiel.UniformRandomPolicy(game)), abs=1e-12)

@@ -76,11 +76,9 @@ class SystemCallFilter:
 
     def __init__(self, may_open: bool) -> None:
         load, jump_if_equal, jump_if_any_bit, finish = 0x20, 0x15, 0x45, 0x06
-        allow, refuse, kill = (
-            (finish, 0, 0, 0x7FFF0000),
-            (finish, 0, 0, 0x50000 | errno.EPERM),
-            (finish, 0, 0, 1 << 31),
-        )
+        allow = (finish, 0, 0, 0x7FFF0000)
+        refuse = (finish, 0, 0, 0x50000 | errno.EPERM)
+        kill = (finish, 0, 0, 1 << 31)
         program = [(load, 0, 0, 4), (jump_if_equal, 1, 0, _AUDIT_ARCH), kill, (load, 0, 0, 0)]
         program += [
             (jump_if_equal, 0, 4, _FCNTL),

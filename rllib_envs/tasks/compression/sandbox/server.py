@@ -69,7 +69,7 @@ def _decompress(source: str, data: bytes) -> bytes:
 
 
 def _reference(job: int, compressor: str, decompressor: str, essay: bytes) -> None:
-    """The original's runner, holes included: one namespace, its own comparison, and the result on stdout."""
+    """The original uses one namespace, compares in the child, and prints its result. Its holes are kept."""
     os.dup2(job, 1)
     namespace, text = _fresh_namespace(), essay.decode()
     _run(compressor, "compress", namespace)

@@ -1,11 +1,19 @@
-"""A numeric WebShop episode in words."""
+"""What transcripts and the report show of WebShop: episodes in words, and charts."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium as gym
 
-def narrate(env: Any, action: Any) -> tuple[str, str]:
-    shopper = env.unwrapped.game.shoppers[0]
+from rllib_envs.core.charts import Chart, ChartData
+from rllib_envs.core.compiled import Array
+from rllib_envs.core.settings import Settings
+from rllib_envs.tasks.webshop.game import WebShop
+
+
+def narrate(env: gym.Env[Array, Array], action: int) -> tuple[str, str]:
+    game: WebShop = env.unwrapped.get_wrapper_attr("game")
+    shopper = game.shoppers[0]
     session = shopper.session
     label = shopper.labels[action] if action < len(shopper.labels) else "nothing"
     situation = f"Instruction: {session.goal.instruction}\n" if not session.steps else ""
@@ -17,7 +25,7 @@ def narrate(env: Any, action: Any) -> tuple[str, str]:
     return f"{situation}{len(session.shown_results)} search results.", f"click[{label}]{title}"
 
 
-def ending(arguments: Any, transcript: Mapping[str, Any]) -> str:
+def ending(arguments: Settings, transcript: Mapping[str, Any]) -> str:
     if not (outcome := transcript["outcome"])["bought"]:
         return "Nothing was bought: the steps ran out."
     if outcome["won"]:
@@ -25,3 +33,8 @@ def ending(arguments: Any, transcript: Mapping[str, Any]) -> str:
     parts = {"attribute": "attributes", "option": "options", "price": "price", "type": "kind of product"}
     missed = [words for name, words in parts.items() if outcome[f"{name}_score"] not in (None, 1)]
     return f"The purchase scored {outcome['task_score']:.2f}. It fell short in: {', '.join(missed)}."
+
+
+def charts(data: ChartData) -> list[Chart]:
+    parts = {f"{part}_score_mean": part for part in ("attribute", "option", "price", "type", "task")}
+    return data.bars("Score by part", parts, "mean score")

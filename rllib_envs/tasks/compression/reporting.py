@@ -1,14 +1,20 @@
-"""A numeric compression episode in words."""
+"""What transcripts and the report show of compression: episodes in words, and charts."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium as gym
+
+from rllib_envs.core.charts import Chart, ChartData
+from rllib_envs.core.compiled import Array
+from rllib_envs.core.settings import Settings
 from rllib_envs.tasks.compression.codecs import CODECS
+from rllib_envs.tasks.compression.game import Compression
 from rllib_envs.tasks.compression.pipelines import PRIMERS, TRANSFORM_COSTS
 
 
-def narrate(env: Any, action: Any) -> tuple[str, str]:
-    game = env.unwrapped.game
+def narrate(env: gym.Env[Array, Array], action: Array) -> tuple[str, str]:
+    game: Compression = env.unwrapped.get_wrapper_attr("game")
     slot, pool = game.slots[0], game.pool
     document, size = pool.documents[slot["text"]], pool.lengths[slot["text"]]
     situation = f"{size:,} bytes of {document.name} ({document.kind}), with a budget of {slot['budget']:.1f}."
@@ -21,7 +27,7 @@ def narrate(env: Any, action: Any) -> tuple[str, str]:
     )
 
 
-def ending(arguments: Any, transcript: Mapping[str, Any]) -> str:
+def ending(arguments: Settings, transcript: Mapping[str, Any]) -> str:
     if not (outcome := transcript["outcome"])["valid"]:
         return "No attempt was valid."
     saved = outcome["saved_vs_zlib"]
@@ -29,3 +35,11 @@ def ending(arguments: Any, transcript: Mapping[str, Any]) -> str:
         f"The best attempt had a ratio of {outcome['compression_ratio']:.2f}, and was "
         f"{abs(saved):.1f}% {'smaller' if saved >= 0 else 'larger'} than zlib's output."
     )
+
+
+def charts(data: ChartData) -> list[Chart]:
+    beats = {f"beat_{name}_rate": name.replace("_", " ") for name in ("zlib", "bz2", "lzma", "best_baseline")}
+    return [
+        *data.bars("Compression ratio", {"compression_ratio_mean": "ratio"}, "original ÷ compressed size"),
+        *data.bars("Beats per baseline", beats, "episodes"),
+    ]
