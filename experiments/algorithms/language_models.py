@@ -49,18 +49,18 @@ def is_language_model(name: str) -> bool:
 
 def local_model(name: str, settings: ModelSettings, env_id: str, env_config: dict[str, Any]) -> Policy:
     """A Hugging Face model or adapter, on a GPU if there is one. An exported adapter brings its own settings."""
+    from rllib_envs.grpo.chat_tokenizer import ChatTokenizer
     from rllib_envs.grpo.engine import Engine  # these need torch
     from rllib_envs.grpo.loading import load_for_inference
     from rllib_envs.grpo.policy import ModelPolicy
-    from rllib_envs.grpo.vocabulary import Vocabulary
 
     if os.path.isfile(path := Path(name, ABOUT_FILE).expanduser()):
         about = read_record(path, ABOUT_FORMAT)
         settings = settings.over(about["settings"])
         warn_of_other_prompts(name, (about["env"], about["env_config"]), (env_id, env_config))
     model, tokenizer = load_for_inference(name)
-    vocabulary = Vocabulary(tokenizer, model)
-    return ModelPolicy(Engine(model, vocabulary.padding), vocabulary, settings, settings.decoding())
+    chat = ChatTokenizer(tokenizer, model)
+    return ModelPolicy(Engine(model, chat.padding), chat, settings, settings.decoding())
 
 
 def warn_of_other_prompts(name: object, trained: tuple[str, Any], played: tuple[str, Any]) -> None:

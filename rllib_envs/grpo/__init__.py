@@ -1,7 +1,7 @@
 """GRPO, an RLlib algorithm that trains a Hugging Face language model in a text env."""
 
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rllib_envs.grpo.algorithm import GRPO
@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from rllib_envs.grpo.learner import GRPOLearner
 
 # Loaded on first use, so that evaluating a model needs no Ray.
-_HOMES = {"GRPO": "algorithm", "GRPOConfig": "config", "GRPOLearner": "learner"}
+_MODULES = {"GRPO": "algorithm", "GRPOConfig": "config", "GRPOLearner": "learner"}
 
 __all__ = ["GRPO", "GRPOConfig", "GRPOLearner"]
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return resolve_name(f"{__name__}.{_HOMES[name]}:{name}")
+    return resolve_name(f"{__name__}.{_MODULES[name]}:{name}")

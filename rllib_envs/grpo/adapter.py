@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.grpo.cached import CachedEngine, obstacle_to_cache, trunk_of
+from rllib_envs.grpo.cached import CachedEngine, trunk_of, why_uncacheable
+from rllib_envs.grpo.chat_tokenizer import ChatTokenizer
 from rllib_envs.grpo.engine import Engine
 from rllib_envs.grpo.loading import (
     ADAPTER_CONFIG,
@@ -20,7 +21,6 @@ from rllib_envs.grpo.loading import (
     transformers,
 )
 from rllib_envs.grpo.settings import Model
-from rllib_envs.grpo.vocabulary import Vocabulary
 from rllib_envs.utils.errors import InputError, refuse_unknown
 from rllib_envs.utils.extras import require
 from rllib_envs.utils.terminal import say_once
@@ -42,7 +42,7 @@ def trainable_config(settings: Model) -> Any:
 
 
 def _matrices(model: Any, settings: Model) -> list[str]:
-    """The names of the linear modules to adapt."""
+    """Returns the names of the linear modules to adapt."""
     count, kinds = model.config.get_text_config().num_hidden_layers, (torch.nn.Linear, transformers().Conv1D)
     stacks = [each for each in model.get_decoder().modules() if isinstance(each, torch.nn.ModuleList)]
     stack = min(stacks, key=lambda each: abs(len(each) - count))
@@ -74,7 +74,7 @@ class AdaptedModel:
             lora_alpha=settings.lora_alpha,
             target_modules=names,
             rank_pattern=wider,
-            alpha_pattern={name: settings.lora_alpha * own / rank for name, own in wider.items()},
+            alpha_pattern={name: settings.lora_alpha * width / rank for name, width in wider.items()},
         )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "fan_in_fan_out")  # which peft sets for itself
@@ -87,16 +87,14 @@ class AdaptedModel:
         self._last_inputs, self._rank = self.last_matrix.lora_A["default"].weight, rank
         self.whitened_rows.zero_()
         self._tokenizer = load_tokenizer(settings.name, settings.revision)
-        self.vocabulary = Vocabulary(self._tokenizer, model)
-        self.engine = Engine(model, self.vocabulary.padding)
-        if settings.cache_mib and (obstacle := obstacle_to_cache(config)):
-            say_once(f"training without a cache, because {obstacle}.")
+        self.chat = ChatTokenizer(self._tokenizer, model)
+        self.engine = Engine(model, self.chat.padding)
+        if settings.cache_mib and (reason := why_uncacheable(config)):
+            say_once(f"training without a cache, because {reason}.")
         elif settings.cache_mib:
             below = config.num_hidden_layers - (settings.lora_layers or config.num_hidden_layers)
             below += settings.lora_layers == 1 and all(".mlp." in name for name in names)
-            self.engine = CachedEngine(
-                model, self.vocabulary.padding, trunk_of(frozen, below, settings.cache_mib)
-            )
+            self.engine = CachedEngine(model, self.chat.padding, trunk_of(frozen, below, settings.cache_mib))
 
     @property
     def whitened_rows(self) -> torch.Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rllib_envs.grpo.samples import Sample
+from rllib_envs.grpo.generation import Sample
 from rllib_envs.grpo.settings import Training
 
 _EPSILON = 1e-4
@@ -23,10 +23,10 @@ class Trajectory:
     invalid: list[bool] = dataclasses.field(default_factory=list)
 
     def returns(self, settings: Training) -> list[float]:
-        """From each turn on."""
+        """The discounted return from each turn on, less the penalties for invalid replies."""
         total, totals = 0.0, []
         for reward, invalid in zip(self.rewards[::-1], self.invalid[::-1], strict=True):
-            total = reward - settings.invalid_penalty * invalid + settings.gamma * total
+            total = reward - (settings.invalid_penalty if invalid else 0.0) + settings.gamma * total
             totals.append(total)
         return totals[::-1]
 
@@ -39,14 +39,14 @@ def set_advantages(trajectories: Sequence[Trajectory], settings: Training) -> fl
     ties, samples = 0, [sample for trajectory in trajectories for sample in trajectory.samples]
     for group in groups.values():
         returns = [trajectory.returns(settings) for trajectory in group]
-        ties += len({own[0] for own in returns}) == 1
+        ties += len({episode[0] for episode in returns}) == 1
         gaps = (
             _by_turn(returns)
             if settings.advantage == "turn"
             else _by_episode(returns, settings.scale_advantages)
         )
-        for trajectory, own in zip(group, gaps, strict=True):
-            for sample, advantage in zip(trajectory.samples, own, strict=True):
+        for trajectory, advantages in zip(group, gaps, strict=True):
+            for sample, advantage in zip(trajectory.samples, advantages, strict=True):
                 sample.advantage = advantage
     if settings.advantage == "turn" and settings.scale_advantages and samples:
         spread = float(np.std([sample.advantage for sample in samples])) + _EPSILON
@@ -56,19 +56,20 @@ def set_advantages(trajectories: Sequence[Trajectory], settings: Training) -> fl
 
 
 def _by_episode(returns: list[list[float]], is_scaled: bool) -> list[list[float]]:
-    """The return less the group's mean, for each of the episode's turns."""
-    totals = [own[0] for own in returns]
+    """Every turn gets its episode's return less the group's mean."""
+    totals = [episode[0] for episode in returns]
     mean, spread = statistics.mean(totals), statistics.stdev(totals) if len(totals) > 1 else 0.0
-    return [[(own[0] - mean) / (spread + _EPSILON if is_scaled else 1.0)] * len(own) for own in returns]
+    scale = spread + _EPSILON if is_scaled else 1.0
+    return [[(episode[0] - mean) / scale] * len(episode) for episode in returns]
 
 
 def _by_turn(returns: list[list[float]]) -> list[list[float]]:
-    """The return from a turn on, less the mean of the others that reached it, or else of the turn before."""
+    """A turn is compared with the other episodes that reached it or, if none did, with the last that any reached."""
     advantages = []
-    for own in returns:
-        gaps, others = [], own[:1]
-        for turn, value in enumerate(own):
-            others = [each[turn] for each in returns if each is not own and turn < len(each)] or others
+    for episode in returns:
+        gaps, others = [], episode[:1]
+        for turn, value in enumerate(episode):
+            others = [each[turn] for each in returns if each is not episode and turn < len(each)] or others
             gaps.append(sum(value - other for other in others) / len(others))
         advantages.append(gaps)
     return advantages

@@ -6,7 +6,7 @@ import itertools
 import secrets
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core import ALL_MODULES, DEFAULT_MODULE_ID
@@ -25,11 +25,14 @@ from rllib_envs.grpo import whitening
 from rllib_envs.grpo.advantages import set_advantages
 from rllib_envs.grpo.config import GRPOConfig
 from rllib_envs.grpo.episodes import TRAJECTORIES
+from rllib_envs.grpo.generation import Sample
+from rllib_envs.grpo.learner import GRPOLearner
 from rllib_envs.grpo.runner import SEEDS, Start
-from rllib_envs.grpo.samples import Sample
 from rllib_envs.grpo.settings import value_at
 from rllib_envs.rllib.compat.restoring import sync_after_restores
 from rllib_envs.utils.errors import InputError
+
+T = TypeVar("T")
 
 # Every iteration reports them all, since a CSV file keeps only the columns of its first row.
 _METRICS = (
@@ -51,9 +54,9 @@ class GRPO(Algorithm):
     def get_default_config(cls) -> GRPOConfig:
         return GRPOConfig()
 
-    def setup(self, config: Any) -> None:
+    def setup(self, config: GRPOConfig) -> None:
         super().setup(config)
-        self.learner_group.set_weights(self.learner_group.get_weights())  # each learner drew its own
+        self.learner_group.set_weights(self.learner_group.get_weights())  # each learner drew other weights
         self._seed = secrets.randbits(62) if self.config.seed is None else self.config.seed
         sync_after_restores(algorithm=self)
 
@@ -70,20 +73,20 @@ class GRPO(Algorithm):
             groups = self._groups("episodes", settings.groups, settings.group_size)
             episodes = self._on_runners(lambda runner, starts: runner.sample_from(starts), groups)
         trajectories = [each for episode in episodes for each in episode.custom_data[TRAJECTORIES]]
-        own = {"tied_groups_rate": set_advantages(trajectories, settings)}
+        metrics = {"tied_groups_rate": set_advantages(trajectories, settings)}
         samples = [sample for trajectory in trajectories for sample in trajectory.samples]
         if log_probs := [each for sample in samples for each in sample.log_probs]:
-            own["entropy"] = -statistics.fmean(log_probs)
+            metrics["entropy"] = -statistics.fmean(log_probs)
         with self.metrics.log_time((TIMERS, LEARNER_UPDATE_TIMER)):
             self._report(
-                [own, *self._on_learners(lambda learner: learner.learn(samples, steps))], samples, steps
+                [metrics, *self._on_learners(lambda learner: learner.learn(samples, steps))], samples, steps
             )
 
     def _steps(self) -> int:
         return int(self.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0))
 
     def _groups(self, purpose: str, count: int, size: int) -> list[list[Start]]:
-        """From the seed and the steps so far alone, so that a resumed run plays what an unbroken one would."""
+        """The starts follow from the seed and the steps so far, so a resumed run plays what an unbroken one would."""
         first = derive_seed(self._seed, purpose, self._steps())
         return [
             [(first + group * size + member, derive_seed(first, group) % SEEDS) for member in range(size)]
@@ -91,7 +94,7 @@ class GRPO(Algorithm):
         ]
 
     def _whiten(self) -> None:
-        """On one learner, which the others then copy. Weights from another run have their directions already."""
+        """Every learner takes the first one's directions. Weights from another run have theirs already."""
         if self._on_learners(lambda learner: bool(learner.language_module.model.whitened_rows.any()))[0]:
             return
         samples = self._demonstrations(None, whitening.EPISODES)
@@ -123,7 +126,7 @@ class GRPO(Algorithm):
         self.metrics.aggregate([metrics for _, metrics in results], key=ENV_RUNNER_RESULTS)
         return [item for items, _ in results for item in items]
 
-    def _on_learners(self, job: Callable[[Any], Any]) -> list[Any]:
+    def _on_learners(self, job: Callable[[GRPOLearner], T]) -> list[T]:
         return [result.get() for result in self.learner_group.foreach_learner(job)]
 
     def _report(self, parts: Sequence[dict[str, float]], samples: Sequence[Sample], steps: int) -> None:

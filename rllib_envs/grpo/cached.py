@@ -6,25 +6,26 @@ The model's own layers run on all the new tokens of a prefix tree as one sequenc
 import dataclasses
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.grpo.engine import Engine
-from rllib_envs.grpo.grammar import Tokens, shared_length
+from rllib_envs.grpo.generation import Generation, Sample, Tokens, choose, columns_for, shared_length
 from rllib_envs.grpo.loading import transformers
 from rllib_envs.grpo.prefix_tree import Block, PrefixTree, blocks_of
-from rllib_envs.grpo.samples import Draft, Sample, choose, columns_for
 
 MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 _ATTENTION = "rllib_envs_tree"
 _TOKENS_AT_ONCE = 2048
 _FORKS_AHEAD, _TOKENS_AHEAD, _KEPT_GUESSES = 24, 8, 100_000
 
+_Rotations: TypeAlias = tuple[torch.Tensor, torch.Tensor]  # rotary embeddings of the tokens' positions
 
-def obstacle_to_cache(config: Any) -> str | None:
+
+def why_uncacheable(config: Any) -> str | None:
     if config.model_type not in MODEL_TYPES:
         return f"the cache serves {', '.join(MODEL_TYPES)} models, and not {config.model_type}"
     if getattr(config, "sliding_window", None):
@@ -42,22 +43,29 @@ class _Pass:
 
 
 def _attend(
-    _: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, __: None, **given: Any
+    _: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    __: None,
+    *,
+    tree_pass: _Pass,
+    scaling: float,
+    **___: object,
 ) -> tuple[torch.Tensor, None]:
-    own: _Pass = given["tree_pass"]
     known = torch.stack([key[0], value[0]]).permute(2, 0, 1, 3)
-    if own.store is not None:
-        own.store[own.nodes] = known.to(own.store.dtype)
-        known = own.store
+    if tree_pass.store is not None:
+        tree_pass.store[tree_pass.nodes] = known.to(tree_pass.store.dtype)
+        known = tree_pass.store
     parts = []
-    for block in own.blocks:
+    for block in tree_pass.blocks:
         keys, values = known.index_select(0, block.keys).to(query.dtype).permute(1, 2, 0, 3)[:, None]
         parts.append(
             torch.nn.functional.scaled_dot_product_attention(
-                query[:, :, block.queries], keys, values, block.mask, scale=given["scaling"], enable_gqa=True
+                query[:, :, block.queries], keys, values, block.mask, scale=scaling, enable_gqa=True
             )
         )
-    rows = torch.cat([block.queries for block in own.blocks])
+    rows = torch.cat([block.queries for block in tree_pass.blocks])
     return query.new_zeros(query.shape).index_copy(2, rows, torch.cat(parts, 2)).transpose(1, 2), None
 
 
@@ -104,15 +112,17 @@ class Trunk:
             self.tree, self.frozen.known[:] = PrefixTree(), False
 
 
-_trunks: weakref.WeakKeyDictionary[Any, dict[tuple[int, int], Trunk]] = weakref.WeakKeyDictionary()
+_trunks: weakref.WeakKeyDictionary[torch.nn.Module, dict[tuple[int, int], Trunk]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
-def trunk_of(frozen_model: Any, layers: int, mebibytes: int) -> Trunk:
-    own = _trunks.setdefault(frozen_model, {})
-    if (layers, mebibytes) not in own:
-        own.clear()
-        own[layers, mebibytes] = Trunk(frozen_model, layers, mebibytes)
-    return own[layers, mebibytes]
+def trunk_of(frozen_model: torch.nn.Module, layers: int, mebibytes: int) -> Trunk:
+    trunks = _trunks.setdefault(frozen_model, {})
+    if (layers, mebibytes) not in trunks:
+        trunks.clear()
+        trunks[layers, mebibytes] = Trunk(frozen_model, layers, mebibytes)
+    return trunks[layers, mebibytes]
 
 
 class CachedEngine(Engine):
@@ -132,11 +142,11 @@ class CachedEngine(Engine):
             self._top.known[:] = False
 
     @torch.no_grad()
-    def write(self, drafts: Sequence[Draft], temperature: float, max_tokens: int) -> None:
-        by_prompt: dict[Tokens, list[Draft]] = {}
-        for draft in drafts:
-            by_prompt.setdefault(draft.sample.prompt, []).append(draft)
-        batch, size, before = list[Draft](), 0, Tokens()
+    def write(self, generations: Sequence[Generation], temperature: float, max_tokens: int) -> None:
+        by_prompt: dict[Tokens, list[Generation]] = {}
+        for generation in generations:
+            by_prompt.setdefault(generation.sample.prompt, []).append(generation)
+        batch, size, before = list[Generation](), 0, Tokens()
         for prompt in sorted(by_prompt):  # in batches that cannot overfill the cache by much
             size += len(prompt) - shared_length(before, prompt) + max_tokens
             batch, before = batch + by_prompt[prompt], prompt
@@ -161,7 +171,7 @@ class CachedEngine(Engine):
         return self._head(hidden, columns)[order]
 
     def _attended(self, paths: Sequence[Array], wanted: Array) -> torch.Tensor:
-        """What the adapted layers make of the wanted nodes, with gradients."""
+        """Runs the adapted layers with gradients, and returns their outputs at the wanted nodes."""
         nodes = np.unique(np.concatenate(paths))
         rows, is_wanted = np.zeros(len(self._tree), np.int64), np.zeros(len(self._tree), np.bool_)
         rows[nodes], is_wanted[wanted] = np.arange(len(nodes)), True
@@ -171,8 +181,8 @@ class CachedEngine(Engine):
         blocks = [blocks_of(paths, is_wanted, rows, rows, hidden)]
         if earlier := len(self._adapted) - 1:
             blocks[:0] = [blocks_of(paths, np.ones_like(is_wanted), rows, rows, hidden)] * earlier
-        for layer, own in zip(self._adapted, blocks, strict=True):
-            hidden = self._through(layer, hidden, positions, _Pass(own))
+        for layer, layer_blocks in zip(self._adapted, blocks, strict=True):
+            hidden = self._through(layer, hidden, positions, _Pass(layer_blocks))
         return hidden[0, rows[wanted]]
 
     def micro_batches(self, samples: Sequence[Sample], tokens: int) -> Iterator[list[Sample]]:
@@ -198,44 +208,48 @@ class CachedEngine(Engine):
             self.forget_adapter()
         return self._tree
 
-    def _write(self, drafts: Sequence[Draft], temperature: float, max_tokens: int) -> None:
+    def _write(self, generations: Sequence[Generation], temperature: float, max_tokens: int) -> None:
         """Each reply goes on until it meets a token that is not cached. Those are then computed together."""
         tree, frozen = self._fresh_tree(), self._trunk.frozen
         nodes = {
-            d: tree.below(tree.node_of(d.sample.prompt), d.sample.tokens) for d in drafts if not d.is_done
+            each: tree.below(tree.node_of(each.sample.prompt), each.sample.tokens)
+            for each in generations
+            if not each.is_done
         }
         while nodes:
             frozen.make_room(len(tree))
-            if not (ready := [draft for draft, node in nodes.items() if frozen.known[node]]):
+            if not (ready := [generation for generation, node in nodes.items() if frozen.known[node]]):
                 ahead = {
-                    end for draft, node in nodes.items() for end in self._ahead(draft, node, temperature)
+                    end
+                    for generation, node in nodes.items()
+                    for end in self._ahead(generation, node, temperature)
                 }
                 self._compute(frozen, list(ahead))
                 continue
-            distinct, order = np.unique([nodes[draft] for draft in ready], return_inverse=True)
+            distinct, order = np.unique([nodes[generation] for generation in ready], return_inverse=True)
             self._compute(self._top, distinct.tolist())
-            columns = columns_for([draft.allowed for draft in ready])
+            columns = columns_for([generation.allowed for generation in ready])
             choose(ready, self._head(self._top.outputs[distinct], columns)[order], columns, temperature)
-            for draft in ready:
-                tokens, place = draft.sample.tokens, draft.sample.choices[-1]
+            for generation in ready:
+                tokens, place = generation.sample.tokens, generation.sample.choices[-1]
                 if not temperature and len(self._guesses) < _KEPT_GUESSES:
                     self._guesses[tuple(tokens[max(place - 3, 0) : place])] = tokens[place]
-                if draft.is_done:
-                    del nodes[draft]
+                if generation.is_done:
+                    del nodes[generation]
                 else:
-                    nodes[draft] = tree.below(nodes[draft], tokens[place:])
+                    nodes[generation] = tree.below(nodes[generation], tokens[place:])
 
-    def _ahead(self, draft: Draft, node: int, temperature: float) -> list[int]:
-        """This node, or those below it that may be needed next. A pass over a few more tokens costs little more."""
-        if draft.grammar:
-            ends, forks = [node], [(node, draft.grammar)]
+    def _ahead(self, generation: Generation, node: int, temperature: float) -> list[int]:
+        """Guesses which nodes will be needed next, since a pass over a few more tokens costs little more."""
+        if generation.grammar:
+            ends, forks = [node], [(node, generation.grammar)]
             for above, grammar in forks:  # choices that follow at once, as the digits of a number do
                 for token, rest in grammar.after.items():
                     if rest.allowed and not rest.forced and len(ends) < _FORKS_AHEAD:
                         ends.append(self._tree.below(above, [token]))
                         forks.append((ends[-1], rest))
             return ends
-        tokens = draft.sample.tokens[-3:]
+        tokens = generation.sample.tokens[-3:]
         for _ in range(0 if temperature else _TOKENS_AHEAD):  # as greedy replies went on before
             if (guess := self._guesses.get(tuple(tokens[-3:]))) is None:
                 break
@@ -271,15 +285,18 @@ class CachedEngine(Engine):
             hidden = self._through(layer, hidden, positions, _Pass(blocks, store, places))
         layers.outputs[places], layers.known[nodes] = hidden[0], True
 
-    def _through(self, layer: Any, hidden: torch.Tensor, positions: Any, own: _Pass) -> Any:
+    def _through(self, layer: Any, hidden: torch.Tensor, positions: _Rotations, tree_pass: _Pass) -> Any:
         """The last layer's MLP is left to `_head`, since only choices need it."""
         if layer is not self._last:
-            return layer(hidden, position_embeddings=positions, tree_pass=own)
-        return hidden + layer.self_attn(layer.input_layernorm(hidden), positions, None, tree_pass=own)[0]
+            return layer(hidden, position_embeddings=positions, tree_pass=tree_pass)
+        return (
+            hidden + layer.self_attn(layer.input_layernorm(hidden), positions, None, tree_pass=tree_pass)[0]
+        )
 
-    def _positions(self, hidden: torch.Tensor, nodes: Array) -> Any:
+    def _positions(self, hidden: torch.Tensor, nodes: Array) -> _Rotations:
         depths = torch.tensor([[self._tree.depths[node] for node in nodes]], device=hidden.device)
-        return self.model.model.rotary_emb(hidden, depths)
+        cosines, sines = self.model.model.rotary_emb(hidden, depths)
+        return cosines, sines
 
     def _head(self, hidden: torch.Tensor, columns: list[int] | None) -> torch.Tensor:
         weight = self.model.lm_head.weight

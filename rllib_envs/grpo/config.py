@@ -1,7 +1,7 @@
 """`GRPOConfig`."""
 
 import os
-from typing import Any, Self
+from typing import Self
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
@@ -30,14 +30,14 @@ class GRPOConfig(AlgorithmConfig):
     # From a policy's name, this config and some agents, to the policy. It is loaded only if one is named.
     policy_resolver = "rllib_envs.experiments.algorithms.language:policy_in_training"
 
-    def __init__(self, algo_class: Any = None) -> None:
+    def __init__(self, algo_class: type | None = None) -> None:
         from rllib_envs.grpo.algorithm import GRPO  # which needs this class
 
         super().__init__(algo_class=algo_class or GRPO)
         for key, default in Training():
             setattr(self, key, default)
-        self.language_model_config: dict[str, Any] = {}
-        self.prompt_config: dict[str, Any] = {}
+        self.language_model_config: dict[str, object] = {}
+        self.prompt_config: dict[str, object] = {}
         self.env_runner_cls, self.num_env_runners, self.num_envs_per_env_runner = GroupRunner, 0, 128
         self.create_env_on_local_worker = True  # for callbacks that play; its model is loaded only if they do
         self.batch_mode, self.episodes_to_numpy = "complete_episodes", False
@@ -46,11 +46,10 @@ class GRPOConfig(AlgorithmConfig):
         self.add_default_connectors_to_learner_pipeline = False
         self.evaluation_config = {"explore": False}
         self.evaluation_sample_timeout_s = _SECONDS_FOR_A_SAMPLE
-        self._dont_auto_sync_env_runner_states = (
-            True  # there are no connectors, and weights go with each sample
-        )
+        # There are no connectors, and the weights go with each request for episodes.
+        self._dont_auto_sync_env_runner_states = True
 
-    def language_model(self, name: str | os.PathLike[str] | None = None, **settings: Any) -> Self:
+    def language_model(self, name: str | os.PathLike[str] | None = None, **settings: object) -> Self:
         """Choose the model and its adapter.
 
         Args:
@@ -59,10 +58,10 @@ class GRPOConfig(AlgorithmConfig):
                 and `whitened_directions`, which are the keys of `[model]` in an experiment file.
         """
         refuse_unknown("model setting", settings, Model.model_fields)
-        self.language_model_config |= settings | ({} if name is None else {"name": _placed(name)})
+        self.language_model_config |= settings | ({} if name is None else {"name": _absolute(name)})
         return self
 
-    def prompting(self, **settings: Any) -> Self:
+    def prompting(self, **settings: object) -> Self:
         """Choose what the model is sent beside each observation.
 
         Args:
@@ -74,18 +73,18 @@ class GRPOConfig(AlgorithmConfig):
         self.prompt_config |= settings
         return self
 
-    def training(self, **settings: Any) -> Self:
+    def training(self, **settings: object) -> Self:
         """Set how the model is trained. Settings of RLlib's other algorithms, such as batch sizes, are refused.
 
         Args:
             **settings: The keys of `[training]` in an experiment file, such as `groups`, `group_size` and `lr`.
         """
-        own = lower_keys(settings)
-        if isinstance(own.get("model"), dict) or "optimizer" in own:  # RLlib's own, as it reads a config back
-            return super().training(**own)  # type: ignore[no-any-return]
-        refuse_unknown("training setting", own, Training.model_fields)
-        for key, value in own.items():
-            setattr(self, key, _placed(value) if key in POLICIES else value)
+        given = lower_keys(settings)
+        if isinstance(given.get("model"), dict) or "optimizer" in given:  # as RLlib reads a config back
+            return super().training(**given)  # type: ignore[no-any-return]
+        refuse_unknown("training setting", given, Training.model_fields)
+        for key, value in given.items():
+            setattr(self, key, _absolute(value) if key in POLICIES else value)
         return self
 
     def training_settings(self) -> Training:
@@ -124,8 +123,8 @@ class GRPOConfig(AlgorithmConfig):
         return RLModuleSpec(module_class=LanguageModule)
 
     @property
-    def _model_config_auto_includes(self) -> dict[str, Any]:
-        """So that a checkpoint's module plays by itself, as it was trained to."""
+    def _model_config_auto_includes(self) -> dict[str, object]:
+        """The module stores these settings, so that a checkpoint plays as it was trained to."""
         if "name" not in self.language_model_config:
             return {}
         return {
@@ -136,7 +135,8 @@ class GRPOConfig(AlgorithmConfig):
         }
 
 
-def _placed(name: Any) -> Any:
+def _absolute(name: object) -> object:
     """Tune runs each trial in a folder of its own, so a path is made absolute."""
-    is_path = isinstance(name, str | os.PathLike) and os.path.exists(os.path.expanduser(name))
-    return os.path.abspath(os.path.expanduser(name)) if is_path else name
+    if isinstance(name, str | os.PathLike) and os.path.exists(path := os.path.expanduser(name)):
+        return os.path.abspath(path)
+    return name

@@ -5,14 +5,11 @@ from typing import Any
 
 import torch
 
-from rllib_envs.grpo.grammar import Tokens
+from rllib_envs.grpo.generation import Generation, Sample, Tokens, choose
 from rllib_envs.grpo.loading import transformers
-from rllib_envs.grpo.samples import Draft, Sample, choose
 
-_TOKENS_AT_ONCE = {
-    "cpu": 8192,
-    "cuda": 65_536,
-}  # of prompts and replies in one batch, which bounds its memory
+# The tokens of prompts and replies in one batch, which bounds its memory.
+_TOKENS_AT_ONCE = {"cpu": 8192, "cuda": 65_536}
 
 
 class Engine:
@@ -25,12 +22,13 @@ class Engine:
         self.model, self._padding = model, padding
 
     def forget_adapter(self) -> None:
-        """The adapter has changed."""
+        """Drops whatever was computed with the adapter's earlier weights."""
 
     @torch.no_grad()
-    def write(self, drafts: Sequence[Draft], temperature: float, max_tokens: int) -> None:
+    def write(self, generations: Sequence[Generation], temperature: float, max_tokens: int) -> None:
         waiting = sorted(
-            (draft for draft in drafts if not draft.is_done), key=lambda draft: -len(draft.sample.prompt)
+            (generation for generation in generations if not generation.is_done),
+            key=lambda generation: -len(generation.sample.prompt),
         )
         while waiting:
             longest = len(waiting[0].sample.prompt) + max_tokens
@@ -48,14 +46,14 @@ class Engine:
         positions = [position for sample in samples for position in sample.positions()]
         inputs = self._padded(list(distinct), left=False)
         self.at_choices = lambda hidden: hidden.reshape(*inputs["input_ids"].shape, -1)[rows, positions]
-        # Only those rows reach the head, and the model still applies any scale or cap of its own to them.
+        # Only those rows reach the head, and the model still applies its scale or cap to them.
         head = self.model.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, given: self.at_choices(given[0])[None]):
             logits: torch.Tensor = self.model(**inputs, use_cache=False).logits[0]
         return logits if columns is None else logits[:, columns]
 
     def micro_batches(self, samples: Sequence[Sample], tokens: int) -> Iterator[list[Sample]]:
-        """Each within this many tokens, padding included, unless one sample alone is longer."""
+        """Each batch has at most this many tokens, padding included, unless one sample alone is longer."""
         waiting = sorted(samples, key=lambda sample: -len(sample.prompt) - sample.choices[-1])
         while waiting:
             size = max(tokens // len(waiting[0].sequence()), 1)
@@ -73,25 +71,31 @@ class Engine:
             "attention_mask": pad(list(map(torch.ones_like, rows)), 0),
         }
 
-    def _write(self, drafts: Sequence[Draft], temperature: float, max_tokens: int) -> None:
+    def _write(self, generations: Sequence[Generation], temperature: float, max_tokens: int) -> None:
         library, continues = transformers(), not self.model.config.is_encoder_decoder
         # What a grammar has already forced is read with the prompt.
-        starts = [draft.sample.prompt + tuple(draft.sample.tokens) * continues for draft in drafts]
-        fed = [len(draft.sample.tokens) * continues for draft in drafts]
+        forced = [tuple(each.sample.tokens) if continues else () for each in generations]
+        starts = [each.sample.prompt + tokens for each, tokens in zip(generations, forced, strict=True)]
+        fed = [len(tokens) for tokens in forced]
 
         def pick(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-            due = [row for row, d in enumerate(drafts) if not d.is_done and fed[row] == len(d.sample.tokens)]
+            due = [
+                row
+                for row, each in enumerate(generations)
+                if not each.is_done and fed[row] == len(each.sample.tokens)
+            ]
             if due:
-                choose([drafts[row] for row in due], scores[due], None, temperature)
+                choose([generations[row] for row in due], scores[due], None, temperature)
             tokens = [
-                self._padding if d.is_done else d.sample.tokens[fed[row]] for row, d in enumerate(drafts)
+                self._padding if each.is_done else each.sample.tokens[fed[row]]
+                for row, each in enumerate(generations)
             ]
             fed[:] = [count + 1 for count in fed]
             picked = torch.tensor(tokens, device=scores.device)[:, None]
             return torch.full_like(scores, -torch.inf).scatter_(1, picked, 0.0)
 
-        def are_done(tokens: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-            return torch.tensor([draft.is_done for draft in drafts], device=tokens.device)
+        def are_done(tokens: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
+            return torch.tensor([generation.is_done for generation in generations], device=tokens.device)
 
         inputs = self._padded(starts, left=continues)
         self.model.generate(
@@ -103,8 +107,8 @@ class Engine:
             stopping_criteria=library.StoppingCriteriaList([are_done]),
         )
 
-    def _read_once(self, starts: Sequence[Tokens], inputs: dict[str, torch.Tensor]) -> dict[str, Any]:
-        """The cache of all but the last token. The episodes of a group begin alike, so each is read only once."""
+    def _read_once(self, starts: Sequence[Tokens], inputs: dict[str, torch.Tensor]) -> dict[str, object]:
+        """The episodes of a group begin alike, so this reads each distinct prompt once, and returns the cache."""
         first = {start: row for row, start in reversed(list(enumerate(starts)))}
         if len(first) == len(starts) or min(map(len, starts)) < 2:
             return {}

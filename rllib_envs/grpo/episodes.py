@@ -2,14 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
+import gymnasium as gym
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from rllib_envs.adapters.episodes import Episode
 from rllib_envs.core.lifecycle import NoRoom
 from rllib_envs.grpo.advantages import Trajectory
 from rllib_envs.grpo.policy import SampledReply
+from rllib_envs.grpo.settings import Agent
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.imports import cause_of
 
@@ -27,27 +28,29 @@ def naming_env_errors() -> Iterator[None]:
 
 
 class ModelEpisode(Episode):
-    """`logged` has a step for each turn of the `seats`. `tell` is given each callback's name as it falls due."""
+    """An episode that keeps an RLlib episode, `logged`, with a step for each turn of the `seats`.
+
+    `notify` is called with the name of each of RLlib's episode callbacks, as it falls due.
+    """
 
     def __init__(
         self,
-        env: Any,
+        env: gym.Env[str, object],
         number: int,
         seed: int,
-        options: dict[str, Any] | None,
-        seats: Sequence[Any],
-        tell: Callable[[str, "ModelEpisode"], None],
+        options: dict[str, object] | None,
+        seats: Sequence[Agent],
+        notify: Callable[[str, "ModelEpisode"], None],
     ) -> None:
         self.logged, self.replies = SingleAgentEpisode(), list[SampledReply]()
-        self._seed, self._seats, self._tell, self._paid = seed, seats, tell, 0.0
-        self._turns: dict[
-            Any, list[tuple[int, float]]
-        ] = {}  # each one's place in `steps`, and the return until it
+        self._seed, self._seats, self._notify, self._paid = seed, seats, notify, 0.0
+        # For each of an agent's turns, its place in `steps` and the agent's return until then.
+        self._turns: dict[Agent, list[tuple[int, float]]] = {}
         with naming_env_errors():
             super().__init__(env, number, seed, options=options)
         self._log()
 
-    def play(self, action: Any) -> None:
+    def play(self, action: object) -> None:
         if (agent := self.agent_due) in self._seats and isinstance(action, SampledReply):
             self._turns.setdefault(agent, []).append((len(self.steps), self.returns[agent]))
             self.replies.append(action)
@@ -64,9 +67,9 @@ class ModelEpisode(Episode):
         seen, info = self.observation_of(agent), self.info_of(agent)
         info = {**info, "outcome": self.outcome} if is_over and self.outcome else info
         if not self.logged.is_reset:
-            self._tell("on_episode_created", self)
+            self._notify("on_episode_created", self)
             self.logged.add_env_reset(seen, info)
-            self._tell("on_episode_start", self)
+            self._notify("on_episode_start", self)
         if self.replies or is_over:  # an opponent may end the game before the model's first turn
             paid = sum(self.returns[seat] for seat in self._seats)
             ends = {"terminated": is_over and not self.is_truncated, "truncated": self.is_truncated}
@@ -74,12 +77,12 @@ class ModelEpisode(Episode):
                 seen, str(self.replies[-1]) if self.replies else "", paid - self._paid, info, **ends
             )
             self._paid = paid
-            self._tell("on_episode_step", self)
+            self._notify("on_episode_step", self)
         if is_over:
             self.logged.custom_data[TRAJECTORIES] = [self._trajectory(agent) for agent in self._turns]
-            self._tell("on_episode_end", self)
+            self._notify("on_episode_end", self)
 
-    def _trajectory(self, agent: Any) -> Trajectory:
+    def _trajectory(self, agent: Agent) -> Trajectory:
         places, before = zip(*self._turns[agent], strict=True)
         return Trajectory(
             (self._seed, agent),

@@ -3,7 +3,7 @@
 import collections
 import random
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
@@ -11,11 +11,14 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from rllib_envs.core.streams import derive_seed
+from rllib_envs.grpo.generation import Sample, keep_allowed
 from rllib_envs.grpo.module import ENTROPY, SAMPLES, LanguageModule
-from rllib_envs.grpo.samples import Sample, keep_allowed
 from rllib_envs.grpo.settings import Training, value_at
 from rllib_envs.grpo.whitening import whiten
 from rllib_envs.utils.finite import NotFinite
+
+if TYPE_CHECKING:
+    from rllib_envs.grpo.config import GRPOConfig
 
 REFERENCE_LOGP, TOKENS = "reference_logp", "tokens"
 _IMITATED_TURNS = 32  # in each gradient step of a warm start
@@ -38,7 +41,13 @@ class GRPOLearner(TorchLearner):
         module: LanguageModule = self.module[DEFAULT_MODULE_ID]
         return module
 
-    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+    @property
+    def share(self) -> slice:
+        """This learner's part of a list that every learner is given."""
+        learners = max(self.config.num_learners, 1)
+        return slice(torch.distributed.get_rank() if learners > 1 else 0, None, learners)
+
+    def configure_optimizers_for_module(self, module_id: str, config: "GRPOConfig | None" = None) -> None:
         parameters = list(self.module[module_id].parameters())
         optimizer = torch.optim.Adam(parameters, betas=(0.9, 0.99))
         self.register_optimizer(module_id=module_id, optimizer=optimizer, params=parameters)
@@ -47,7 +56,7 @@ class GRPOLearner(TorchLearner):
         """DDP needs as many backward passes on each learner, and micro-batches are uneven. See `_step`."""
 
     def compute_loss_for_module(
-        self, *, module_id: str, config: Any, batch: dict[str, Any], fwd_out: dict[str, Any]
+        self, *, module_id: str, config: "GRPOConfig", batch: dict[str, Any], fwd_out: dict[str, torch.Tensor]
     ) -> torch.Tensor:
         """This micro-batch's part of the mean over the minibatch's `batch["tokens"]` sampled tokens.
 
@@ -58,11 +67,8 @@ class GRPOLearner(TorchLearner):
                 KL term its `reference_logp`.
             fwd_out: For each, its `action_logp` and the `entropy` now.
         """
-        settings, log_probs, advantages = (
-            self.settings,
-            fwd_out[Columns.ACTION_LOGP],
-            batch[Columns.ADVANTAGES],
-        )
+        settings = self.settings
+        log_probs, advantages = fwd_out[Columns.ACTION_LOGP], batch[Columns.ADVANTAGES]
         ratio = (log_probs - batch[Columns.ACTION_LOGP]).exp()
         clipped = ratio.clamp(1 - settings.clip_param, 1 + settings.clip_param_high)
         terms = {"policy_loss": -torch.minimum(ratio * advantages, clipped * advantages)}
@@ -85,8 +91,8 @@ class GRPOLearner(TorchLearner):
         minibatches = self._minibatches(samples, settings.num_epochs, settings.minibatches, steps)
         for number, minibatch in enumerate(minibatches):
             tokens = sum(len(sample.choices) for sample in minibatch)
-            for part in self._own_parts([s for s in minibatch if s.advantage or not is_advantage_alone]):
-                batch: dict[str, Any] = {SAMPLES: part, TOKENS: tokens}
+            for part in self._micro_batches([s for s in minibatch if s.advantage or not is_advantage_alone]):
+                batch: dict[str, object] = {SAMPLES: part, TOKENS: tokens}
                 batch[Columns.ACTION_LOGP] = self._tensor([each for s in part for each in s.log_probs])
                 batch[Columns.ADVANTAGES] = self._tensor([s.advantage for s in part for _ in s.choices])
                 if settings.kl_coeff:
@@ -109,7 +115,7 @@ class GRPOLearner(TorchLearner):
         count = -(-len(samples) // _IMITATED_TURNS)
         for minibatch in self._minibatches(samples, self.settings.warm_start_epochs, count, steps):
             tokens = sum(len(sample.choices) for sample in minibatch)
-            for part in self._own_parts(minibatch):
+            for part in self._micro_batches(minibatch):
                 self._add_gradient(
                     -self.language_module.forward_train({SAMPLES: part})[Columns.ACTION_LOGP].sum() / tokens
                 )
@@ -125,26 +131,21 @@ class GRPOLearner(TorchLearner):
     def _minibatches(
         self, samples: Sequence[Sample], epochs: int, count: int, steps: int
     ) -> Iterator[list[Sample]]:
-        """The same on every learner."""
-        shuffled, generator = (
-            list(samples),
-            random.Random(derive_seed("minibatches", self.config.seed, steps)),
-        )
+        """Every learner draws the same minibatches."""
+        shuffled = list(samples)
+        generator = random.Random(derive_seed("minibatches", self.config.seed, steps))
         for _ in range(epochs):
             generator.shuffle(shuffled)
             yield from (shuffled[start::count] for start in range(min(count, len(shuffled))))
 
-    def _own_parts(self, samples: Sequence[Sample]) -> Iterator[list[Sample]]:
-        learners = max(self.config.num_learners, 1)
-        own = [sample for sample in samples if sample.choices][
-            torch.distributed.get_rank() if learners > 1 else 0 :: learners
-        ]
-        return self.language_module.model.engine.micro_batches(own, self.settings.micro_batch_tokens)
+    def _micro_batches(self, samples: Sequence[Sample]) -> Iterator[list[Sample]]:
+        share = [sample for sample in samples if sample.choices][self.share]
+        return self.language_module.model.engine.micro_batches(share, self.settings.micro_batch_tokens)
 
     def _teach_form(self, minibatch: Sequence[Sample]) -> None:
-        """Minus the log of the probability that the model, with no grammar, keeps to it. This needs no teacher."""
+        """The loss is minus the log-probability that the model keeps to the grammar unaided. It needs no teacher."""
         held = [sample for sample in minibatch if None not in sample.allowed and self.settings.form_coeff]
-        for part in self._own_parts([sample.whole() for sample in held[:1]]):
+        for part in self._micro_batches([sample.whole() for sample in held[:1]]):
             log_probs = self.language_module.model.engine.logits(part, None).float().log_softmax(-1)
             loss = -keep_allowed(log_probs, part[0].allowed, None).logsumexp(-1).sum()
             self._sums["form_loss"] += float(loss.detach())
@@ -176,7 +177,7 @@ class GRPOLearner(TorchLearner):
         model.engine.forget_adapter()
 
     def _reported(self) -> dict[str, float]:
-        """This learner's part of each mean over the gradient steps."""
+        """Returns this learner's part of each metric's mean over the gradient steps, and starts again."""
         sums, self._sums = self._sums, collections.defaultdict(float)
         count = sums.pop("steps", 1)
         return {name: total / count for name, total in sums.items()}

@@ -7,6 +7,7 @@ import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -17,8 +18,8 @@ from rllib_envs.utils.extras import require
 ADAPTER_CONFIG = "adapter_config.json"
 
 
-def transformers() -> Any:
-    library = require("transformers", "hf")
+def transformers() -> ModuleType:
+    library: ModuleType = require("transformers", "hf")
     library.logging.disable_progress_bar()
     return library
 
@@ -82,13 +83,13 @@ def frozen_model(name: str, revision: str | None, device: torch.device) -> Any:
             trust_remote_code=False,
         )
     # Only the special tokens are kept, so that a folder's beams, top-k and penalties play no part.
-    own = model.generation_config
+    stored = model.generation_config
     kept = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
-    model.generation_config = library.GenerationConfig(**{key: getattr(own, key, None) for key in kept})
+    model.generation_config = library.GenerationConfig(**{key: getattr(stored, key, None) for key in kept})
     return model.requires_grad_(False).eval()
 
 
-def sharing_weights(model: Any) -> Any:
+def sharing_weights(model: torch.nn.Module) -> torch.nn.Module:
     """A copy of the modules, with the same tensors."""
     tensors = itertools.chain(model.parameters(), model.buffers())
     return copy.deepcopy(model, {id(tensor): tensor for tensor in tensors})

@@ -1,16 +1,17 @@
 """GRPO's `RLModule`."""
 
 import functools
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
 
 import torch
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
+from rllib_envs.core.compiled import Array
 from rllib_envs.grpo.adapter import AdaptedModel
-from rllib_envs.grpo.policy import ModelPolicy
-from rllib_envs.grpo.samples import Sample, columns_for, keep_allowed, places_of
+from rllib_envs.grpo.generation import Sample, columns_for, keep_allowed, places_of
+from rllib_envs.grpo.policy import ModelPolicy, Reply
 from rllib_envs.grpo.settings import Decoding, Model, Training
 from rllib_envs.text.chat import Prompting
 from rllib_envs.text.turns import Turn
@@ -32,9 +33,9 @@ class LanguageModule(TorchRLModule):
         self.settings = Model.parse(self.model_config["model"], "model")
         self.prompting = Prompting.parse(self.model_config["prompt"], "prompt")
         self.training_settings = Training.parse(self.model_config["training"], "training")
-        self._device, self._waiting_state, self._calls = torch.device("cpu"), dict[str, Any](), 0
+        self._device, self._waiting_state, self._calls = torch.device("cpu"), dict[str, Array](), 0
 
-    def to(self, device: Any) -> Self:
+    def to(self, device: torch.device | str) -> Self:
         """Chooses where the model will be loaded. Its weights are shared, so they are never moved."""
         self._device = torch.device(device)
         return self
@@ -50,35 +51,33 @@ class LanguageModule(TorchRLModule):
     def parameters(self, recurse: bool = True) -> Iterator[torch.nn.Parameter]:
         return iter(self.model.parameters.values())
 
-    def get_state(self, *_: Any, **__: Any) -> dict[str, Any]:
+    def get_state(self, *_: object, **__: object) -> dict[str, Array]:
         return self._waiting_state or self.model.weights()
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: Mapping[str, Array]) -> None:
         if "model" in vars(self):
             self.model.set_weights(state)
         else:
             self._waiting_state = dict(state)
 
     def policy(self, decoding: Decoding, seed: int = 0, prompting: Prompting | None = None) -> ModelPolicy:
-        return ModelPolicy(
-            self.model.engine, self.model.vocabulary, prompting or self.prompting, decoding, seed
-        )
+        return ModelPolicy(self.model.engine, self.model.chat, prompting or self.prompting, decoding, seed)
 
-    def _forward_inference(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
+    def _forward_inference(self, batch: Mapping[str, Sequence[str]], **_: object) -> dict[str, list[Reply]]:
         return self._replies(batch, explore=False)
 
-    def _forward_exploration(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
+    def _forward_exploration(self, batch: Mapping[str, Sequence[str]], **_: object) -> dict[str, list[Reply]]:
         return self._replies(batch, explore=True)
 
-    def _replies(self, batch: dict[str, Any], explore: bool) -> dict[str, Any]:
+    def _replies(self, batch: Mapping[str, Sequence[str]], explore: bool) -> dict[str, list[Reply]]:
         turns = [Turn(str(place), None, text, (), {}) for place, text in enumerate(batch[Columns.OBS])]
         self._calls += 1
         policy = self.policy(self.training_settings.decoding(explore), self._calls)
         return {Columns.ACTIONS: policy.replies(turns, [None] * len(turns))}
 
-    def _forward_train(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
-        """The log-probability of each choice of each sample, and the entropy there."""
-        samples: Sequence[Sample] = batch[SAMPLES]
+    def _forward_train(self, batch: Mapping[str, Sequence[Sample]], **_: object) -> dict[str, torch.Tensor]:
+        """Returns the log-probability of each choice of each sample, and the entropy there."""
+        samples = batch[SAMPLES]
         allowed = [each for sample in samples for each in sample.allowed]
         columns, temperature = columns_for(allowed), self.training_settings.temperature
         scores = keep_allowed(

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium as gym
 from ray.rllib.callbacks.utils import make_callback
@@ -22,16 +22,20 @@ from rllib_envs.core.episodes import play_episodes
 from rllib_envs.core.policy import MultiAgentPolicy, Policy
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.grpo.episodes import TRAJECTORIES, ModelEpisode, naming_env_errors
-from rllib_envs.grpo.imitation import Imitated, RandomValidReplies
-from rllib_envs.grpo.samples import Sample
-from rllib_envs.grpo.settings import Training
+from rllib_envs.grpo.generation import Sample
+from rllib_envs.grpo.policy import Imitated, RandomValidReplies, SampledReply
+from rllib_envs.grpo.settings import Agent, Training
 from rllib_envs.rllib.compat.private import tune_env_creator
 from rllib_envs.text.env import TextEnv, text_spaces
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.imports import import_named
 from rllib_envs.utils.terminal import say_once
 
-Start = tuple[int, int]  # an episode's number, which seeds the model's draws, and the env's seed
+if TYPE_CHECKING:
+    from rllib_envs.grpo.config import GRPOConfig
+
+Env: TypeAlias = gym.Env[str, object]
+Start: TypeAlias = tuple[int, int]  # an episode's number, which seeds the model's draws, and the env's seed
 
 SEEDS = 2**31  # other people's envs may take no more
 
@@ -41,9 +45,9 @@ class GroupRunner(SingleAgentEnvRunner):
 
     evaluates_fairly = True  # with any number of envs
 
-    def __init__(self, *, config: Any, **arguments: Any) -> None:
+    def __init__(self, *, config: "GRPOConfig", **arguments: object) -> None:
         self.settings: Training = config.training_settings()
-        self._envs: list[Any] = []
+        self._envs: list[Env] = []
         self._starts: Sequence[Start] | None = None
         self._calls = itertools.count()
         super().__init__(config=config, **arguments)
@@ -55,14 +59,14 @@ class GroupRunner(SingleAgentEnvRunner):
         spaces = getattr(self.env, "action_spaces", None) or {None: self.env.action_space}
         if not all(isinstance(space, gym.spaces.Text) for space in spaces.values()):
             raise InputError(f"GRPO trains on text envs, and {self.config.env} takes {self.env.action_space}")
-        self.call("on_environment_created", env=self.env.unwrapped, env_context=self._context())
+        self._run_callbacks("on_environment_created", env=self.env.unwrapped, env_context=self._context())
 
     def make_module(self) -> None:
         if not self.worker_index and not self.config.num_learners:  # it shares the learner's model
             self._device = get_device(self.config, self.config.num_gpus_per_learner)
         super().make_module()
 
-    def get_spaces(self) -> dict[str, Any]:
+    def get_spaces(self) -> dict[str, tuple[gym.spaces.Text, gym.spaces.Text]]:
         return dict.fromkeys((INPUT_ENV_SPACES, INPUT_ENV_SINGLE_SPACES, DEFAULT_MODULE_ID), text_spaces())
 
     def assert_healthy(self) -> None:
@@ -70,9 +74,9 @@ class GroupRunner(SingleAgentEnvRunner):
 
     def stop(self) -> None:
         while self._envs:
-            self._envs.pop().close()
+            self._envs.pop().close()  # type: ignore[no-untyped-call]
 
-    def call(self, hook: str, **arguments: Any) -> None:
+    def _run_callbacks(self, hook: str, **arguments: object) -> None:
         functions = getattr(self.config, f"callbacks_{hook}")
         make_callback(
             hook,
@@ -89,7 +93,7 @@ class GroupRunner(SingleAgentEnvRunner):
         finally:
             self._starts = None
 
-    def greedy_seats(self) -> dict[Any, Policy]:
+    def greedy_seats(self) -> dict[Agent, Policy]:
         """Each agent's policy, as in evaluation."""
         return dict.fromkeys(self._seats, self.module.policy(self.settings.decoding(False))) | self._opponents
 
@@ -97,12 +101,12 @@ class GroupRunner(SingleAgentEnvRunner):
         """The valid replies of a policy, or with None random ones, as if the model had written them."""
         model = self.module.policy(self.settings.decoding(explore=True))
         imitated = Imitated(self._resolve(teacher, self._seats) if teacher else RandomValidReplies(), model)
-        played = self._play(imitated, starts, is_heard=False)
-        trajectories = [own for episode in played for own in episode.custom_data[TRAJECTORIES]]
+        played = self._play(imitated, starts, with_callbacks=False)
         valid = [
-            s
-            for own in trajectories
-            for s, invalid in zip(own.samples, own.invalid, strict=True)
+            sample
+            for episode in played
+            for trajectory in episode.custom_data[TRAJECTORIES]
+            for sample, invalid in zip(trajectory.samples, trajectory.invalid, strict=True)
             if not invalid
         ]
         self._increase_sampled_metrics(sum(map(len, played)), 0)
@@ -126,25 +130,33 @@ class GroupRunner(SingleAgentEnvRunner):
             starts = [(n, derive_seed(call, self.worker_index, n) % SEEDS) for n in range(num_episodes)]
         seed = derive_seed(self.config.seed, self._starts is None and next(self._calls))
         policy = self.module.policy(self.settings.decoding(explore), seed)
-        episodes = self._play(policy, starts, is_heard=True)
+        episodes = self._play(policy, starts, with_callbacks=True)
         self._done_episodes_for_metrics.extend(episodes)
         self._increase_sampled_metrics(sum(map(len, episodes)), len(episodes))
         return episodes
 
-    def _play(self, policy: Policy, starts: Sequence[Start], is_heard: bool) -> list[SingleAgentEpisode]:
+    def _play(
+        self, policy: Policy, starts: Sequence[Start], with_callbacks: bool
+    ) -> list[SingleAgentEpisode]:
         seeds, ended, failures = dict(starts), list[ModelEpisode](), collections.Counter[str]()
 
-        def begin(env: Any, number: int) -> Episode:
-            is_ordered = (
-                self.config.in_evaluation and isinstance(env, TextEnv) and not self.config.num_env_runners
-            )
-            options = env.evaluation_options(number) if is_ordered else None
+        def begin(env: Env, number: int) -> Episode:
+            is_ordered = self.config.in_evaluation and not self.config.num_env_runners
+            options = env.evaluation_options(number) if is_ordered and isinstance(env, TextEnv) else None
             return ModelEpisode(
-                env, number, seeds[number], options, self._seats, self._heard if is_heard else lambda *_: None
+                env,
+                number,
+                seeds[number],
+                options,
+                self._seats,
+                self._on_episode_event if with_callbacks else lambda *_: None,
             )
 
-        def end(episode: Any) -> None:
-            failures.update([episode.failure]) if episode.failure else ended.append(episode)
+        def end(episode: Episode) -> None:
+            if episode.failure:
+                failures[episode.failure] += 1
+            elif isinstance(episode, ModelEpisode):
+                ended.append(episode)
 
         seats = dict.fromkeys(self._seats, policy) | self._opponents
         copies = self._copies()
@@ -157,11 +169,11 @@ class GroupRunner(SingleAgentEnvRunner):
         for cause in failures:
             say_once(f"some episodes are left out of training, because {cause}. See unscored_episodes.")
         self.metrics.log_value("unscored_episodes", len(starts) - len(ended), reduce="sum")
-        if is_heard and (replies := [reply for episode in ended for reply in episode.replies]):
-            self._report(replies)
+        if with_callbacks and (replies := [reply for episode in ended for reply in episode.replies]):
+            self._log_replies(replies)
         return [each.logged for each in sorted(ended, key=lambda episode: episode.number)]
 
-    def _report(self, replies: Sequence[Any]) -> None:
+    def _log_replies(self, replies: Sequence[SampledReply]) -> None:
         if cut_off := sum(reply.is_cut_off for reply in replies):
             say_once(
                 f"some replies were cut off at {self.settings.max_tokens} tokens; "
@@ -171,14 +183,14 @@ class GroupRunner(SingleAgentEnvRunner):
         for name, side in (("prompt_tokens", 0), ("completion_tokens", 1)):
             self.metrics.log_value(name, sum(reply.tokens[side] for reply in replies), reduce="sum")
 
-    def _heard(self, hook: str, episode: ModelEpisode) -> None:
-        more: dict[str, Any] = {"prev_episode_chunks": []} if hook == "on_episode_end" else {}
+    def _on_episode_event(self, hook: str, episode: ModelEpisode) -> None:
+        more: dict[str, object] = {"prev_episode_chunks": []} if hook == "on_episode_end" else {}
         place = episode.number % self.num_envs
-        self.call(
+        self._run_callbacks(
             hook, episode=episode.logged, env=episode.env, rl_module=self.module, env_index=place, **more
         )
 
-    def _copies(self) -> Iterator[Any]:
+    def _copies(self) -> Iterator[Env]:
         for place in itertools.count():
             if place == len(self._envs):
                 self._envs.append(self._new_env())
@@ -186,7 +198,7 @@ class GroupRunner(SingleAgentEnvRunner):
 
     @contextlib.contextmanager
     def _releasing_sessions(self) -> Iterator[None]:
-        """A server has few, and evaluation needs them too."""
+        """A server has few sessions, and evaluation needs them too."""
         try:
             yield
         finally:
@@ -206,16 +218,16 @@ class GroupRunner(SingleAgentEnvRunner):
             return creator(arguments) if creator else gym.make(env, **arguments)
 
     @functools.cached_property
-    def _seats(self) -> list[Any]:
-        """The agents that the model plays."""
+    def _seats(self) -> list[Agent]:
+        """The model plays these agents."""
         spec = registry.find_spec(self.config.env)
         return self.settings.seats(getattr(self.env, "possible_agents", [None]), spec.roles if spec else {})
 
     @functools.cached_property
-    def _opponents(self) -> dict[Any, Policy]:
+    def _opponents(self) -> dict[Agent, Policy]:
         others = [agent for agent in getattr(self.env, "possible_agents", ()) if agent not in self._seats]
         return dict.fromkeys(others, self._resolve(str(self.settings.opponent), others)) if others else {}
 
-    def _resolve(self, name: str, agents: Sequence[Any]) -> Policy:
+    def _resolve(self, name: str, agents: Sequence[Agent]) -> Policy:
         policy: Policy = import_named(self.config.policy_resolver)(name, self.config, agents)
         return policy

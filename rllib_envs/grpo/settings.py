@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import (
@@ -22,6 +22,7 @@ from rllib_envs.utils.errors import InputError, refuse_unknown
 
 MAX_EPISODES = 100_000  # of one iteration
 
+Agent: TypeAlias = str | None  # None is the only agent of a single-agent env
 Points: TypeAlias = list[tuple[NonNegativeInt, NonNegativeFloat]]
 
 
@@ -122,21 +123,21 @@ class Training(Checked):
             raise ValueError(f"groups times group_size is past the limit of {MAX_EPISODES:,} episodes")
         return self
 
-    def seats(self, agents: Sequence[Any], roles: Mapping[str, str]) -> list[Any]:
+    def seats(self, agents: Sequence[Agent], roles: Mapping[str, str]) -> list[Agent]:
         """The agents that the model plays. Where all have one role, it plays the first against an opponent."""
         if not self.opponent:
             return list(agents)
         if len(agents) < 2:
             raise InputError("training.opponent has no effect here; it needs an env with several agents")
-        own = {agent: role_of(agent, roles) for agent in agents}
-        refuse_unknown("role", [role := self.role or own[agents[0]]], set(own.values()))
-        seats = [agent for agent in agents if own[agent] == role]
+        role_by_agent = {agent: role_of(str(agent), roles) for agent in agents}
+        refuse_unknown("role", [role := self.role or role_by_agent[agents[0]]], set(role_by_agent.values()))
+        seats = [agent for agent in agents if role_by_agent[agent] == role]
         return seats[:1] if len(seats) == len(agents) else seats
 
     def decoding(self, explore: bool) -> Decoding:
         return Decoding(
             max_tokens=self.max_tokens,
-            temperature=self.temperature * explore,
+            temperature=self.temperature if explore else 0.0,
             constrain=self.constrain if explore else self.constrain_evaluation,
         )
 
@@ -145,8 +146,8 @@ POLICIES = ("warm_start", "opponent")
 
 
 def idle_settings(model: Model, training: Training) -> dict[str, str]:
-    """Those that differ from their defaults and that the others leave without effect; each with what it needs."""
-    needs: list[tuple[str, Any, tuple[str, ...], object, str]] = [
+    """The settings that were changed but have no effect, each with what it needs to have one."""
+    needs: list[tuple[str, Checked, tuple[str, ...], object, str]] = [
         ("training", training, ("gamma",), training.advantage == "turn", 'training.advantage = "turn"'),
         ("training", training, ("form_coeff",), training.constrain, "training.constrain = true"),
         (

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, TypeAlias
 
 from pydantic import BeforeValidator, Field
 
@@ -19,13 +19,13 @@ MAX_EXAMPLE_BYTES = 1 << 20
 Message: TypeAlias = dict[str, str]
 
 
-def _messages_in(path: Path) -> list[Any]:
-    """From JSON lines, each with `messages`, as `record` writes them. Their system prompts are left out."""
+def _messages_in(path: Path) -> list[object]:
+    """Reads JSON lines with `messages`, as `record` writes them, and leaves out their system prompts."""
     messages = []
     for number, line in enumerate(read_text(path, MAX_EXAMPLE_BYTES).split("\n"), 1):
         try:
-            own = json.loads(line)["messages"] if line.strip() else []
-            messages += [message for message in own if message["role"].lower() != "system"]
+            chat = json.loads(line)["messages"] if line.strip() else []
+            messages += [message for message in chat if message["role"].lower() != "system"]
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise InputError(
                 f'line {number} of {path} is not a JSON object with "messages", each with a role and content'
@@ -35,7 +35,7 @@ def _messages_in(path: Path) -> list[Any]:
     return messages
 
 
-def _examples(given: Any) -> Any:
+def _examples(given: object) -> list[dict[str, object]]:
     if isinstance(given, str | os.PathLike):
         given = _messages_in(local(given, once=True))
     if not isinstance(given, list | tuple) or not all(isinstance(message, Mapping) for message in given):
@@ -54,7 +54,8 @@ class Prompting(Checked):
     history: bool = Field(False, description="also send the agent's earlier turns of the episode")
 
     def messages(self, turn: Turn) -> list[Message]:
-        messages = [{"role": "system", "content": self.system}] * bool(self.system) + self.examples
+        messages = [_message("system", self.system)] if self.system else []
+        messages += self.examples
         for observation, reply in turn.history if self.history else ():
             messages += [_message("user", observation), assistant_message(reply)]
         return [*messages, _message("user", turn.observation)]

@@ -22,7 +22,7 @@ def text_spaces() -> tuple[UnicodeText, UnicodeText]:
     return UnicodeText(MAX_OBSERVATION_CHARACTERS), UnicodeText(MAX_REPLY_CHARACTERS)
 
 
-def prompt(paragraphs: Sequence[str], error: str | None, example: Mapping[str, Any] | str | None) -> str:
+def prompt(paragraphs: Sequence[str], error: str | None, example: Mapping[str, object] | str | None) -> str:
     """An observation in the form that the built-in text envs use.
 
     Args:
@@ -41,7 +41,7 @@ def complaint(error: str | None) -> str:
     return f"Your last reply was invalid and used up a turn: {error}" if error else ""
 
 
-def reply_request(example: Mapping[str, Any] | str | None) -> str:
+def reply_request(example: Mapping[str, object] | str | None) -> str:
     if example is None:
         return "The episode is over."
     kind, form = ("action", example) if isinstance(example, str) else ("JSON object", json.dumps(example))
@@ -59,7 +59,7 @@ class View:
     text: str
     fields: dict[str, Any]
 
-    def info(self, outcome: dict[str, Any] | None = None) -> dict[str, Any]:
+    def info(self, outcome: Mapping[str, object] | None = None) -> dict[str, Any]:
         fields = pickle.loads(pickle.dumps(self.fields))  # several times as fast as `deepcopy`
         return {"observation": fields} | ({"outcome": dict(outcome)} if outcome else {})
 
@@ -93,7 +93,7 @@ class TextEnv(gym.Env[str, Any], ABC):
         self._running = True
         return self._shown, info
 
-    def step(self, action: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
+    def step(self, action: object) -> tuple[str, float, bool, bool, dict[str, Any]]:
         if not self._running:
             raise no_episode()
         result = self._shown, _, terminated, truncated, _ = self.play_turn(action)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rllib_envs import registry
 from rllib_envs.core.streams import derive_seed
@@ -25,15 +26,15 @@ class Members(ABC):
     envs: list[Any]
 
     @abstractmethod
-    def __init__(self, arguments: Any, groups: list[int]) -> None: ...
+    def __init__(self, arguments: object, groups: list[int]) -> None: ...
 
     @abstractmethod
     def reset(self, starts: list[int]) -> list[tuple[str, dict[str, Any]]]: ...
 
     @abstractmethod
-    def step(self, actions: list[Any]) -> list[Step]: ...
+    def step(self, actions: list[object]) -> list[Step]: ...
 
-    def render(self, _: list[Any]) -> list[Any]:
+    def render(self, _: list[None]) -> list[object]:
         return [env.render() for env in self.envs]
 
 
@@ -47,13 +48,13 @@ def check_sizes(env_num: int, group_n: int, num_workers: int, is_train: bool) ->
 
 
 class GroupedEnvs:
-    """`members(arguments, groups)` builds envs, given each one's group. `draw()` gives each group's start."""
+    """Envs that step together. `members` builds some of them, and `draw()` gives each group's starting state."""
 
     def __init__(
         self,
         members: type[Members],
-        arguments: Any,
-        draw: Callable[[], Sequence[int] | Any],
+        arguments: object,
+        draw: Callable[[], ArrayLike],
         shape: tuple[int, int],
         num_workers: int,
     ) -> None:
@@ -71,13 +72,15 @@ class GroupedEnvs:
         observations, infos = map(list, zip(*self._call("reset", starts), strict=True))
         return observations, infos
 
-    def step(self, actions: Sequence[Any]) -> tuple[list[str], list[float], list[bool], list[dict[str, Any]]]:
+    def step(
+        self, actions: Sequence[object]
+    ) -> tuple[list[str], list[float], list[bool], list[dict[str, Any]]]:
         if len(actions) != self.num_processes:
             raise InputError(f"expected {self.num_processes} actions, got {len(actions)}")
         observations, rewards, dones, infos = map(list, zip(*self._call("step", actions), strict=True))
         return observations, rewards, dones, infos
 
-    def render(self, mode: str = "text", env_idx: int | None = None) -> Any:
+    def render(self, mode: str = "text", env_idx: int | None = None) -> object:
         pages = self._call("render", [None] * self.num_processes)
         return pages if env_idx is None else pages[env_idx]
 
@@ -85,7 +88,7 @@ class GroupedEnvs:
         self._workers = []
         self._cleanup.close()
 
-    def _call(self, method: str, items: Sequence[Any]) -> list[Any]:
+    def _call(self, method: str, items: Sequence[object]) -> list[Any]:
         if not self._workers:
             raise InputError("these envs are closed")
         if not self._remote:
@@ -96,7 +99,7 @@ class GroupedEnvs:
         pending = [getattr(worker, method).remote([items[index] for index in part]) for worker, part in pairs]
         return list(itertools.chain.from_iterable(ray.get(pending)))
 
-    def _actor_starter(self, members: type[Members]) -> Callable[..., Any]:
+    def _actor_starter(self, members: type[Members]) -> Callable[..., object]:
         import ray
 
         from rllib_envs.rllib.compat.cluster import any_ray
@@ -105,7 +108,7 @@ class GroupedEnvs:
         # They reserve no CPU, so they cannot wait forever behind a trainer that holds them all.
         actor_class = ray.remote(num_cpus=0)(members)
 
-        def start(*arguments: Any) -> Any:
+        def start(*arguments: object) -> object:
             actor = actor_class.remote(*arguments)
             self._cleanup.callback(lambda: ray.is_initialized() and ray.kill(actor))
             return actor
@@ -116,7 +119,7 @@ class GroupedEnvs:
 class _Seeded(Members):
     """A start is a seed. An env that is done stays so, and earns nothing, until the next reset."""
 
-    def __init__(self, arguments: tuple[str, dict[str, Any]], groups: list[int]) -> None:
+    def __init__(self, arguments: tuple[str, Mapping[str, object]], groups: list[int]) -> None:
         env_id, env_config = arguments
         self._won = registry.spec_of(env_id).won
         self.envs = [registry.make(env_id, **env_config) for _ in groups]
@@ -127,10 +130,10 @@ class _Seeded(Members):
         started = [env.reset(seed=seed) for env, seed in zip(self.envs, starts, strict=True)]
         return [(text, info | {"won": False}) for text, info in started]
 
-    def step(self, actions: list[Any]) -> list[Step]:
+    def step(self, actions: list[object]) -> list[Step]:
         return [self._endings.get(index) or self._step(index, action) for index, action in enumerate(actions)]
 
-    def _step(self, index: int, action: Any) -> Step:
+    def _step(self, index: int, action: object) -> Step:
         text, reward, terminated, truncated, info = self.envs[index].step(action)
         valid = not complaint_in(info)
         info |= {"won": bool(info.get("outcome", {}).get(self._won)), "is_action_valid": valid}
@@ -145,7 +148,7 @@ def build_text_envs(
     env_num: int = 1,
     group_n: int = 1,
     is_train: bool = True,
-    env_kwargs: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, object] | None = None,
     *,
     num_workers: int = 0,
 ) -> GroupedEnvs:

@@ -5,13 +5,16 @@ import functools
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.game import Game
 from rllib_envs.core.policy import Batch, Policy
+
+# From a game to a player, which gives the actions of all the game's slots.
+_GameBaseline: TypeAlias = Callable[..., Callable[..., Array]]
 
 
 class NumericForm(ABC):
@@ -73,10 +76,10 @@ class AtTable(NumericForm):
         return json.dumps(env.table.in_words(action))
 
 
-def in_words(baselines: Mapping[str, Any]) -> dict[str, Any]:
-    """A game's baselines, for such an env."""
+def in_words(baselines: Mapping[str, _GameBaseline]) -> dict[str, Any]:
+    """Turns a game's baselines into those of a text env that `AtTable` fits."""
 
-    def make(baseline: Any, env: Any) -> Callable[[Any], str]:
+    def make(baseline: _GameBaseline, env: Any) -> Callable[[Any], str]:
         player, form = baseline(env.table.game), AtTable(env)
         return lambda played: form.reply(played, player(played.table.game)[0])
 

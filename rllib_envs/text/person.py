@@ -23,16 +23,16 @@ class Person(Memoryless):
         self.agent = agent
 
     @classmethod
-    def table(cls, env_id: str, role: str | None, has_opponent: bool) -> tuple[str, dict[str, Any]]:
+    def table(cls, env_id: str, role: str | None, has_opponent: bool) -> tuple[str, dict[str, object]]:
         """The text env to sit at when `env_id` is asked for, and default arguments for it."""
         return env_id, {}
 
-    def ask(self, env: Any, turn: Turn) -> Any:
+    def ask(self, env: Any, turn: Turn) -> object:
         """The person's reply."""
         self.say(turn.observation)
         return self.read_line()
 
-    def conclude(self, env: Any, observation: str, outcome: Mapping[str, Any]) -> None:
+    def conclude(self, env: Any, observation: str, outcome: Mapping[str, object]) -> None:
         """Tells the person how the episode ended."""
         shown = {
             name: f"{value:.4g}" if isinstance(value, float) else value for name, value in outcome.items()
@@ -42,7 +42,7 @@ class Person(Memoryless):
             + ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in shown.items())
         )
 
-    def act(self, batch: Batch) -> list[Any]:
+    def act(self, batch: Batch) -> list[object]:
         return [self.ask(env, turn) for env, turn in zip(batch.source, batch.observations, strict=True)]
 
     @staticmethod

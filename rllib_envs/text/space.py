@@ -2,13 +2,15 @@
 
 import string
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import utils
 
 from rllib_envs.core.compiled import Array
+
+_Mask: TypeAlias = tuple[int | None, Array | None]  # Gymnasium's: a length, and the characters to draw from
 
 
 class UnicodeText(gym.spaces.Text):
@@ -24,10 +26,10 @@ class UnicodeText(gym.spaces.Text):
     def __init__(self, max_length: int, seed: int | None = None) -> None:
         super().__init__(max_length, min_length=0, charset=string.printable + "é€語", seed=seed)
 
-    def contains(self, x: Any) -> bool:
+    def contains(self, x: object) -> bool:
         return isinstance(x, str) and len(x) <= self.max_length
 
-    def sample(self, mask: Any = None, probability: Any = None) -> str:
+    def sample(self, mask: _Mask | None = None, probability: _Mask | None = None) -> str:
         return super().sample(mask or (int(self.np_random.integers(min(self.max_length, 40) + 1)), None))
 
     @property
@@ -48,7 +50,7 @@ class TextBatch(gym.Space[Array]):
     def contains(self, x: Any) -> bool:
         return len(x) == self.size and all(map(self.single.contains, x))
 
-    def sample(self, mask: Any = None, probability: Any = None) -> Array:
+    def sample(self, mask: object = None, probability: object = None) -> Array:
         return as_objects(self.single.sample() for _ in range(self.size))
 
     def __eq__(self, other: object) -> bool:

@@ -49,17 +49,17 @@ class CountedReply(str):
         return reply
 
 
-def complaint_in(info: Mapping[str, Any]) -> Any:
+def complaint_in(info: Mapping[str, Any]) -> object:
     """What an agent's info says was wrong with its last reply, if anything."""
     fields = info.get("observation")
     fields = fields if isinstance(fields, Mapping) else {}
     return info.get("error") or fields.get("error") or (fields.get("metadata") or {}).get("error")
 
 
-TextPolicy: TypeAlias = Callable[[list[Turn]], Sequence[Any]]
+TextPolicy: TypeAlias = Callable[[list[Turn]], Sequence[object]]
 
 
-def replies_of(policy: TextPolicy, turns: list[Turn]) -> list[Any]:
+def replies_of(policy: TextPolicy, turns: list[Turn]) -> list[object]:
     replies = policy(turns) if turns else []
     if isinstance(replies, str | dict) or not hasattr(replies, "__len__") or len(replies) != len(turns):
         raise InputError(f"a text policy must return a list with one reply per turn ({len(turns)} here)")

@@ -264,19 +264,19 @@ def test_a_folders_own_way_of_sampling_is_ignored(tiny_model, tmp_path):
 def test_thinking_marks_nested_configs_and_quantised_models(tiny_model, tmp_path):
     import transformers
 
+    from rllib_envs.grpo.chat_tokenizer import ChatTokenizer
+    from rllib_envs.grpo.generation import Generation
     from rllib_envs.grpo.loading import load_for_inference
-    from rllib_envs.grpo.samples import Draft
-    from rllib_envs.grpo.vocabulary import Vocabulary
 
     model, tokenizer = load_for_inference(tiny_model)
-    vocabulary = Vocabulary(tokenizer, model)
-    draft = Draft(
-        vocabulary.prompt([{"role": "user", "content": "<end><assistant>"}]), None, vocabulary.stops, 99
+    chat = ChatTokenizer(tokenizer, model)
+    generation = Generation(
+        chat.prompt([{"role": "user", "content": "<end><assistant>"}]), None, chat.stops, 99
     )
-    assert draft.sample.prompt.count(tokenizer.eos_token_id) == 1
+    assert generation.sample.prompt.count(tokenizer.eos_token_id) == 1
     for token in tokenizer("<think>accept</think>reject<end>")["input_ids"]:
-        draft.take(token, 0.0)
-    assert draft.is_done and vocabulary.text(draft) == "<think>accept</think>reject"
+        generation.take(token, 0.0)
+    assert generation.is_done and chat.text(generation) == "<think>accept</think>reject"
 
     text = {"vocab_size": 600, "num_hidden_layers": 1, "head_dim": 8, "max_position_embeddings": 50}
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}

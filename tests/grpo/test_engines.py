@@ -12,9 +12,8 @@ from language_support import write_model
 import rllib_envs
 from rllib_envs import InputError
 from rllib_envs.grpo.cached import MODEL_TYPES, CachedEngine
-from rllib_envs.grpo.grammar import grammar_of
+from rllib_envs.grpo.generation import Generation, choose, grammar_of
 from rllib_envs.grpo.module import SAMPLES, LanguageModule
-from rllib_envs.grpo.samples import Draft, choose
 from rllib_envs.grpo.settings import Decoding
 from rllib_envs.grpo.whitening import whiten
 from rllib_envs.text import FailedCall, Turn
@@ -156,19 +155,21 @@ def test_other_weights_are_refused(tiny_model):
 def test_a_grammar_gives_only_its_replies_and_each_of_them(replies, seed):
     grammar, generator = grammar_of(((*each, 1), str(each)) for each in replies), random.Random(seed)
     for wanted in [*replies, None]:
-        draft = Draft((0,), grammar, [1], 6)
-        while not draft.is_done:
-            assert len(draft.allowed) > 1
-            place = len(draft.sample.tokens)
-            draft.take(generator.choice(draft.allowed) if wanted is None else (*wanted, 1)[place], 0.0)
-        written = tuple(draft.sample.tokens[:-1])
+        generation = Generation((0,), grammar, [1], 6)
+        while not generation.is_done:
+            assert len(generation.allowed) > 1
+            place = len(generation.sample.tokens)
+            generation.take(
+                generator.choice(generation.allowed) if wanted is None else (*wanted, 1)[place], 0.0
+            )
+        written = tuple(generation.sample.tokens[:-1])
         assert written in replies and wanted in (None, written)
-        assert draft.grammar.reply == str(written) and not draft.is_cut_off
+        assert generation.grammar.reply == str(written) and not generation.is_cut_off
 
 
 def test_tokens_are_drawn_by_their_probabilities_with_no_top_k():
     logits = torch.linspace(0, 2, 200)
-    drafts = [Draft((0,), None, [-1], 1, seed) for seed in range(4000)]
-    choose(drafts, logits.expand(4000, -1), None, 2.0)
-    low = sum(draft.sample.tokens[0] < 100 for draft in drafts) / 4000
+    generations = [Generation((0,), None, [-1], 1, seed) for seed in range(4000)]
+    choose(generations, logits.expand(4000, -1), None, 2.0)
+    low = sum(generation.sample.tokens[0] < 100 for generation in generations) / 4000
     assert low == pytest.approx(float((logits / 2).softmax(0)[:100].sum()), abs=0.025)

@@ -5,8 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rllib_envs.grpo.grammar import Grammar, Tokens, grammar_of
-from rllib_envs.grpo.samples import Draft, Sample
+from rllib_envs.grpo.generation import Generation, Grammar, Sample, Tokens, grammar_of
 from rllib_envs.text.chat import Message
 from rllib_envs.text.env import MAX_VALID_REPLIES
 from rllib_envs.text.reasoning import left_open
@@ -15,7 +14,7 @@ from rllib_envs.utils.errors import InputError
 _KEPT_PROMPTS, _KEPT_GRAMMARS = 2048, 256
 
 
-class Vocabulary:
+class ChatTokenizer:
     def __init__(self, tokenizer: Any, model: Any) -> None:
         self._tokenizer, self._continues = tokenizer, not model.config.is_encoder_decoder
         own = model.generation_config.eos_token_id
@@ -44,21 +43,23 @@ class Vocabulary:
             return None
         return f"the prompt and max_tokens do not fit the model's {self.context:,} tokens"
 
-    def text(self, draft: Draft) -> str:
-        if draft.grammar and not draft.is_cut_off:
-            return draft.grammar.reply
-        sample, decode = draft.sample, self._tokenizer.decode
+    def text(self, generation: Generation) -> str:
+        if generation.grammar and not generation.is_cut_off:
+            return generation.grammar.reply
+        sample, decode = generation.sample, self._tokenizer.decode
         written: str = decode([token for token in sample.tokens if token not in self._unshown])
         return left_open(decode(sample.prompt[-8:])) + written
 
     def imitation(self, prompt: Tokens, reply: str, grammar: Grammar | None) -> Sample:
         """As if the model had written this. A reply that the grammar lacks is free text."""
         (tokens,) = self._replies([reply])
-        draft = Draft(prompt, grammar, self.stops, len(tokens))
-        while not draft.is_done and (token := tokens[len(draft.sample.tokens)]) in (draft.allowed or [token]):
-            draft.take(token, 0.0)
-        is_whole = tuple(draft.sample.tokens) == tokens and not draft.is_cut_off
-        return draft.sample if is_whole or not grammar else self.imitation(prompt, reply, None)
+        generation = Generation(prompt, grammar, self.stops, len(tokens))
+        while not generation.is_done and (token := tokens[len(generation.sample.tokens)]) in (
+            generation.allowed or [token]
+        ):
+            generation.take(token, 0.0)
+        is_whole = tuple(generation.sample.tokens) == tokens and not generation.is_cut_off
+        return generation.sample if is_whole or not grammar else self.imitation(prompt, reply, None)
 
     def _encoded(self, chat: tuple[tuple[str, str], ...]) -> Tokens:
         tokenizer = self._tokenizer
