@@ -1,43 +1,57 @@
 """Language models as text policies: their settings, and which names stand for one."""
 
 import json
-import os
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Annotated, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
 from rllib_envs import registry
 from rllib_envs.core.policy import Policy
 from rllib_envs.grpo.settings import Decoding
-from rllib_envs.text.chat import Prompting
+from rllib_envs.text.chat import JsonObject, Prompting
 from rllib_envs.utils.files import read_record
 from rllib_envs.utils.terminal import say_once
 
-ABOUT_FILE, ABOUT_FORMAT = "rllib_envs.json", 1  # beside an exported adapter
+ABOUT_FILE, ABOUT_FORMAT = "rllib_envs.json", 2  # beside an exported adapter
 
 LOCAL, ENDPOINT = "hf:MODEL", "openai:MODEL"
 # Each setting, with the kinds of model that read it.
 READERS = {
-    **dict.fromkeys(("max_tokens", "temperature", *Prompting.model_fields), (LOCAL, ENDPOINT)),
-    **dict.fromkeys(("timeout", "retries"), (ENDPOINT,)),
+    **dict.fromkeys(("max_tokens", "temperature", "seed", *Prompting.model_fields), (LOCAL, ENDPOINT)),
+    **dict.fromkeys(("timeout", "retries", "extra_body"), (ENDPOINT,)),
     "constrain": (LOCAL,),
 }
+_SET_ELSEWHERE = {
+    *("model", "messages", "stream", "n"),
+    *("max_tokens", "max_completion_tokens", "temperature", "seed", "chat_template_kwargs"),
+}
+
+
+def _only_extra(fields: JsonObject) -> JsonObject:
+    if taken := sorted(fields.keys() & _SET_ELSEWHERE):
+        raise ValueError(f"{taken[0]} cannot be given here, since the evaluation and its settings decide it")
+    return fields
 
 
 class ModelSettings(Prompting):
     batch: int = Field(16, ge=1, le=1024, description="episodes, and so calls, in progress at once")
     max_tokens: PositiveInt = Field(512, description="the longest reply")
     temperature: float = Field(0.0, ge=0, description="0 is greedy")
+    seed: int = Field(0, description="decides the draws above temperature 0")
     constrain: bool = Field(False, description="hold a local model to the env's valid replies")
     timeout: PositiveFloat = Field(120.0, description="seconds to wait for each try at an endpoint")
     retries: int = Field(
         4, ge=0, le=100, description="further tries after a rate limit, time-out or empty reply"
     )
+    extra_body: Annotated[JsonObject, AfterValidator(_only_extra)] = Field(
+        {},
+        description="more fields for an endpoint's requests, such as `reasoning_effort`; null leaves one out",
+    )
 
-    def over(self, defaults: dict[str, Any]) -> Self:
+    def over(self, defaults: Mapping[str, object]) -> Self:
         """With these values for the settings that were not given."""
-        return self.parse(defaults | self.model_dump(exclude_unset=True), "eval")
+        return self.parse(dict(defaults) | self.model_dump(exclude_unset=True), "eval")
 
     def decoding(self) -> Decoding:
         return Decoding(**{name: getattr(self, name) for name in Decoding.model_fields})
@@ -47,14 +61,14 @@ def is_language_model(name: str) -> bool:
     return name.lower().startswith(("hf:", "openai:"))
 
 
-def local_model(name: str, settings: ModelSettings, env_id: str, env_config: dict[str, Any]) -> Policy:
+def local_model(name: str, settings: ModelSettings, env_id: str, env_config: Mapping[str, object]) -> Policy:
     """A Hugging Face model or adapter, on a GPU if there is one. An exported adapter brings its own settings."""
     from rllib_envs.grpo.chat_tokenizer import ChatTokenizer
     from rllib_envs.grpo.engine import Engine  # these need torch
-    from rllib_envs.grpo.loading import load_for_inference
+    from rllib_envs.grpo.loading import file_of, load_for_inference
     from rllib_envs.grpo.policy import ModelPolicy
 
-    if os.path.isfile(path := Path(name, ABOUT_FILE).expanduser()):
+    if path := file_of(name, ABOUT_FILE):
         about = read_record(path, ABOUT_FORMAT)
         settings = settings.over(about["settings"])
         warn_of_other_prompts(name, (about["env"], about["env_config"]), (env_id, env_config))
@@ -63,7 +77,9 @@ def local_model(name: str, settings: ModelSettings, env_id: str, env_config: dic
     return ModelPolicy(Engine(model, chat.padding), chat, settings, settings.decoding())
 
 
-def warn_of_other_prompts(name: object, trained: tuple[str, Any], played: tuple[str, Any]) -> None:
+def warn_of_other_prompts(
+    name: object, trained: tuple[str, Mapping[str, object]], played: tuple[str, Mapping[str, object]]
+) -> None:
     """An adapter is tied to the prompts that it learnt on."""
     spec = registry.find_spec(trained[0])
     if not spec or spec.task != registry.spec_of(played[0]).task:

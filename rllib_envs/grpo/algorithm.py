@@ -68,6 +68,11 @@ class GRPO(Algorithm):
             samples = self._demonstrations(settings.warm_start, settings.warm_start_episodes)
             if not samples:
                 raise InputError(f"training.warm_start: {settings.warm_start} gave no valid reply to imitate")
+            if (longest := max(len(sample.tokens) for sample in samples)) > settings.max_tokens:
+                raise InputError(
+                    f"training.warm_start: {settings.warm_start} gave a reply of {longest} tokens, which the model "
+                    f"could never finish; raise training.max_tokens from {settings.max_tokens}"
+                )
             return self._report(self._on_learners(lambda learner: learner.imitate(samples, 0)), samples, 0)
         with self.metrics.log_time((TIMERS, ENV_RUNNER_SAMPLING_TIMER)):
             groups = self._groups("episodes", settings.groups, settings.group_size)

@@ -65,7 +65,8 @@ class GRPOConfig(AlgorithmConfig):
         """Choose what the model is sent beside each observation.
 
         Args:
-            **settings: `system`, `examples` and `history`, which are the keys of `[prompt]` in an experiment file.
+            **settings: `system`, `examples`, `history` and `chat_template_kwargs`, which are the keys of
+                `[prompt]` in an experiment file.
         """
         refuse_unknown("prompt setting", settings, Prompting.model_fields)
         if isinstance(settings.get("examples"), str | os.PathLike):  # workers may not have the file

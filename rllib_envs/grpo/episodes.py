@@ -91,5 +91,5 @@ class ModelEpisode(Episode):
                 later - earlier
                 for earlier, later in zip(before, [*before[1:], self.returns[agent]], strict=True)
             ],
-            [place in self.invalid_steps for place in places],
+            [place in self.invalid_steps or self.steps[place]["reply"].is_cut_off for place in places],
         )

@@ -95,12 +95,27 @@ def sharing_weights(model: torch.nn.Module) -> torch.nn.Module:
     return copy.deepcopy(model, {id(tensor): tensor for tensor in tensors})
 
 
+def file_of(name: str, file: str) -> Path | None:
+    """A file in a model's folder or its repository on the hub, if it has one."""
+    if (folder := Path(name).expanduser()).is_dir() or name.startswith(("/", ".", "~")):
+        return folder / file if (folder / file).is_file() else None
+    library = transformers()
+    with loading(name):
+        found = library.utils.cached_file(
+            name,
+            file,
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_connection_errors=False,
+        )
+    return Path(found) if found else None
+
+
 def load_for_inference(name: str) -> tuple[Any, Any]:
     """The model and tokenizer of a name or a folder, which may be an adapter's."""
     name = str(folder) if (folder := Path(name).expanduser()).is_dir() else name
+    adapter = file_of(name, ADAPTER_CONFIG)
     with loading(name):
-        adapter = transformers().utils.find_adapter_config_file(name)
-        about = json.loads(Path(adapter).read_bytes()) if adapter else {}
+        about = json.loads(adapter.read_bytes()) if adapter else {}
         base = about["base_model_name_or_path"] if adapter else name
     model = frozen_model(base, about.get("revision"), best_device())
     if not adapter:
@@ -108,7 +123,5 @@ def load_for_inference(name: str) -> tuple[Any, Any]:
     peft = require("peft", "hf")
     with loading(name):
         model = peft.PeftModel.from_pretrained(sharing_weights(model), name).get_base_model()
-        has_tokenizer = transformers().utils.cached_file(
-            name, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False
-        )
+    has_tokenizer = file_of(name, "tokenizer_config.json")
     return model, load_tokenizer(name) if has_tokenizer else load_tokenizer(base, about.get("revision"))

@@ -17,7 +17,7 @@ from rllib_envs.text.chat import Prompting
 from rllib_envs.text.turns import Turn
 from rllib_envs.utils.errors import InputError
 
-FORMAT = 1
+FORMAT = 2  # which added `chat_template_kwargs`
 SAMPLES, ENTROPY = "samples", "entropy"
 
 
@@ -60,8 +60,8 @@ class LanguageModule(TorchRLModule):
         else:
             self._waiting_state = dict(state)
 
-    def policy(self, decoding: Decoding, seed: int = 0, prompting: Prompting | None = None) -> ModelPolicy:
-        return ModelPolicy(self.model.engine, self.model.chat, prompting or self.prompting, decoding, seed)
+    def policy(self, decoding: Decoding, prompting: Prompting | None = None) -> ModelPolicy:
+        return ModelPolicy(self.model.engine, self.model.chat, prompting or self.prompting, decoding)
 
     def _forward_inference(self, batch: Mapping[str, Sequence[str]], **_: object) -> dict[str, list[Reply]]:
         return self._replies(batch, explore=False)
@@ -72,7 +72,7 @@ class LanguageModule(TorchRLModule):
     def _replies(self, batch: Mapping[str, Sequence[str]], explore: bool) -> dict[str, list[Reply]]:
         turns = [Turn(str(place), None, text, (), {}) for place, text in enumerate(batch[Columns.OBS])]
         self._calls += 1
-        policy = self.policy(self.training_settings.decoding(explore), self._calls)
+        policy = self.policy(self.training_settings.decoding(explore, seed=self._calls))
         return {Columns.ACTIONS: policy.replies(turns, [None] * len(turns))}
 
     def _forward_train(self, batch: Mapping[str, Sequence[Sample]], **_: object) -> dict[str, torch.Tensor]:

@@ -8,19 +8,19 @@ from typing import Any, TypeAlias
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.policy import Batch, Memoryless, Policy
 from rllib_envs.core.streams import derive_seed
-from rllib_envs.grpo.chat_tokenizer import ChatTokenizer
+from rllib_envs.grpo.chat_tokenizer import ChatTokenizer, Prompt
 from rllib_envs.grpo.engine import Engine
-from rllib_envs.grpo.generation import Generation, Grammar, Sample, Tokens
+from rllib_envs.grpo.generation import Generation, Grammar, Sample
 from rllib_envs.grpo.settings import Decoding
-from rllib_envs.text.chat import Prompting, reply_text
+from rllib_envs.text.chat import Prompting, Sampling, reply_text, seed_for
 from rllib_envs.text.env import TextEnv
-from rllib_envs.text.turns import CountedReply, FailedCall, Turn
+from rllib_envs.text.turns import FailedCall, ModelReply, Turn, was_cut_off
 from rllib_envs.utils.errors import InputError
 
 _KEPT_REPLIES = 4096
 
 
-class SampledReply(CountedReply):
+class SampledReply(ModelReply):
     sample: Sample
 
 
@@ -35,6 +35,10 @@ def valid_replies(env: Any) -> ValidReplies:
     return None if (replies := env.unwrapped.valid_replies()) is None else tuple(replies)
 
 
+def held_to(env: object, decoding: Decoding) -> ValidReplies:
+    return valid_replies(env) if decoding.constrain else None
+
+
 @dataclasses.dataclass
 class ModelPolicy(Memoryless):
     """It remembers its greedy replies, so make a new one once the weights have changed."""
@@ -43,48 +47,55 @@ class ModelPolicy(Memoryless):
     chat: ChatTokenizer
     prompting: Prompting
     decoding: Decoding
-    seed: int = 0
-    _greedy: dict[object, SampledReply] = dataclasses.field(default_factory=dict)
+    _greedy: dict[object, Reply] = dataclasses.field(default_factory=dict)
 
-    def act(self, batch: Batch) -> list[Any]:
-        return self.replies(batch.observations, [self.options(env) for env in batch.source])
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.decoding.max_tokens, self.decoding.temperature, self.decoding.seed)
 
-    def options(self, env: Any) -> tuple[str, ...] | None:
-        return valid_replies(env) if self.decoding.constrain else None
+    def act(self, batch: Batch) -> list[Reply]:
+        return self.replies(batch.observations, [held_to(env, self.decoding) for env in batch.source])
 
-    def prompt(self, turn: Turn) -> Tokens:
-        return self.chat.prompt(self.prompting.messages(turn))
-
-    def grammar(self, options: tuple[str, ...] | None) -> Grammar | None:
-        return None if options is None else self.chat.grammar(options)
-
-    def replies(self, turns: Sequence[Turn], options: Sequence[tuple[str, ...] | None]) -> list[Any]:
-        chat, (max_tokens, temperature) = (
-            self.chat,
-            (self.decoding.max_tokens, self.decoding.temperature),
-        )
-        known: dict[object, Any] = {} if temperature or len(self._greedy) > _KEPT_REPLIES else self._greedy
-        keys, generations = list[object](), dict[object, Generation]()
-        for place, (turn, own) in enumerate(zip(turns, options, strict=True)):
-            prompt = self.prompt(turn)
-            key: object = place if temperature else (prompt, own)
+    def replies(self, turns: Sequence[Turn], options: Sequence[ValidReplies]) -> list[Reply]:
+        max_tokens, temperature = self.decoding.max_tokens, self.decoding.temperature
+        known = {} if temperature or len(self._greedy) > _KEPT_REPLIES else self._greedy
+        keys, started = list[object](), dict[object, tuple[Prompt, Generation]]()
+        for place, (turn, valid) in enumerate(zip(turns, options, strict=True)):
+            prompt = self._prompt(turn)
+            key: object = place if temperature else (prompt.tokens, valid)
             keys.append(key)
-            if misfit := chat.misfit(prompt, max_tokens):
+            if misfit := self.chat.misfit(prompt, max_tokens):
                 known[key] = FailedCall(misfit)
-            elif key not in known and key not in generations:
-                seed = derive_seed(self.seed, turn.episode_id, turn.agent, len(turn.history))
-                generations[key] = Generation(prompt, self.grammar(own), chat.stops, max_tokens, seed)
-        self.engine.write(list(generations.values()), temperature, max_tokens)
-        for key, generation in generations.items():
-            counts = len(generation.sample.prompt), len(generation.sample.tokens)
-            reply = known[key] = SampledReply(chat.text(generation), counts, generation.is_cut_off)
+            elif key not in known and key not in started:
+                grammar, seed = self._grammar(prompt, valid), seed_for(turn, self.decoding.seed)
+                started[key] = prompt, Generation(prompt.tokens, grammar, self.chat.stops, max_tokens, seed)
+        self.engine.write([generation for _, generation in started.values()], temperature, max_tokens)
+        for key, (prompt, generation) in started.items():
+            written, text = self.chat.read(prompt, generation)
+            counts = len(prompt.tokens), len(generation.sample.tokens)
+            reply = known[key] = SampledReply(text, counts, generation.is_cut_off, written)
             reply.sample = generation.sample
         self._greedy = {} if temperature else known
         return [known[key] for key in keys]
 
+    def imitation(self, reply: object, turn: Turn, valid: ValidReplies) -> Reply:
+        """Another policy's reply, as if this model had written it."""
+        if isinstance(reply, FailedCall):
+            return reply
+        prompt, sampled = self._prompt(turn), SampledReply(reply_text(reply), is_cut_off=was_cut_off(reply))
+        sampled.sample = self.chat.imitation(prompt, sampled, self._grammar(prompt, valid))
+        misfit = self.chat.misfit(prompt, len(sampled.sample.tokens))
+        return FailedCall(misfit) if misfit else sampled
+
+    def _prompt(self, turn: Turn) -> Prompt:
+        return self.chat.prompt(self.prompting.messages(turn), self.prompting.chat_template_kwargs)
+
+    def _grammar(self, prompt: Prompt, valid: ValidReplies) -> Grammar | None:
+        return None if valid is None else self.chat.grammar(prompt.lead, valid)
+
 
 class RandomValidReplies(Memoryless):
-    def act(self, batch: Batch) -> list[Any]:
+    def act(self, batch: Batch) -> list[str]:
         return [
             random.Random(derive_seed(turn.episode_id, turn.agent, len(turn.history))).choice(
                 valid_replies(env) or [""]
@@ -94,19 +105,14 @@ class RandomValidReplies(Memoryless):
 
 
 class Imitated:
+    """A teacher whose replies come with the samples from which the model can learn them."""
+
     def __init__(self, teacher: Policy, model: ModelPolicy) -> None:
         self._teacher, self._model = teacher, model
 
     def reset(self, slots: Array) -> None:
         self._teacher.reset(slots)
 
-    def act(self, batch: Batch) -> list[Any]:
-        return list(map(self._as_sampled, self._teacher.act(batch), batch.observations, batch.source))
-
-    def _as_sampled(self, reply: Any, turn: Any, env: Any) -> SampledReply | FailedCall:
-        if isinstance(reply, FailedCall):
-            return reply
-        model, sampled = self._model, SampledReply(reply_text(reply))
-        sample = model.chat.imitation(model.prompt(turn), sampled, model.grammar(model.options(env)))
-        sampled.sample, misfit = sample, model.chat.misfit(sample.prompt, len(sample.tokens))
-        return FailedCall(misfit) if misfit else sampled
+    def act(self, batch: Batch) -> list[Reply]:
+        options = [held_to(env, self._model.decoding) for env in batch.source]
+        return list(map(self._model.imitation, self._teacher.act(batch), batch.observations, options))

@@ -129,7 +129,7 @@ class GroupRunner(SingleAgentEnvRunner):
             call = "validation" if self.config.in_evaluation else (self.config.seed, next(self._calls))
             starts = [(n, derive_seed(call, self.worker_index, n) % SEEDS) for n in range(num_episodes)]
         seed = derive_seed(self.config.seed, self._starts is None and next(self._calls))
-        policy = self.module.policy(self.settings.decoding(explore), seed)
+        policy = self.module.policy(self.settings.decoding(explore, seed))
         episodes = self._play(policy, starts, with_callbacks=True)
         self._done_episodes_for_metrics.extend(episodes)
         self._increase_sampled_metrics(sum(map(len, episodes)), len(episodes))

@@ -71,6 +71,7 @@ class Decoding(Checked):
     max_tokens: PositiveInt = 512
     temperature: NonNegativeFloat = 0.0
     constrain: bool = False
+    seed: int = 0
 
 
 class Training(Checked):
@@ -134,11 +135,12 @@ class Training(Checked):
         seats = [agent for agent in agents if role_by_agent[agent] == role]
         return seats[:1] if len(seats) == len(agents) else seats
 
-    def decoding(self, explore: bool) -> Decoding:
+    def decoding(self, explore: bool, seed: int = 0) -> Decoding:
         return Decoding(
             max_tokens=self.max_tokens,
             temperature=self.temperature if explore else 0.0,
             constrain=self.constrain if explore else self.constrain_evaluation,
+            seed=seed,
         )
 
 

@@ -1,5 +1,7 @@
 """Telling an agent why its reply is not a move."""
 
+from rllib_envs.text.turns import was_cut_off
+
 MAX_REPLY_CHARACTERS = 200_000
 
 
@@ -20,6 +22,8 @@ def brief(value: object) -> str:
 def checked_text(reply: object) -> str:
     if not isinstance(reply, str):
         raise InvalidReply(f"a reply must be text, not {type(reply).__name__}")
+    if was_cut_off(reply):
+        raise InvalidReply("the reply was cut off at the limit of tokens")
     if len(reply) > MAX_REPLY_CHARACTERS:
         raise InvalidReply(f"the reply is longer than the limit of {MAX_REPLY_CHARACTERS:,} characters")
     return reply

@@ -37,16 +37,23 @@ class FailedCall:
     reason: str
 
 
-class CountedReply(str):
-    """A reply, with the tokens that went into and came out of the model for it."""
+class ModelReply(str):
+    """A language model's reply, as the env is sent it. One that was cut off is empty, so no env can play it."""
 
-    tokens: tuple[int, int]
+    tokens: tuple[int, int]  # that went into and came out of the model
     is_cut_off: bool  # whether it ended at the limit of tokens
+    written: str  # all that the model wrote, for people to read
 
-    def __new__(cls, text: str, tokens: tuple[int, int] = (0, 0), is_cut_off: bool = False) -> Self:
-        reply = super().__new__(cls, text)
-        reply.tokens, reply.is_cut_off = tokens, is_cut_off
+    def __new__(
+        cls, text: str, tokens: tuple[int, int] = (0, 0), is_cut_off: bool = False, written: str | None = None
+    ) -> Self:
+        reply = super().__new__(cls, "" if is_cut_off else text)
+        reply.tokens, reply.is_cut_off, reply.written = tokens, is_cut_off, written or text
         return reply
+
+
+def was_cut_off(reply: object) -> bool:
+    return isinstance(reply, ModelReply) and reply.is_cut_off
 
 
 def complaint_in(info: Mapping[str, Any]) -> object:
