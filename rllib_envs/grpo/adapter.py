@@ -17,6 +17,7 @@ from rllib_envs.grpo.loading import (
     frozen_model,
     load_config,
     load_tokenizer,
+    precision_on,
     sharing_weights,
     transformers,
 )
@@ -64,7 +65,8 @@ class AdaptedModel:
         peft, config = require("peft", "hf"), trainable_config(settings)
         # A seed makes RLlib ask for determinism, under which torch would fill the whole of an empty cache.
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-        frozen = frozen_model(settings.name, settings.revision, device)
+        dtype = precision_on(device, is_whitened=settings.whitened_directions > 0)
+        frozen = frozen_model(settings.name, settings.revision, device, dtype)
         names, rank = _matrices(frozen, settings), settings.lora_rank
         wider = {names[-1]: rank + settings.whitened_directions} if settings.whitened_directions else {}
         lora = peft.LoraConfig(
@@ -93,7 +95,8 @@ class AdaptedModel:
             say_once(f"training without a cache, because {reason}.")
         elif settings.cache_mib:
             below = config.num_hidden_layers - (settings.lora_layers or config.num_hidden_layers)
-            below += settings.lora_layers == 1 and all(".mlp." in name for name in names)
+            if settings.lora_layers == 1 and all(".mlp." in name for name in names):
+                below += 1  # the top layer's attention is frozen too
             self.engine = CachedEngine(model, self.chat.padding, trunk_of(frozen, below, settings.cache_mib))
 
     @property

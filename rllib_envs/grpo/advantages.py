@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rllib_envs.grpo.generation import Sample
+from rllib_envs.grpo.samples import Sample
 from rllib_envs.grpo.settings import Training
 
 _EPSILON = 1e-4

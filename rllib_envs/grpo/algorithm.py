@@ -1,12 +1,11 @@
 """`GRPO`: play groups of episodes, score each turn against its group, and update the adapter."""
 
 import collections
-import functools
 import itertools
 import secrets
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core import ALL_MODULES, DEFAULT_MODULE_ID
@@ -25,10 +24,11 @@ from rllib_envs.grpo import whitening
 from rllib_envs.grpo.advantages import set_advantages
 from rllib_envs.grpo.config import GRPOConfig
 from rllib_envs.grpo.episodes import TRAJECTORIES
-from rllib_envs.grpo.generation import Sample
 from rllib_envs.grpo.learner import GRPOLearner
-from rllib_envs.grpo.runner import SEEDS, Start
+from rllib_envs.grpo.runner import SEEDS, GroupRunner, Start
+from rllib_envs.grpo.samples import Sample
 from rllib_envs.grpo.settings import value_at
+from rllib_envs.grpo.workers import on_learners, on_runners
 from rllib_envs.rllib.compat.restoring import sync_after_restores
 from rllib_envs.utils.errors import InputError
 
@@ -50,6 +50,8 @@ _METRICS = (
 class GRPO(Algorithm):
     """Group Relative Policy Optimization of a language model's LoRA adapter. Build it from a `GRPOConfig`."""
 
+    # Tune's checkpoints name every method here and the types in its signature, so none can be renamed or moved.
+
     @classmethod
     def get_default_config(cls) -> GRPOConfig:
         return GRPOConfig()
@@ -58,6 +60,9 @@ class GRPO(Algorithm):
         super().setup(config)
         self.learner_group.set_weights(self.learner_group.get_weights())  # each learner drew other weights
         self._seed = secrets.randbits(62) if self.config.seed is None else self.config.seed
+        for runner in (self.env_runner, self.eval_env_runner):
+            if runner is not None and self.config.num_learners:
+                runner.remote_learners = self.learner_group
         sync_after_restores(algorithm=self)
 
     def training_step(self) -> None:
@@ -84,7 +89,9 @@ class GRPO(Algorithm):
             metrics["entropy"] = -statistics.fmean(log_probs)
         with self.metrics.log_time((TIMERS, LEARNER_UPDATE_TIMER)):
             self._report(
-                [metrics, *self._on_learners(lambda learner: learner.learn(samples, steps))], samples, steps
+                [metrics, *self._on_learners(lambda learner: learner.learn(samples, steps))],
+                samples,
+                steps,
             )
 
     def _steps(self) -> int:
@@ -111,28 +118,12 @@ class GRPO(Algorithm):
         return self._on_runners(lambda runner, starts: runner.demonstrations(teacher, starts), groups)
 
     def _on_runners(
-        self, job: Callable[[Any, list[Start]], list[Any]], groups: Sequence[list[Start]]
-    ) -> list[Any]:
-        """Deals whole groups to the runners. Those of a runner that dies are left out."""
-        runners = self.env_runner_group
-        is_local = not runners.num_remote_env_runners()
-        indices = [0] if is_local else runners.healthy_worker_ids()
-        # In order, so that the batch is the same with any number of runners.
-        cuts = [place * len(groups) // len(indices) for place in range(len(indices) + 1)]
-        shares = {
-            index: list(itertools.chain(*groups[start:end]))
-            for index, (start, end) in zip(indices, itertools.pairwise(cuts), strict=True)
-        }
-        weights = self.learner_group.get_weights()[DEFAULT_MODULE_ID]
-        work = functools.partial(_work, job=job, shares=shares, weights=weights)
-        results = runners.foreach_env_runner(work, local_env_runner=is_local, timeout_seconds=None)
-        for error in (result for result in results if isinstance(result, InputError)):
-            raise error
-        self.metrics.aggregate([metrics for _, metrics in results], key=ENV_RUNNER_RESULTS)
-        return [item for items, _ in results for item in items]
+        self, job: Callable[[GroupRunner, list[Start]], list[T]], groups: Sequence[list[Start]]
+    ) -> list[T]:
+        return on_runners(self, job, groups)
 
     def _on_learners(self, job: Callable[[GRPOLearner], T]) -> list[T]:
-        return [result.get() for result in self.learner_group.foreach_learner(job)]
+        return on_learners(self.learner_group, job)
 
     def _report(self, parts: Sequence[dict[str, float]], samples: Sequence[Sample], steps: int) -> None:
         totals = collections.defaultdict[str, float](float, dict.fromkeys(_METRICS, 0.0))
@@ -147,13 +138,3 @@ class GRPO(Algorithm):
         # So that `get_module` and `evaluate` have the new weights.
         if self.env_runner is not None:
             self.env_runner.module.set_state(self.learner_group.get_weights()[DEFAULT_MODULE_ID])
-
-
-def _work(runner: Any, job: Any, shares: dict[int, list[Start]], weights: Any) -> Any:
-    """A mistake is returned, since a remote runner that raised it would only be restarted."""
-    try:
-        runner.module.set_state(weights)
-        starts = shares.get(runner.worker_index or 0)
-        return job(runner, starts) if starts else [], runner.get_metrics()
-    except InputError as error:
-        return error

@@ -5,7 +5,7 @@ The model's own layers run on all the new tokens of a prefix tree as one sequenc
 
 import dataclasses
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,9 +13,9 @@ import torch
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.grpo.engine import Engine
-from rllib_envs.grpo.generation import Generation, Sample, Tokens, choose, columns_for, shared_length
 from rllib_envs.grpo.loading import transformers
 from rllib_envs.grpo.prefix_tree import Block, PrefixTree, blocks_of
+from rllib_envs.grpo.samples import Generation, Sample, Tokens, choose, columns_for, shared_length
 
 MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 _ATTENTION = "rllib_envs_tree"
@@ -82,34 +82,44 @@ class _Layers:
             count * int(np.prod(self._shape)) * dtype.itemsize + config.hidden_size * model.dtype.itemsize
         )
 
-    def make_room(self, nodes: int) -> None:
-        if nodes <= (size := len(self.known)):
+    def resize(self, nodes: int) -> None:
+        """Keeps what it holds of the first nodes. A GPU's memory is taken at once, and a CPU's as it is used."""
+        if nodes == len(self.known):
             return
+        kept = min(nodes, len(self.known)) if self.known.any() else 0
 
-        def grown(tensor: torch.Tensor) -> torch.Tensor:
-            larger = tensor.new_empty(
-                (nodes * 5 // 4, *tensor.shape[1:])
-            )  # which takes no memory until it is used
-            larger[:size] = tensor
-            return larger
+        def resized(tensor: torch.Tensor) -> torch.Tensor:
+            other = tensor.new_empty((nodes, *tensor.shape[1:]))
+            other[:kept] = tensor[:kept]
+            return other
 
         for place, store in enumerate(self.stores):
-            self.stores[place] = grown(store)
-        self.outputs = grown(self.outputs)
-        self.known = np.append(self.known, np.zeros(len(self.outputs) - size, np.bool_))
+            self.stores[place] = resized(store)
+        self.outputs = resized(self.outputs)
+        self.known = np.append(self.known[:kept], np.zeros(nodes - kept, np.bool_))
 
 
 class Trunk:
-    """The tree and its frozen layers, which a process's runners and learner share. It starts afresh when full."""
+    """All that is cached, which a process's runners and learner share. It starts afresh when it is full."""
 
     def __init__(self, model: Any, layers: int, mebibytes: int) -> None:
         narrow = torch.float16 if model.dtype == torch.float32 else model.dtype
         self.tree, self.frozen = PrefixTree(), _Layers(model, layers, narrow)
-        self.capacity = max((mebibytes << 20) // self.frozen.bytes_per_node, 1)
+        # With the adapter on the last MLP alone, all attention is frozen too.
+        adapted = len(model.model.layers) - layers
+        self.top = _Layers(model, adapted, model.dtype) if adapted else self.frozen
+        self.top_adapter: object = None  # stands for the weights with which `top` was computed
+        self.capacity = max(
+            (mebibytes << 20) // sum(part.bytes_per_node for part in {self.frozen, self.top}), 1
+        )
 
-    def clear_if_full(self) -> None:
-        if len(self.tree) > self.capacity:
-            self.tree, self.frozen.known[:] = PrefixTree(), False
+    def clear_if_full(self) -> bool:
+        if is_full := len(self.tree) > self.capacity:
+            self.tree = PrefixTree()
+            for part in {self.frozen, self.top}:
+                part.known[:] = False
+                part.resize(min(len(part.known), self.capacity))
+        return is_full
 
 
 _trunks: weakref.WeakKeyDictionary[torch.nn.Module, dict[tuple[int, int], Trunk]] = (
@@ -130,45 +140,58 @@ class CachedEngine(Engine):
         super().__init__(model, padding)
         transformers().AttentionInterface.register(_ATTENTION, _attend)
         model.set_attn_implementation(_ATTENTION)
-        self._trunk, self._tree, count = trunk, trunk.tree, len(trunk.frozen.stores)
+        self._trunk, self._adapter, count = trunk, object(), len(trunk.frozen.stores)
         self._frozen, self._adapted = model.model.layers[:count], model.model.layers[count:]
-        self._last = model.model.layers[-1]
-        # With the adapter on the last MLP alone, all attention is frozen too.
-        self._top = _Layers(model, len(self._adapted), model.dtype) if self._adapted else trunk.frozen
+        self._last, self._top = model.model.layers[-1], trunk.top
         self._guesses: dict[Tokens, int] = {}
 
+    @property
+    def _tree(self) -> PrefixTree:
+        return self._trunk.tree
+
     def forget_adapter(self) -> None:
-        if self._adapted:
-            self._top.known[:] = False
+        self._adapter = object()
 
     @torch.no_grad()
     def write(self, generations: Sequence[Generation], temperature: float, max_tokens: int) -> None:
-        by_prompt: dict[Tokens, list[Generation]] = {}
-        for generation in generations:
-            by_prompt.setdefault(generation.sample.prompt, []).append(generation)
+        if self._adapted and self._trunk.top_adapter is not self._adapter:
+            self._top.known[:], self._trunk.top_adapter = False, self._adapter
         batch, size, before = list[Generation](), 0, Tokens()
-        for prompt in sorted(by_prompt):  # in batches that cannot overfill the cache by much
-            size += len(prompt) - shared_length(before, prompt) + max_tokens
-            batch, before = batch + by_prompt[prompt], prompt
-            if size > self._trunk.capacity // 4:
-                self._write(batch, temperature, max_tokens)
-                batch, size, before = [], 0, ()
-        self._write(batch, temperature, max_tokens)
+        # The batches are small enough for an empty cache. A grammar's replies have most tokens in common.
+        for generation in sorted(generations, key=lambda each: each.sample.prompt):
+            prompt = generation.sample.prompt
+            if prompt != before or not generation.grammar:
+                if size > self._trunk.capacity // 4:
+                    self._write_batch(batch, temperature)
+                    batch, size, before = [], 0, ()
+                size += len(prompt) - shared_length(before, prompt) + max_tokens
+            batch.append(generation)
+            before = prompt
+        self._write_batch(batch, temperature)
 
     def logits(self, samples: Sequence[Sample], columns: list[int] | None) -> torch.Tensor:
-        tree, wanted, ends = self._fresh_tree(), [], []
+        wanted, ends = self._choice_nodes(samples)
+        if self._trunk.clear_if_full():
+            wanted, ends = self._choice_nodes(samples)
+        distinct, order = np.unique(wanted, return_inverse=True)
+        with torch.no_grad():
+            self._compute(self._trunk.frozen, ends)
+        hidden = (
+            self._attended(self._tree.paths(ends), distinct) if self._adapted else self._top.outputs[distinct]
+        )
+        self.at_choices = lambda each: each[order]
+        return self._head(hidden, columns)[order]
+
+    def _choice_nodes(self, samples: Sequence[Sample]) -> tuple[list[int], list[int]]:
+        """Returns the node before each choice, and the last of them for each sample."""
+        tree, wanted, ends = self._tree, [], []
         for sample in samples:
             node, read = tree.node_of(sample.prompt), 0
             for place in sample.choices:
                 node, read = tree.below(node, sample.tokens[read:place]), place
                 wanted.append(node)
             ends.append(node)
-        distinct, order = np.unique(wanted, return_inverse=True)
-        with torch.no_grad():
-            self._compute(self._trunk.frozen, ends)
-        hidden = self._attended(tree.paths(ends), distinct) if self._adapted else self._top.outputs[distinct]
-        self.at_choices = lambda each: each[order]
-        return self._head(hidden, columns)[order]
+        return wanted, ends
 
     def _attended(self, paths: Sequence[Array], wanted: Array) -> torch.Tensor:
         """Runs the adapted layers with gradients, and returns their outputs at the wanted nodes."""
@@ -194,37 +217,28 @@ class CachedEngine(Engine):
             new = 0 if sequence == before else len(sequence) - shared_length(before, sequence)
             # A row of logits for every token is as large as many tokens' activations.
             new = max(new, sample.allowed.count(None))
-            if batch and size + new > tokens:
+            if batch and size + new > min(tokens, self._trunk.capacity):
                 yield batch
                 batch, size, new = [], 0, len(sequence)
             batch.append(sample)
             size, before = size + new, sequence
         yield from [batch] if batch else ()
 
-    def _fresh_tree(self) -> PrefixTree:
-        self._trunk.clear_if_full()
-        if self._tree is not self._trunk.tree:
-            self._tree = self._trunk.tree
-            self.forget_adapter()
-        return self._tree
+    def _last_nodes(self, generations: Iterable[Generation]) -> dict[Generation, int]:
+        tree, unfinished = self._tree, (each for each in generations if not each.is_done)
+        return {each: tree.below(tree.node_of(each.sample.prompt), each.sample.tokens) for each in unfinished}
 
-    def _write(self, generations: Sequence[Generation], temperature: float, max_tokens: int) -> None:
+    def _write_batch(self, generations: Sequence[Generation], temperature: float) -> None:
         """Each reply goes on until it meets a token that is not cached. Those are then computed together."""
-        tree, frozen = self._fresh_tree(), self._trunk.frozen
-        nodes = {
-            each: tree.below(tree.node_of(each.sample.prompt), each.sample.tokens)
-            for each in generations
-            if not each.is_done
-        }
+        frozen, nodes, was_cleared = self._trunk.frozen, self._last_nodes(generations), False
         while nodes:
-            frozen.make_room(len(tree))
-            if not (ready := [generation for generation, node in nodes.items() if frozen.known[node]]):
-                ahead = {
-                    end
-                    for generation, node in nodes.items()
-                    for end in self._ahead(generation, node, temperature)
-                }
-                self._compute(frozen, list(ahead))
+            ready = [each for each, node in nodes.items() if node < len(frozen.known) and frozen.known[node]]
+            if not ready:
+                ahead = {end for each, node in nodes.items() for end in self._ahead(each, node, temperature)}
+                if not was_cleared and self._trunk.clear_if_full():
+                    nodes, was_cleared = self._last_nodes(nodes), True
+                else:
+                    self._compute(frozen, list(ahead))
                 continue
             distinct, order = np.unique([nodes[generation] for generation in ready], return_inverse=True)
             self._compute(self._top, distinct.tolist())
@@ -237,7 +251,7 @@ class CachedEngine(Engine):
                 if generation.is_done:
                     del nodes[generation]
                 else:
-                    nodes[generation] = tree.below(nodes[generation], tokens[place:])
+                    nodes[generation] = self._tree.below(nodes[generation], tokens[place:])
 
     def _ahead(self, generation: Generation, node: int, temperature: float) -> list[int]:
         """Guesses which nodes will be needed next, since a pass over a few more tokens costs little more."""
@@ -258,7 +272,9 @@ class CachedEngine(Engine):
 
     def _compute(self, layers: _Layers, ends: Sequence[int]) -> None:
         """Fills in these nodes and those above them, where the layers have not seen them."""
-        layers.make_room(max(len(self._tree), self._trunk.capacity))
+        if (needed := max(ends) + 1) > len(layers.known):
+            # Only a batch that is larger than the whole cache takes it past its capacity, until it is cleared.
+            layers.resize(self._trunk.capacity if needed <= self._trunk.capacity else needed * 5 // 4)
         paths = self._tree.paths(end for end in ends if not layers.known[end])
         is_due, batch, size = np.zeros(len(self._tree), np.bool_), [], 0
         for path in paths:

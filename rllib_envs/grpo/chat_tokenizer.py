@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rllib_envs.grpo.generation import Generation, Grammar, Sample, Tokens, grammar_of
+from rllib_envs.grpo.samples import Generation, Grammar, Sample, Tokens, grammar_of
 from rllib_envs.text import reasoning
 from rllib_envs.text.chat import Message
 from rllib_envs.text.env import MAX_VALID_REPLIES

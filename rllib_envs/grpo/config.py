@@ -109,6 +109,11 @@ class GRPOConfig(AlgorithmConfig):
             raise InputError(
                 "GRPO trains one model in every seat; leave multi_agent alone, and see training.opponent"
             )
+        if self.num_gpus_per_learner and self.num_env_runners and not self.num_gpus_per_env_runner:
+            raise InputError(
+                "the remote runners would sample on a CPU while the learner has a GPU; set "
+                "env_runners.num_gpus_per_env_runner, or num_env_runners = 0 to sample on the learners' GPUs"
+            )
         super().validate()
 
     @property

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from rllib_envs.grpo.generation import Generation, Sample, Tokens, choose
 from rllib_envs.grpo.loading import transformers
+from rllib_envs.grpo.samples import Generation, Sample, Tokens, choose
 
 # The tokens of prompts and replies in one batch, which bounds its memory.
 _TOKENS_AT_ONCE = {"cpu": 8192, "cuda": 65_536}
@@ -20,6 +20,9 @@ class Engine:
 
     def __init__(self, model: Any, padding: int) -> None:
         self.model, self._padding = model, padding
+        # Torch prefers cuDNN's attention on recent GPUs. Under a mask it can give NaN gradients
+        # (pytorch#196678), and it builds a graph for every new shape.
+        torch.backends.cuda.enable_cudnn_sdp(False)
 
     def forget_adapter(self) -> None:
         """Drops whatever was computed with the adapter's earlier weights."""

@@ -11,10 +11,12 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from rllib_envs.core.streams import derive_seed
-from rllib_envs.grpo.generation import Sample, keep_allowed
 from rllib_envs.grpo.module import ENTROPY, SAMPLES, LanguageModule
-from rllib_envs.grpo.settings import Training, value_at
+from rllib_envs.grpo.policy import Reply, ValidReplies
+from rllib_envs.grpo.samples import Sample, keep_allowed
+from rllib_envs.grpo.settings import Decoding, Training, value_at
 from rllib_envs.grpo.whitening import whiten
+from rllib_envs.text.turns import Turn
 from rllib_envs.utils.finite import NotFinite
 
 if TYPE_CHECKING:
@@ -122,6 +124,13 @@ class GRPOLearner(TorchLearner):
             self._teach_form(minibatch)
             self._step(steps)
         return self._reported()
+
+    def replies(
+        self, turns: Sequence[Turn], options: Sequence[ValidReplies], decoding: Decoding
+    ) -> dict[int, Reply]:
+        """Samples this learner's share of the replies, and returns them by the places of their turns."""
+        replies = self.language_module.policy(decoding).replies(turns[self.share], options[self.share])
+        return dict(zip(range(len(turns))[self.share], replies, strict=True))
 
     def whiten(self, samples: Sequence[Sample]) -> None:
         whiten(

@@ -67,18 +67,22 @@ def fetch(name: str, revision: str | None) -> str | None:
     return None if Path(name).is_dir() else place.parent.name
 
 
+def precision_on(device: torch.device, is_whitened: bool) -> torch.dtype:
+    """On most CPUs, bfloat16 is several times slower. Whitened inputs amplify its noise to the size of their signal."""
+    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if has_bfloat16 and not is_whitened else torch.float32
+
+
 @functools.lru_cache(maxsize=1)
-def frozen_model(name: str, revision: str | None, device: torch.device) -> Any:
+def frozen_model(name: str, revision: str | None, device: torch.device, dtype: torch.dtype) -> Any:
     """One for the whole process. Use `sharing_weights` before adding an adapter."""
     library, config = transformers(), load_config(name, revision)
     kind = library.AutoModelForSeq2SeqLM if config.is_encoder_decoder else library.AutoModelForCausalLM
-    # On most CPUs, bfloat16 is several times slower than float32.
-    is_narrow = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     with loading(name):
         model = kind.from_pretrained(
             name,
             revision=revision,
-            dtype=torch.bfloat16 if is_narrow else torch.float32,
+            dtype=dtype,
             device_map=device if device.type == "cuda" else None,
             trust_remote_code=False,
         )
@@ -117,7 +121,9 @@ def load_for_inference(name: str) -> tuple[Any, Any]:
     with loading(name):
         about = json.loads(adapter.read_bytes()) if adapter else {}
         base = about["base_model_name_or_path"] if adapter else name
-    model = frozen_model(base, about.get("revision"), best_device())
+    # Whitened inputs show in an adapter's config as one matrix with a rank of its own.
+    is_whitened, device = len(about.get("rank_pattern") or {}) == 1, best_device()
+    model = frozen_model(base, about.get("revision"), device, precision_on(device, is_whitened))
     if not adapter:
         return model, load_tokenizer(name)
     peft = require("peft", "hf")

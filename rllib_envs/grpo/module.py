@@ -10,8 +10,8 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.grpo.adapter import AdaptedModel
-from rllib_envs.grpo.generation import Sample, columns_for, keep_allowed, places_of
 from rllib_envs.grpo.policy import ModelPolicy, Reply
+from rllib_envs.grpo.samples import Sample, columns_for, keep_allowed, places_of
 from rllib_envs.grpo.settings import Decoding, Model, Training
 from rllib_envs.text.chat import Prompting
 from rllib_envs.text.turns import Turn

@@ -10,7 +10,7 @@ from rllib_envs.core.policy import Batch, Memoryless, Policy
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.grpo.chat_tokenizer import ChatTokenizer, Prompt
 from rllib_envs.grpo.engine import Engine
-from rllib_envs.grpo.generation import Generation, Grammar, Sample
+from rllib_envs.grpo.samples import Generation, Grammar, Sample
 from rllib_envs.grpo.settings import Decoding
 from rllib_envs.text.chat import Prompting, Sampling, reply_text, seed_for
 from rllib_envs.text.env import TextEnv

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.grpo.generation import Tokens
+from rllib_envs.grpo.samples import Tokens
 
 ROOT = -1
 _BLOCK = 256  # keys beyond one path's that a block of attention may have

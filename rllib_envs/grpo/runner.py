@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import gymnasium as gym
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.learner.learner_group import LearnerGroup
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
@@ -22,9 +23,10 @@ from rllib_envs.core.episodes import play_episodes
 from rllib_envs.core.policy import MultiAgentPolicy, Policy
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.grpo.episodes import TRAJECTORIES, ModelEpisode, naming_env_errors
-from rllib_envs.grpo.generation import Sample
 from rllib_envs.grpo.policy import Imitated, RandomValidReplies, SampledReply
-from rllib_envs.grpo.settings import Agent, Training
+from rllib_envs.grpo.samples import Sample
+from rllib_envs.grpo.settings import Agent, Decoding, Training
+from rllib_envs.grpo.workers import PolicyOnLearners
 from rllib_envs.rllib.compat.private import tune_env_creator
 from rllib_envs.text.env import TextEnv, text_spaces
 from rllib_envs.utils.errors import InputError
@@ -44,6 +46,7 @@ class GroupRunner(SingleAgentEnvRunner):
     """With several agents, an RLlib episode has the turns and rewards of those that the model plays."""
 
     evaluates_fairly = True  # with any number of envs
+    remote_learners: LearnerGroup | None = None  # if set, they sample the model's replies
 
     def __init__(self, *, config: "GRPOConfig", **arguments: object) -> None:
         self.settings: Training = config.training_settings()
@@ -95,7 +98,7 @@ class GroupRunner(SingleAgentEnvRunner):
 
     def greedy_seats(self) -> dict[Agent, Policy]:
         """Each agent's policy, as in evaluation."""
-        return dict.fromkeys(self._seats, self.module.policy(self.settings.decoding(False))) | self._opponents
+        return dict.fromkeys(self._seats, self._policy(self.settings.decoding(False))) | self._opponents
 
     def demonstrations(self, teacher: str | None, starts: Sequence[Start]) -> list[Sample]:
         """The valid replies of a policy, or with None random ones, as if the model had written them."""
@@ -129,11 +132,17 @@ class GroupRunner(SingleAgentEnvRunner):
             call = "validation" if self.config.in_evaluation else (self.config.seed, next(self._calls))
             starts = [(n, derive_seed(call, self.worker_index, n) % SEEDS) for n in range(num_episodes)]
         seed = derive_seed(self.config.seed, self._starts is None and next(self._calls))
-        policy = self.module.policy(self.settings.decoding(explore, seed))
+        policy = self._policy(self.settings.decoding(explore, seed))
         episodes = self._play(policy, starts, with_callbacks=True)
         self._done_episodes_for_metrics.extend(episodes)
         self._increase_sampled_metrics(sum(map(len, episodes)), len(episodes))
         return episodes
+
+    def _policy(self, decoding: Decoding) -> Policy:
+        if self.remote_learners is not None:
+            return PolicyOnLearners(self.remote_learners, decoding)
+        policy: Policy = self.module.policy(decoding)
+        return policy
 
     def _play(
         self, policy: Policy, starts: Sequence[Start], with_callbacks: bool
@@ -176,7 +185,7 @@ class GroupRunner(SingleAgentEnvRunner):
     def _log_replies(self, replies: Sequence[SampledReply]) -> None:
         if cut_off := sum(reply.is_cut_off for reply in replies):
             say_once(
-                f"some replies were cut off at {self.settings.max_tokens} tokens; "
+                f"some replies were cut off at {self.settings.max_tokens} tokens, and are invalid; "
                 f"see replies_cut_off, and raise training.max_tokens if they should not be."
             )
         self.metrics.log_value("replies_cut_off", cut_off, reduce="sum")

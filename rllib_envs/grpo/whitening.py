@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 
 from rllib_envs.grpo.adapter import AdaptedModel
-from rllib_envs.grpo.generation import Sample, Tokens, columns_for
+from rllib_envs.grpo.samples import Sample, Tokens, columns_for
 
 EPISODES = 128  # of random valid replies, to find the directions in
 _WHOLE_REPLIES = 32  # of them, whose forced tokens the directions should ignore

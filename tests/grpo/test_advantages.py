@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rllib_envs.grpo.advantages import Trajectory, set_advantages
-from rllib_envs.grpo.generation import Sample
+from rllib_envs.grpo.samples import Sample
 from rllib_envs.grpo.settings import Training
 
 

@@ -1,5 +1,6 @@
 """GRPO as an RLlib algorithm."""
 
+import os
 import re
 
 import numpy as np
@@ -25,7 +26,7 @@ def compass_model(tmp_path_factory):
 
 def compass(model, **training):
     config = GRPOConfig().environment(Compass).language_model(model).debugging(seed=0)
-    return add_metrics(config.training(**{"groups": 8, "max_tokens": 1, "lr": 5e-3} | training))
+    return add_metrics(config.training(**{"groups": 8, "max_tokens": 2, "lr": 5e-3} | training))
 
 
 def negotiation(model, env="NegotiationText-v0", **training):
@@ -167,7 +168,7 @@ def test_a_restored_algorithm_goes_on_as_an_unbroken_one_does(build, tiny_model,
 def test_tune_searches_it_and_eval_opens_the_folder(tiny_model, tmp_path):
     config = negotiation(tiny_model, lr=tune.grid_search([1e-3, 1e-2]), constrain_evaluation=True)
     run_config = tune.RunConfig(
-        name="own",
+        name="tuned",
         storage_path=tmp_path,
         stop={"training_iteration": 2},
         checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=True),
@@ -179,7 +180,7 @@ def test_tune_searches_it_and_eval_opens_the_folder(tiny_model, tmp_path):
     }
     assert sorted(rates) == pytest.approx([1e-3, 1e-2])
     summary = baseline(
-        "NegotiationText-v0", tmp_path / "own", episodes=5, overrides={"env_config.prompt": "brief"}
+        "NegotiationText-v0", tmp_path / "tuned", episodes=5, overrides={"env_config.prompt": "brief"}
     )
     assert summary["trials"][0]["usage"]["invalid_reply_rate"] == 0
 
@@ -253,11 +254,48 @@ def test_an_env_that_raises_is_named(build, compass_model, runners):
         algorithm.train()
 
 
+def test_a_reply_that_is_cut_off_is_not_played_and_counts_as_invalid(build, compass_model):
+    config = compass(compass_model, max_tokens=1, constrain=True)
+    episodes = build(config).env_runner.sample(num_episodes=16)
+    assert {(episode.get_return(), *episode.get_actions()) for episode in episodes} == {(0, "", "")}
+    assert all(all(episode.custom_data[TRAJECTORIES][0].invalid) for episode in episodes)
+
+
+def test_remote_learners_sample_and_evaluate_for_the_main_process(build, compass_model):
+    """They have the GPUs, when there are any."""
+    config = compass(compass_model, constrain=True, constrain_evaluation=True).prompting(history=True)
+    config.evaluation(evaluation_interval=1, evaluation_duration=20)
+    here, there = build(config), build(config.copy(copy_frozen=False).learners(num_learners=1))
+    there.learner_group.set_weights(here.learner_group.get_weights())
+    results = [each.train() for each in (here, there)]
+    assert len({(each["env_runners"]["outcome"]["right_mean"], each["score"]) for each in results}) == 1
+    assert not any("model" in vars(runner.module) for runner in (there.env_runner, there.eval_env_runner))
+
+
+def test_the_groups_of_a_runner_that_dies_are_played_once_it_is_back(build, compass_model, tmp_path):
+    class Dying(RLlibCallback):
+        def on_episode_start(self, **_):
+            if (tmp_path / "die").exists():
+                (tmp_path / "die").unlink()
+                os._exit(1)
+
+    config = compass(compass_model).env_runners(num_env_runners=1).callbacks(Dying)
+    algorithm = build(
+        config.fault_tolerance(delay_between_env_runner_restarts_s=0, max_num_env_runner_restarts=1)
+    )
+    (tmp_path / "die").touch()
+    assert algorithm.train()["num_env_steps_sampled_lifetime"] == 128 and not (tmp_path / "die").exists()
+    (tmp_path / "die").touch()
+    algorithm.config._is_frozen, algorithm.config.env_runner_restore_timeout_s = False, 1
+    with pytest.raises(InputError, match="every env runner has died"):
+        algorithm.train()
+
+
 def test_prompts_past_the_context_and_cut_off_replies_are_told_of(build, tmp_path, tiny_model, caplog):
     with pytest.raises(InputError, match=r"no episode could be played: .* do not fit the model's 100 tokens"):
         build(negotiation(write_model(tmp_path, max_position_embeddings=100))).train()
-    result = build(negotiation(tiny_model, constrain=False, max_tokens=2, groups=1)).train()["env_runners"]
-    assert result["replies_cut_off"] > 20 and "cut off at 2 tokens" in caplog.text
+    result = build(negotiation(tiny_model, constrain=False, max_tokens=3, groups=1)).train()["env_runners"]
+    assert result["replies_cut_off"] > 20 and "cut off at 3 tokens" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -271,6 +309,11 @@ def test_prompts_past_the_context_and_cut_off_replies_are_told_of(build, tmp_pat
         (lambda c: c.language_model("/no/such/model"), "cannot load the model"),
         (lambda c: c.environment("Negotiation-v0"), "is numeric"),
         (lambda c: c.training(opponent="accept"), "several agents"),
+        (lambda c: c.training(warm_start="time_based", warm_start_episodes=2, max_tokens=9), "never finish"),
+        (
+            lambda c: c.learners(num_gpus_per_learner=1).env_runners(num_env_runners=1),
+            "would sample on a CPU",
+        ),
         (lambda c: c.prompting(sytem="a"), "did you mean 'system'"),
     ],
 )

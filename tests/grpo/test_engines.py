@@ -11,9 +11,11 @@ from language_support import write_model
 
 import rllib_envs
 from rllib_envs import InputError
+from rllib_envs.grpo import adapter as adapter_module
+from rllib_envs.grpo import loading
 from rllib_envs.grpo.cached import MODEL_TYPES, CachedEngine
-from rllib_envs.grpo.generation import Generation, choose, grammar_of
 from rllib_envs.grpo.module import SAMPLES, LanguageModule
+from rllib_envs.grpo.samples import Generation, choose, grammar_of
 from rllib_envs.grpo.settings import Decoding
 from rllib_envs.grpo.whitening import whiten
 from rllib_envs.text import FailedCall, Turn
@@ -40,6 +42,10 @@ def replies_of(module, constrain, temperature=1.0, count=12, max_tokens=None):
         options.append(env.valid_replies() if constrain else None)
     decoding = Decoding(max_tokens=max_tokens or (60 if constrain else 6), temperature=temperature)
     return module.policy(decoding).replies(turns, options)
+
+
+def greedy_texts(module):
+    return [reply.written for reply in replies_of(module, False, 0.0)]
 
 
 def scored(module, samples):
@@ -100,12 +106,59 @@ def test_a_cache_that_keeps_filling_up_changes_no_reply(tiny_model):
 
 def test_new_weights_reach_a_warm_cache(tiny_model):
     module = module_of(tiny_model, **CACHED)
-    before = replies_of(module, False, 0.0)
+    before = greedy_texts(module)
     module.set_state(weights := {key: -3 * value for key, value in module.get_state().items()})
     fresh = module_of(tiny_model, **CACHED)
     fresh.set_state({key: value.copy() for key, value in weights.items()})
     module.set_state(weights)
-    assert before != replies_of(module, False, 0.0) == replies_of(fresh, False, 0.0)
+    assert before != greedy_texts(module) == greedy_texts(fresh)
+
+
+def test_two_adapters_that_share_a_cache_keep_their_own_replies(tiny_model):
+    first, second = module_of(tiny_model, **CACHED), module_of(tiny_model, **CACHED)
+    second.set_state({key: -3 * value for key, value in first.get_state().items()})
+    texts = [greedy_texts(module) for module in (first, second, first, second)]
+    assert texts[:2] == texts[2:] and texts[0] != texts[1]
+
+
+@pytest.mark.parametrize("adapter", [{"lora_layers": 1}, {"lora_layers": 2}, LAST_MATRIX])
+def test_the_cache_takes_no_more_than_its_setting(tiny_model, adapter):
+    """On a GPU, all that is allocated is taken. The modules are the learner's, the runner's and the evaluator's."""
+    modules = [module_of(tiny_model, cache_mib=1, **adapter) for _ in range(3)]
+    engines, trees = [module.model.engine for module in modules], []
+    for seed, module in enumerate(modules):
+        turns = [Turn(str(n), None, f"{seed}{n} " * 200, (), {}) for n in range(6)]
+        replies = module.policy(Decoding(max_tokens=3, temperature=1)).replies(turns, [None] * 6)
+        for batch in module.model.engine.micro_batches([reply.sample for reply in replies], 10**6):
+            scored(module, batch)
+        parts = {part for engine in engines for part in (engine._trunk.frozen, engine._top)}
+        taken = sum(tensor.nbytes for part in parts for tensor in (*part.stores, part.outputs))
+        assert 0.99 * 2**20 < taken <= 2**20
+        trees.append(engines[0]._tree)
+    assert trees[0] is not trees[-1]
+
+
+def test_cudnns_attention_is_never_chosen(tiny_model):
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    module_of(tiny_model)
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.parametrize(("directions", "precision"), [(0, torch.bfloat16), (4, torch.float32)])
+def test_a_gpu_plays_whitened_inputs_in_float32(tiny_model, tmp_path, monkeypatch, directions, precision):
+    """The model is asked for as on a GPU, and loaded on the CPU."""
+    trained = module_of(tiny_model, whitened_directions=directions)
+    trained.model.save(tmp_path)
+    load = loading.frozen_model.__wrapped__
+    for owner in (loading, adapter_module):
+        monkeypatch.setattr(
+            owner, "frozen_model", lambda *given: load(*given[:2], torch.device("cpu"), given[3])
+        )
+    monkeypatch.setattr(loading, "best_device", lambda: torch.device("cuda"))
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    from_checkpoint = LanguageModule(model_config=trained.model_config).to("cuda").model.engine.model
+    from_export, _ = loading.load_for_inference(str(tmp_path))
+    assert from_checkpoint.dtype == from_export.dtype == precision
 
 
 def test_another_architecture_trains_without_the_cache_and_says_so(tmp_path, caplog):
@@ -134,7 +187,7 @@ def test_a_long_prompt_fails_alone_and_a_long_reply_is_marked(tmp_path):
     turns = [Turn("a", None, text, (), {}) for text in ("hello", "1" * 40, "a")]
     short, long, held = module.policy(Decoding(max_tokens=3)).replies(turns, [None, None, ("12345", "12346")])
     assert long == FailedCall("the prompt and max_tokens do not fit the model's 40 tokens")
-    assert short.sample.tokens and (held, held.is_cut_off) == ("123", True)
+    assert short.sample.tokens and (held, held.written, held.is_cut_off) == ("", "123", True)
 
 
 def test_only_the_chosen_matrices_are_adapted(tiny_model):

@@ -41,14 +41,18 @@ BRIEF = {"env_config.prompt": "brief"}
 
 @pytest.fixture(scope="module")
 def run(ray_cluster, tiny_model, tmp_path_factory):
-    own = {
+    changes = {
         "model.name": tiny_model,
         "training.constrain_evaluation": True,
         "prompt.system": "Be firm.",
         "transcripts": True,
     }
     return train(
-        "negotiation-lm", tmp_path_factory.mktemp("lm") / "run", steps=600, overrides=SMALL | own, quiet=True
+        "negotiation-lm",
+        tmp_path_factory.mktemp("lm") / "run",
+        steps=600,
+        overrides=SMALL | changes,
+        quiet=True,
     )
 
 
@@ -101,9 +105,13 @@ def test_a_person_takes_the_other_seat(run):
 
 
 def test_a_run_starts_from_anothers_adapter_and_meets_it_in_a_tournament(run, tiny_model, tmp_path):
-    own = {"model.name": tiny_model, "env": "NegotiationDuelText-v0", "start_from": run, "training.lr": 0}
-    own |= {"training.opponent": str(run), "training.role": "supplier", "training.constrain_evaluation": True}
-    duel = train("negotiation-lm", tmp_path / "duel", steps=50, overrides=SMALL | own, quiet=True)
+    changes = {"model.name": tiny_model, "env": "NegotiationDuelText-v0", "start_from": run, "training.lr": 0}
+    changes |= {
+        "training.opponent": str(run),
+        "training.role": "supplier",
+        "training.constrain_evaluation": True,
+    }
+    duel = train("negotiation-lm", tmp_path / "duel", steps=50, overrides=SMALL | changes, quiet=True)
     summary = evaluate(duel)
     assert (summary["headline"], summary["bound"]) == ("supplier_utility_mean", None)
     assert (
@@ -132,13 +140,15 @@ def test_a_model_trains_against_a_numeric_run_in_a_search(ray_cluster, tiny_mode
         overrides=numeric | {"env_config.task": "single_issue"},
         quiet=True,
     )
-    own = {"model.name": tiny_model, "env": "NegotiationDuelText-v0", "training.opponent": str(rival)}
-    own |= {
+    changes = {"model.name": tiny_model, "env": "NegotiationDuelText-v0", "training.opponent": str(rival)}
+    changes |= {
         "search.space": {"model.lora_rank": [2, 4]},
         "training.max_tokens": 60,
         "training.constrain_evaluation": True,
     }
-    summary = evaluate(train("negotiation-lm", tmp_path / "run", steps=50, overrides=SMALL | own, quiet=True))
+    summary = evaluate(
+        train("negotiation-lm", tmp_path / "run", steps=50, overrides=SMALL | changes, quiet=True)
+    )
     assert (summary["headline"], len(summary["variants"])) == ("grade_mean", 2)
 
 
@@ -166,14 +176,19 @@ def test_a_killed_run_resumes_and_a_missing_model_loses_nothing(ray_cluster, tin
 
 @pytest.mark.parametrize("preset", ["webshop-lm", "compression-lm"])
 def test_the_other_presets_run_end_to_end(ray_cluster, tiny_model, tmp_path, corpus, preset):
-    own = {"model.name": tiny_model, "training.groups": 1, "training.group_size": 2, "evaluation.episodes": 2}
-    own |= {"evaluation.final_episodes": 2}
+    changes = {
+        "model.name": tiny_model,
+        "training.groups": 1,
+        "training.group_size": 2,
+        "evaluation.episodes": 2,
+    }
+    changes |= {"evaluation.final_episodes": 2}
     if preset == "compression-lm":
         from language_support import write_model
 
-        own |= {"learners.num_gpus_per_learner": 0, "training.max_tokens": 4, "env_config.corpus": corpus}
-        own["model.name"] = write_model(tmp_path / "model", max_position_embeddings=10_000)
-    summary = evaluate(train(preset, tmp_path / "run", steps=4, overrides=own, quiet=True))
+        changes |= {"learners.num_gpus_per_learner": 0, "training.max_tokens": 4, "env_config.corpus": corpus}
+        changes["model.name"] = write_model(tmp_path / "model", max_position_embeddings=10_000)
+    summary = evaluate(train(preset, tmp_path / "run", steps=4, overrides=changes, quiet=True))
     assert summary["env_config"]["split"] == "test" and summary["trials"][0]["usage"]["replies"] >= 2
 
 
@@ -196,9 +211,9 @@ def test_a_model_trains_on_an_openenv_server(ray_cluster, tiny_model, tmp_path):
 def test_a_trial_that_cannot_play_says_why(ray_cluster, tmp_path):
     from language_support import write_model
 
-    own = {"model.name": write_model(tmp_path / "model", max_position_embeddings=100)}
+    changes = {"model.name": write_model(tmp_path / "model", max_position_embeddings=100)}
     with pytest.raises(TrainingFailed, match="do not fit the model's 100 tokens"):
-        train("negotiation-lm", tmp_path / "run", steps=10, overrides=SMALL | own, quiet=True)
+        train("negotiation-lm", tmp_path / "run", steps=10, overrides=SMALL | changes, quiet=True)
 
 
 @pytest.mark.parametrize(

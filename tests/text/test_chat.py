@@ -65,10 +65,10 @@ def test_a_recording_has_a_line_for_each_turn_or_with_history_each_episode(tmp_p
     turns, whole = lines_in(tmp_path / "turns"), lines_in(tmp_path / "whole")
     assert len(whole) == 3 < len(turns) and all(line["valid"] and line["return"] > 0 for line in turns)
     for line in whole:
-        own = [
+        messages = [
             message for turn in turns if turn["episode"] == line["episode"] for message in turn["messages"]
         ]
-        assert line["messages"] == [{"role": "system", "content": "S"}, *own]
+        assert line["messages"] == [{"role": "system", "content": "S"}, *messages]
     assert len(Prompting(examples=tmp_path / "whole/messages.jsonl").examples) == 2 * len(turns)
 
 
