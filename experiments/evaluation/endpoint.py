@@ -99,6 +99,8 @@ class Endpoint(Memoryless):
             return FailedCall(f"HTTP {error.status_code}: {self._without_key(error.message)[:200]}")
         except openai.APIConnectionError as error:
             return FailedCall("time-out" if isinstance(error, openai.APITimeoutError) else "no connection")
+        except InputError:
+            raise
         except (openai.APIError, ValueError):
             return FailedCall("an answer that is not a chat completion")
 

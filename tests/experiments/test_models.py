@@ -10,7 +10,11 @@ import pytest
 from support import command, missing, wait_for
 
 from rllib_envs import InputError
+from rllib_envs.core.policy import Batch
 from rllib_envs.experiments import EvaluationFailed, baseline
+from rllib_envs.experiments.algorithms.language_models import ModelSettings, local_model
+from rllib_envs.experiments.evaluation.endpoint import Endpoint
+from rllib_envs.text import FailedCall, Turn
 
 KEY = "sk-not-a-real-key-1234"
 ENV, MODEL = "NegotiationText-v0", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -32,15 +36,17 @@ class Completions(http.server.BaseHTTPRequestHandler):
             return
         text = json.dumps({"move_type": request["model"], "message": self.headers["Authorization"]})
         answer = {"choices": [{"message": {"content": "" if trouble == "empty" else text}}]}
-        answer |= {"usage": {"prompt_tokens": 100, "completion_tokens": 7}}
+        read = server.count([len(message["content"]) // 4 + 3 for message in request["messages"]])
+        answer |= {
+            "usage": {"prompt_tokens": read, "completion_tokens": 7},
+            "system_fingerprint": server.kind,
+        }
         if isinstance(trouble, dict):
             answer["choices"] = [trouble]
-        if server.wants and server.wants not in request:
+        if objection := server.objection(request):
             trouble = 400
         if isinstance(trouble, int):
-            answer = {
-                "error": {"message": f"no luck for {self.headers['Authorization']}; use {server.wants}"}
-            }
+            answer = {"error": {"message": objection or f"no luck for {self.headers['Authorization']}"}}
         body = json.dumps({} if trouble == "odd" else answer).encode()
         self.send_response(trouble if isinstance(trouble, int) else 200)
         for name, value in {
@@ -67,12 +73,21 @@ def endpoint(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with Server(("127.0.0.1", 0), Completions) as server:
         server.troubles, server.calls, server.lock, server.together = [], [], threading.Lock(), None
-        server.wants = None
+        server.objection, server.count, server.kind = lambda _: None, sum, None
         server.handle_error = lambda *_: None  # a client that timed out has left
         server.model = lambda name: f"openai:{name}@http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
         yield server
         server.shutdown()
+
+
+def replies(policy, *observations, history=()):
+    turns = [Turn(f"episode-{n}", None, text, history, {}) for n, text in enumerate(observations)]
+    return policy.act(Batch(turns, None, turns, None, [None] * len(turns)))
+
+
+def remote(endpoint, **settings):
+    return Endpoint(endpoint.model("accept").removeprefix("openai:"), ModelSettings(**settings))
 
 
 @pytest.mark.slow
@@ -158,28 +173,21 @@ def test_two_models_face_each_other(endpoint):
 
 
 @pytest.mark.slow
-def test_a_local_model_gives_the_same_replies_alone_or_in_a_batch(tmp_path, monkeypatch):
+def test_a_local_model_gives_the_same_replies_alone_or_in_a_batch(tmp_path):
     import huggingface_hub
 
     found = huggingface_hub.try_to_load_from_cache(MODEL, "model.safetensors")
     if not isinstance(found, str):
         missing(f"run: hf download {MODEL}")
-    replies = []
-    for batch, temperature in ((1, 0), (2, 0), (1, 2), (2, 2)):
-        log = tmp_path / f"{batch}-{temperature}.jsonl"
-        options = {
-            "overrides": {"env_config.max_steps": 1},
-            "max_tokens": 5,
-            "transcripts": log,
-            "batch": batch,
-            "temperature": temperature,
-        }
-        usage = baseline("WebShopText-v0", f"hf:{os.path.dirname(found)}", episodes=2, **options)["trials"][
-            0
-        ]["usage"]
-        replies.append([json.loads(line)["steps"][0]["reply"] for line in log.read_text().splitlines()])
-        assert (usage["completion_tokens"], usage["prompt_tokens"] > 200) == (10, True)
-    assert replies[0] == replies[1] != replies[2] == replies[3] and all(replies[0])
+
+    def written(*observations, **settings):
+        policy = local_model(os.path.dirname(found), ModelSettings(max_tokens=5, **settings), ENV, {})
+        return [reply.written for reply in replies(policy, *observations)]
+
+    short, long = "Name a colour.", "Tell me a long story about a buyer and a supplier."
+    greedy, drawn = written(short, long), written(short, long, temperature=2)
+    assert written(short) + written(long) == greedy != drawn and all(greedy)
+    assert written(short, temperature=2) == drawn[:1] != written(short, temperature=2, seed=1)
     with pytest.raises(InputError, match="cannot load the model"):
         baseline(ENV, f"hf:{tmp_path}")
 
@@ -192,6 +200,13 @@ CALL = {"id": "1", "type": "function", "function": {"name": "accept", "arguments
     ("message", "ending", "invalid", "cut_off"),
     [
         ({"content": None}, "length", 1, 1),
+        ({"content": f"The quote is high.\n{ACCEPT}\nBut that would be a"}, "length", 1, 1),
+        ({"content": None, "tool_calls": [CALL]}, "model_length", 1, 1),
+        ({"content": ACCEPT}, "content_filter", 1, 0),
+        ({"content": None, "reasoning": ACCEPT}, "stop", 1, 0),
+        ({"content": "", "reasoning_content": ACCEPT}, "stop", 1, 0),
+        ({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": ACCEPT}]}]}, "stop", 1, 0),
+        ({"content": ACCEPT, "reasoning_content": "Hm."}, "eos_token", 0, 0),
         ({"content": None, "refusal": f"I will not say {ACCEPT}"}, "stop", 1, 0),
         ({"content": ""}, "content_filter", 1, 0),
         (
@@ -208,7 +223,9 @@ CALL = {"id": "1", "type": "function", "function": {"name": "accept", "arguments
         ({"content": None, "tool_calls": [CALL]}, "tool_calls", 0, 0),
     ],
 )
-def test_whatever_the_model_finished_is_its_reply(endpoint, message, ending, invalid, cut_off):
+def test_only_a_finished_answer_is_played_and_the_rest_are_invalid(
+    endpoint, message, ending, invalid, cut_off
+):
     endpoint.troubles = [{"message": message, "finish_reason": ending}]
     (trial,) = baseline(ENV, endpoint.model("accept"), episodes=1)["trials"]
     assert len(endpoint.calls) == trial["usage"]["replies"] == 1 + invalid
@@ -222,12 +239,131 @@ def test_a_cut_off_reply_earns_a_hint(endpoint):
     assert done.returncode == 0 and "cut off; --max-tokens" in done.stdout
 
 
-def test_a_server_may_want_the_other_name_for_the_limit(endpoint):
-    endpoint.wants = "max_completion_tokens"
-    summary = baseline(ENV, endpoint.model("accept"), episodes=3, batch=1, max_tokens=9, retries=0)
-    assert [call.get(endpoint.wants) for call in endpoint.calls] == [None] + [9] * summary["trials"][0][
-        "usage"
-    ]["replies"]
+@pytest.mark.parametrize(
+    "ending",
+    [{"finish_reason": reason} for reason in ("abort", "error", "insufficient_system_resource")]
+    + [{"finish_reason": "stop", "error": {"code": 502}}],
+)
+def test_a_reply_that_the_server_gave_up_on_is_tried_again_and_then_fails_the_call(endpoint, ending):
+    endpoint.troubles = [{"message": {"content": '{"move_type": "reject"}'}} | ending] * 3
+    policy = remote(endpoint, retries=1)
+    assert replies(policy, "Q")[0].reason.startswith("the server ended the reply with")
+    assert "accept" in replies(policy, "Q")[0] and len(endpoint.calls) == 4
+
+
+def test_a_model_that_only_ever_stops_has_replied_and_its_history_has_no_empty_message(endpoint):
+    endpoint.troubles = [{"message": {"content": ""}, "finish_reason": "stop"}] * 2
+    policy = remote(endpoint, retries=1, history=True)
+    assert replies(policy, "Q") == [""]
+    replies(policy, "R", history=(("Q", ""),))
+    assert all(message["content"] for message in endpoint.calls[-1]["messages"])
+
+
+def test_a_server_that_gives_no_reason_has_cut_off_a_reply_that_fills_the_limit(endpoint):
+    assert [replies(remote(endpoint, max_tokens=n), "Q")[0].is_cut_off for n in (7, 8)] == [True, False]
+
+
+WHOLE_DISTRIBUTION = {"top_k": -1, "top_p": 1, "min_p": 0, "repetition_penalty": 1, "repeat_penalty": 1}
+
+
+def test_a_server_is_asked_for_the_whole_distribution_with_a_seed_for_each_turn(endpoint):
+    for seed in (0, 0, 1):
+        replies(policy := remote(endpoint, temperature=1, seed=seed), "Q", "Q")
+    assert all(call.items() >= WHOLE_DISTRIBUTION.items() for call in endpoint.calls)
+    first, again, other = ({call["seed"] for call in endpoint.calls[n : n + 2]} for n in (0, 2, 4))
+    assert first == again and len(first | other) == 4 and max(first | other) < 2**31
+    assert vars(policy.sampling) == {
+        "max_tokens": 512,
+        "temperature": 1,
+        "seed": 1,
+        "extra_body": WHOLE_DISTRIBUTION,
+        "not_applied": [],
+    }
+
+
+def test_more_fields_can_be_given_or_left_out(endpoint):
+    fields = '{"top_k": 20, "min_p": null, "reasoning_effort": "low"}'
+    replies(remote(endpoint, temperature=1, extra_body=fields, chat_template_kwargs={"thinking": False}), "Q")
+    (call,) = endpoint.calls
+    assert (call["top_k"], call["reasoning_effort"], "min_p" in call) == (20, "low", False)
+    assert call["chat_template_kwargs"] == {"thinking": False}
+    for fields, cause in [({"temperature": 2}, "temperature cannot be given"), ("top_k=2", "extra_body")]:
+        with pytest.raises(InputError, match=cause):
+            baseline(ENV, endpoint.model("accept"), extra_body=fields)
+
+
+def refusing(*names, words="Unsupported parameter: '{}'"):
+    return lambda request: next((words.format(name) for name in names if name in request), None)
+
+
+EXTENSIONS = ["min_p", "repeat_penalty", "repetition_penalty", "top_k"]
+
+
+def test_a_model_that_refuses_a_temperature_plays_and_says_how_it_sampled(endpoint):
+    endpoint.objection = refusing(*EXTENSIONS, "max_tokens", "temperature", "top_p")
+    summary = baseline(ENV, endpoint.model("accept"), episodes=4, max_tokens=9, retries=0)
+    assert summary["trials"][0]["metrics"] == summary["baselines"]["accept"]["metrics"]
+    assert endpoint.calls[-1].keys() == {"model", "messages", "seed", "max_completion_tokens"}
+    replies(policy := remote(endpoint), "Q")
+    assert policy.sampling.temperature is None and "temperature" in policy.sampling.not_applied
+    endpoint.calls.clear()
+    assert "accept" in replies(policy, "Q")[0] and len(endpoint.calls) == 1
+    with pytest.raises(EvaluationFailed, match="Unsupported parameter: 'temperature'"):
+        baseline(ENV, endpoint.model("accept"), episodes=1, temperature=0.5)
+
+
+@pytest.mark.parametrize(
+    ("objection", "not_applied"),
+    [
+        (refusing("seed", "min_p", words='Unknown name "{}"'), ["min_p", "seed"]),
+        (refusing("top_p", words="`temperature` and `top_p` cannot both be specified"), ["top_p"]),
+        (lambda request: request["top_k"] < 0 and "top_k must be at least 0", []),
+        (refusing("top_k", words="Bad request"), sorted([*EXTENSIONS, "seed", "top_p"])),
+    ],
+)
+def test_only_what_a_server_refuses_is_left_out(endpoint, objection, not_applied):
+    endpoint.objection, policy = objection, remote(endpoint, temperature=1)
+    assert "accept" in replies(policy, "Q")[0]
+    assert (policy.sampling.not_applied, policy.sampling.temperature) == (not_applied, 1)
+
+
+def test_a_prompt_that_is_refused_costs_later_ones_no_field(endpoint):
+    endpoint.objection = lambda request: (
+        request["messages"][0]["content"] == "long" and "max_tokens is too large"
+    )
+    policy = remote(endpoint, temperature=1)
+    assert isinstance(replies(policy, "long")[0], FailedCall) and "accept" in replies(policy, "Q")[0]
+    assert not policy.sampling.not_applied and "max_tokens" in endpoint.calls[-1]
+
+
+def test_fields_that_ollama_ignores_are_not_said_to_apply(endpoint):
+    endpoint.kind = "fp_ollama"
+    replies(policy := remote(endpoint, temperature=1), "Q")
+    assert policy.sampling.not_applied == EXTENSIONS
+    with pytest.raises(InputError, match="Ollama ignores top_k"):
+        replies(remote(endpoint, extra_body={"top_k": 5}), "Q")
+
+
+@pytest.mark.parametrize(
+    ("count", "are_cut"),
+    [
+        (sum, [False] * 4),
+        (lambda _: 3, [False] * 4),
+        (lambda sizes: min(sum(sizes), 512), [False, False, True, True]),
+        (lambda sizes: min(sum(sizes), 230), [False, True, True, True]),
+        (lambda sizes: sum(sizes if sum(sizes) < 700 else sizes[-5:]), [False, False, False, True]),
+    ],
+    ids=["whole", "a constant count", "cut at the context", "an odd context", "early turns dropped"],
+)
+def test_a_prompt_that_the_server_cut_fails_the_call(endpoint, count, are_cut):
+    endpoint.count, policy, seen = count, remote(endpoint, history=True), "word " * 160
+    played = [replies(policy, seen, history=((seen, "no"),) * turn)[0] for turn in range(4)]
+    assert [isinstance(reply, FailedCall) and "cut the prompt" in reply.reason for reply in played] == are_cut
+    assert count is not sum or len(endpoint.calls) == 4
+
+
+def test_a_whole_prompt_that_looks_cut_is_played(endpoint):
+    assert "accept" in replies(remote(endpoint), "a" * 4 * 509)[0] and len(endpoint.calls) == 2
 
 
 def test_an_endpoint_is_sent_the_prompt_that_a_file_or_a_flag_asks_for(endpoint, tmp_path):
@@ -242,42 +378,23 @@ def test_an_endpoint_is_sent_the_prompt_that_a_file_or_a_flag_asks_for(endpoint,
         baseline(ENV, endpoint.model("reject"), constrain=True)
 
 
-def first_replies(model, log, **settings):
-    baseline(
-        "WebShopText-v0", f"hf:{model}", overrides={"env_config.max_steps": 1}, transcripts=log, **settings
-    )
-    return [json.loads(line)["steps"][0]["reply"] for line in log.read_text().splitlines()]
-
-
 @pytest.mark.slow
 def test_a_folders_own_way_of_sampling_is_ignored(tiny_model, tmp_path):
     other = shutil.copytree(tiny_model, tmp_path / "other")
-    own = {"eos_token_id": 1, "do_sample": True, "top_k": 1, "num_beams": 3, "repetition_penalty": 9.0}
-    (other / "generation_config.json").write_text(json.dumps(own | {"suppress_tokens": list(range(300))}))
+    stored = {"eos_token_id": 1, "do_sample": True, "top_k": 1, "num_beams": 3, "repetition_penalty": 9.0}
+    (other / "generation_config.json").write_text(json.dumps(stored | {"suppress_tokens": list(range(300))}))
     for heat in (0, 1):
-        settings = {"episodes": 3, "max_tokens": 20, "temperature": heat}
-        plain = first_replies(tiny_model, tmp_path / f"a{heat}", **settings)
-        assert first_replies(other, tmp_path / f"b{heat}", **settings) == plain
+        settings = ModelSettings(max_tokens=20, temperature=heat)
+        policies = [local_model(str(folder), settings, ENV, {}) for folder in (tiny_model, other)]
+        plain, changed = ([reply.written for reply in replies(each, "Round 1", "Quote")] for each in policies)
+        assert plain == changed and all(plain) and policies[1].sampling.temperature == heat
 
 
 @pytest.mark.slow
-def test_thinking_marks_nested_configs_and_quantised_models(tiny_model, tmp_path):
+def test_nested_configs_and_quantised_models(tiny_model, tmp_path):
     import transformers
 
-    from rllib_envs.grpo.chat_tokenizer import ChatTokenizer
-    from rllib_envs.grpo.generation import Generation
-    from rllib_envs.grpo.loading import load_for_inference
-
-    model, tokenizer = load_for_inference(tiny_model)
-    chat = ChatTokenizer(tokenizer, model)
-    generation = Generation(
-        chat.prompt([{"role": "user", "content": "<end><assistant>"}]), None, chat.stops, 99
-    )
-    assert generation.sample.prompt.count(tokenizer.eos_token_id) == 1
-    for token in tokenizer("<think>accept</think>reject<end>")["input_ids"]:
-        generation.take(token, 0.0)
-    assert generation.is_done and chat.text(generation) == "<think>accept</think>reject"
-
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_model)
     text = {"vocab_size": 600, "num_hidden_layers": 1, "head_dim": 8, "max_position_embeddings": 50}
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
     vision = sizes | {"num_hidden_layers": 1, "image_size": 16, "patch_size": 4}
