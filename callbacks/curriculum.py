@@ -50,11 +50,11 @@ class Curriculum(RLlibCallback):
             self._apply(algorithm)
 
     def _apply(self, algorithm: Any) -> None:
-        scenario = self._scenarios[self.state["stage"]]
+        scenario = self._scenarios[self.state["stage"]].model_dump_json(exclude_unset=True)
         algorithm.env_runner_group.foreach_env_runner(functools.partial(_change_task, scenario=scenario))
 
 
-def _change_task(runner: Any, scenario: Any) -> None:
+def _change_task(runner: Any, scenario: str) -> None:
     if runner.env is not None and runner.config.env_config.get("task") != scenario:
         runner.config.env_config = dict(runner.config.env_config) | {"task": scenario}
         runner.make_env()

@@ -7,7 +7,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils import force_list
 
 from rllib_envs.rllib.compat.restoring import keep_in_checkpoints, set_weights
-from rllib_envs.rllib.seating import agent_to_own_module
+from rllib_envs.rllib.policy_mapping import agent_to_own_module
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS
 from rllib_envs.tasks.negotiation.matchmaking import SELF_PLAY, Matchmaker, frozen
 from rllib_envs.tasks.negotiation.sections import LeagueSettings

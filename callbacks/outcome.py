@@ -5,8 +5,6 @@ counts and sums instead, as one item per sample, and they are divided here on th
 """
 
 import copy
-import functools
-import logging
 import math
 import re
 from collections import ChainMap
@@ -17,6 +15,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.utils import force_list
 
+from rllib_envs.adapters.user_agents import COMMON
 from rllib_envs.core.outcomes import (
     NO_SCORE,
     Columns,
@@ -28,8 +27,11 @@ from rllib_envs.core.outcomes import (
 )
 from rllib_envs.core.task import RETURN
 from rllib_envs.rllib.compat.bad_values import checks_itself, declared_schema, stop_on_bad_values
+from rllib_envs.rllib.compat.restoring import remember_checkpoints
+from rllib_envs.rllib.compat.returns import keep_ledgers, keep_outcomes_whole, report_true_returns
 from rllib_envs.rllib.compat.seeding import separate_streams
 from rllib_envs.utils.errors import InputError, unknown
+from rllib_envs.utils.terminal import say_once
 
 _Hook = TypeVar("_Hook", bound=Callable[..., None])
 
@@ -40,42 +42,35 @@ def _served_by_on_outcomes(hook: _Hook) -> _Hook:
     return hook
 
 
-class _KeepingCommon:
-    """Stands in for a multi-agent env's `step`, since RLlib's episodes drop an outcome that is given for all."""
-
-    def __init__(self, step: Callable[[Any], Any]) -> None:
-        self._step = step
-        self.common: Mapping[str, Any] | None = None
-
-    def __call__(self, actions: Any) -> Any:
-        result = self._step(actions)
-        self.common = outcomes_in(result[4]).get("__common__")
-        return result
-
-
 class OutcomeMetrics(RLlibCallback):
     """Reports a boolean `x` as `x_rate`, and a number as `x_mean`, `x_min` and `x_max`, under `group`.
 
-    A subclass may set `group`, `headline` and `worst_score`, and add derived metrics in `extend`.
+    A subclass may set `group`, `headline`, `lower_is_better` and `worst_score`, and add derived metrics in `extend`.
 
     Args:
         headline: The metric or outcome that `result["score"]` follows. By default, the mean return.
         group: The key of the metrics within `result["env_runners"]`. By default, `outcome`.
+        lower_is_better: Whether the headline is a cost. The score is then minus it, so that more is always better.
     """
 
     group = "outcome"
     headline: str | None = None  # the metric that `result["score"]` follows; by default the mean return
     worst_score = NO_SCORE  # the score until an episode has ended
 
-    def __init__(self, headline: str | None = None, group: str | None = None) -> None:
+    lower_is_better = False
+
+    def __init__(
+        self, headline: str | None = None, group: str | None = None, lower_is_better: bool | None = None
+    ) -> None:
         super().__init__()
+        self.lower_is_better = self.lower_is_better if lower_is_better is None else lower_is_better
         self.headline, self.group = headline or self.headline, group or self.group
         self._is_headline_given = headline is not None
         self._ended: list[dict[str, Any]] = []
         self._sampled = Tally()
         self._reported = Tally()
         self._evaluation: dict[str, Any] | None = None
-        self._score = self.worst_score
+        self._score, self._scored_at = self.worst_score, math.nan
 
     @property
     def _channel(self) -> str:
@@ -85,9 +80,10 @@ class OutcomeMetrics(RLlibCallback):
     def on_environment_created(self, *, env_runner: Any, **_: Any) -> None:
         separate_streams(env_runner=env_runner)
         stop_on_bad_values(env_runner)
-        if env_runner.config.is_multi_agent and not checks_itself(env_runner.config):
-            for env in getattr(env_runner.env.unwrapped, "envs", ()):
-                env.step = env.step if isinstance(env.step, _KeepingCommon) else _KeepingCommon(env.step)
+        if env_runner.config.is_multi_agent:
+            keep_ledgers(env_runner)
+        else:
+            keep_outcomes_whole(env_runner.env.unwrapped)
 
     @_served_by_on_outcomes
     def on_episode_end(
@@ -95,10 +91,9 @@ class OutcomeMetrics(RLlibCallback):
     ) -> None:
         is_checked = checks_itself(env_runner.config)
         if isinstance(episode, MultiAgentEpisode):
-            given = outcomes_in({agent: own.get_infos(-1) for agent, own in episode.agent_episodes.items()})
-            copies = None if is_checked else getattr(getattr(env, "unwrapped", None), "envs", None)
-            if common := copies and getattr(copies[env_index].step, "common", None):
-                given[None] = common
+            ledger = env.unwrapped.envs[env_index].ledger
+            report_true_returns(env_runner, episode, ledger)
+            given = {None if agent == COMMON else agent: each for agent, each in ledger.outcomes.items()}
         else:
             given = outcomes_in({None: episode.get_infos(-1)})
         if (given or episode.is_terminated) and not is_checked:
@@ -122,6 +117,7 @@ class OutcomeMetrics(RLlibCallback):
         self._sampled = Tally()
 
     def on_algorithm_init(self, *, algorithm: Any, **_: Any) -> None:
+        remember_checkpoints(algorithm)
         groups = [group for group in (algorithm.env_runner_group, algorithm.eval_env_runner_group) if group]
         for group in groups:
             for schema in group.foreach_env_runner(declared_schema):
@@ -131,7 +127,10 @@ class OutcomeMetrics(RLlibCallback):
         config = algorithm.evaluation_config
         stock_batch = config.num_envs_per_env_runner > 1 and config.env_runner_cls is None
         if algorithm.eval_env_runner_group and stock_batch and config.evaluation_duration_unit == "episodes":
-            _warn_of_biased_evaluation()
+            say_once(
+                "stock RLlib's evaluation over several envs favours short episodes; "
+                "add_metrics(config) evaluates with one."
+            )
 
     def on_evaluate_end(self, *, algorithm: Any, evaluation_metrics: dict[str, Any], **_: Any) -> None:
         results = evaluation_metrics.setdefault("env_runners", {})
@@ -160,7 +159,7 @@ class OutcomeMetrics(RLlibCallback):
         self._report_score(scored, result)
 
     def on_checkpoint_loaded(self, **_: Any) -> None:
-        self._evaluation, self._score = None, self.worst_score
+        self._evaluation, self._score, self._scored_at = None, self.worst_score, math.nan
 
     def extend(self, metrics: dict[str, Any]) -> None:
         """Add metrics that derive from others."""
@@ -206,14 +205,7 @@ class OutcomeMetrics(RLlibCallback):
             )
         score = results[self.group][headline] if headline else results.get("episode_return_mean", math.nan)
         if math.isfinite(score):
-            self._score = float(score)
+            self._score = float(-score if self.lower_is_better else score)
+            self._scored_at = results[self.group].get("evaluated_at", result["training_iteration"])
         if headline or "score" not in result:  # a task's own metric wins over the mean return
-            result["score"] = self._score
-
-
-@functools.cache
-def _warn_of_biased_evaluation() -> None:
-    logging.getLogger("rllib_envs").warning(
-        "rllib-envs: stock RLlib's evaluation over several envs favours short episodes; "
-        "add_metrics(config) evaluates with one."
-    )
+            result |= {"score": self._score, "scored_at": self._scored_at}

@@ -89,6 +89,8 @@ class Transcripts(RLlibCallback):
             if spec
             else algorithm.env_creator(EnvContext(config.env_config, 0))
         )
+        if state := getattr(algorithm, "wrapper_state", None):
+            env.set_wrapper_state(state, is_frozen=True)
         roles = spec.roles if spec else getattr(env, "possible_agents", ())
         modules = {agent: role_of(agent, roles) for agent in getattr(env, "possible_agents", ())}
         modules |= dict(getattr(config.policy_mapping_fn, "seats", ()))
@@ -103,6 +105,5 @@ class Transcripts(RLlibCallback):
             number: derive_seed("transcripts", number and (iteration, number)) % 2**31
             for number in range(self._episodes)
         }
-        return transcribed(
-            lambda: env, MultiAgentPolicy(seats), seeds, spec.load("narrate") if spec else None
-        )
+        narrator = spec.load(spec.narrate) if spec and spec.narrate else None
+        return transcribed(lambda: env, MultiAgentPolicy(seats), seeds, narrator)

@@ -1,12 +1,12 @@
 """Tasks for Ray RLlib. Importing this registers them with Gymnasium, and loads neither Ray nor torch."""
 
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from rllib_envs import _moved, registry
+from rllib_envs import registry
 from rllib_envs.core.task import EnvSpec, Metric, Task
 from rllib_envs.registry import make, register
 from rllib_envs.utils.errors import InputError, NotApplicable
+from rllib_envs.utils.imports import lazy_names
 
 if TYPE_CHECKING:
     from rllib_envs.core.charts import Chart, ChartData, Series
@@ -53,13 +53,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ENV_IDS":
-        return tuple(registry.specs())
-    for home, names in _HOMES.items():
-        if name in names:
-            return resolve_name(f"rllib_envs.{home}:{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return tuple(registry.specs()) if name == "ENV_IDS" else lazy_names(__name__, _HOMES)(name)
 
 
-_moved.install()
 registry.specs()  # last, since plug-ins import the names above

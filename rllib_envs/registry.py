@@ -2,7 +2,6 @@
 
 import functools
 import importlib.metadata
-import logging
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,7 +13,7 @@ import gymnasium as gym
 from rllib_envs.core.task import EnvSpec, Ref, Task, on_definition
 from rllib_envs.utils.errors import InputError, refuse_unknown, unknown
 from rllib_envs.utils.imports import import_named
-from rllib_envs.utils.terminal import printable
+from rllib_envs.utils.terminal import printable, warn
 
 ENTRY_POINTS = "rllib_envs.tasks"
 _BUILT_IN = (
@@ -35,7 +34,7 @@ class _Installed:
     def __init__(self) -> None:
         plug_ins = sorted({point.value for point in importlib.metadata.entry_points(group=ENTRY_POINTS)})
         self.waiting = [*_BUILT_IN, *plug_ins]
-        self._loaded: dict[Ref, Task] = {}
+        self.loaded: dict[Ref, Task] = {}
         self.problems: dict[Ref, str] = {}
         self.tasks: dict[str, Task] = {}
         self.specs: dict[str, EnvSpec] = {}
@@ -47,11 +46,11 @@ class _Installed:
                 task = import_named(ref)
                 if not isinstance(task, Task):
                     raise InputError(f"it is a {type(task).__name__}, and not a rllib_envs.Task")
-                self._loaded[ref] = task
+                self.loaded[ref] = task
             except InputError as error:
                 self.waiting.append(ref) if _is_mid_import(ref) else self._refuse(ref, str(error))
         owners: dict[str, list[Ref]] = {}
-        for ref, task in self._loaded.items():
+        for ref, task in self.loaded.items():
             for name in _names_claimed(task):
                 owners.setdefault(name, []).append(ref)
             for spec in task.envs:
@@ -65,7 +64,7 @@ class _Installed:
                 if len(refs) > 1 and ref not in (*_BUILT_IN, _GYMNASIUM):
                     other = next(each for each in refs if each != ref)
                     self._refuse(ref, f"its {name} is a duplicate of one in {other}")
-        self.tasks = {task.name: task for ref, task in self._loaded.items() if ref not in self.problems}
+        self.tasks = {task.name: task for ref, task in self.loaded.items() if ref not in self.problems}
         self.specs = {spec.id: spec for task in self.tasks.values() for spec in task.envs}
         for task in self.tasks.values():
             _register_with_gymnasium(task)
@@ -73,7 +72,7 @@ class _Installed:
     def _refuse(self, ref: Ref, cause: str) -> None:
         if ref not in self.problems:
             self.problems[ref] = f"the plug-in {ref} is left out: {printable(cause)}"
-            logging.getLogger("rllib_envs").warning("rllib-envs: %s", self.problems[ref])
+            warn(self.problems[ref])
 
 
 def _names_claimed(task: Task) -> Iterator[str]:
@@ -110,6 +109,15 @@ def specs() -> dict[str, EnvSpec]:
     return _current().specs
 
 
+def packages() -> set[str]:
+    """The top-level packages of the installed tasks."""
+    return {re.split(r"[.:]", ref)[0] for ref in _current().loaded}
+
+
+def is_built_in(task: Task) -> bool:
+    return any(_current().loaded.get(ref) is task for ref in _BUILT_IN)
+
+
 def presets() -> dict[str, Path]:
     return {name: path for task in tasks().values() for name, path in task.preset_files().items()}
 
@@ -129,11 +137,6 @@ def spec_of(env_id: str) -> EnvSpec:
     return spec
 
 
-def default_spec(name: str) -> EnvSpec:
-    """For a user's plain env."""
-    return EnvSpec(id=name, baselines="rllib_envs.adapters.user_env:BASELINES")
-
-
 def is_user_env(name: str) -> bool:
     """Whether this could be one: a Gymnasium id that no task declares, or `module:name`."""
     return (":" in name or name in gym.registry) and not name.startswith(_PREFIX) and name not in specs()
@@ -141,7 +144,10 @@ def is_user_env(name: str) -> bool:
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     hints = list(_current().problems.values())
-    if not hints and re.search(r"-v\d+$", name):
+    stem, is_versioned, _ = name.rpartition("-v")
+    if newer := [each for each in specs() if is_versioned and each.rpartition("-v")[0] == stem]:
+        hints = [f"its rules have changed, and the version that is installed is {newer[-1]}"]
+    elif not hints and re.search(r"-v\d+$", name):
         hints = [f"install its plug-in, or for a Gymnasium id that a module registers, write module:{name}"]
     return InputError(f"{unknown(kind, name, known)}" + "".join(f" ({hint})" for hint in hints))
 
@@ -168,12 +174,12 @@ def make(env_id: str, /, **arguments: Any) -> Any:
     """
     spec, render_mode = spec_of(env_id), arguments.pop("render_mode", None)
     if spec.env:
-        env = spec.load("env")(spec.parse(arguments))
+        env = spec.load(spec.env)(spec.parse(arguments))
     else:
         adapter = "multi_agent:TurnEnv" if spec.multi_agent else "gym_envs:GameEnv"
         env = import_named(f"rllib_envs.adapters.{adapter}")(spec.make_game(arguments, 1))
-        if render_mode:
-            env.narrator = spec.load("narrate")
+        if render_mode and spec.narrate:
+            env.narrator = spec.load(spec.narrate)
     return _rendering(env, env_id, render_mode)
 
 

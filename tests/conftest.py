@@ -1,4 +1,4 @@
-import hashlib
+import functools
 import os
 import runpy
 import shutil
@@ -10,13 +10,10 @@ from hypothesis import settings
 
 ROOT = Path(__file__).parents[1]
 
-# Numba notices a change only in a function's own file, so compiled code is kept per state of the source.
-_sources = [path.read_bytes() for path in sorted((ROOT / "rllib_envs").rglob("*.py"))]
-_digest = hashlib.sha256(b"".join(source for source in _sources if b"compiled" in source)).hexdigest()[:12]
-os.environ["NUMBA_CACHE_DIR"] = str(Path(tempfile.gettempdir(), f"rllib-envs-numba-{os.getuid()}-{_digest}"))
 os.environ["PYTHONPATH"] = str(ROOT / "tests")  # Ray's workers unpickle the classes in support.py
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["XDG_DATA_HOME"] = (_data_home := tempfile.TemporaryDirectory()).name  # where trust is recorded
 
 runpy.run_path(ROOT / "tests/sitecustomize.py")
 
@@ -87,6 +84,22 @@ def stored_run(tmp_path_factory):
 
     shutil.unpack_archive(STORED / "run.tar.xz", folder := tmp_path_factory.mktemp("stored"))
     return folder / "run"
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """Gives the folder of what a release wrote. Tests that change any of it take a copy."""
+
+    @functools.cache
+    def unpacked(release):
+        shutil.unpack_archive(
+            ROOT / f"tests/stored/{release}.tar.xz", folder := tmp_path_factory.mktemp(release)
+        )
+        for path in folder.glob("*/run.json"):
+            path.write_text(path.read_text().replace("/home/user/study", str(folder)))
+        return folder
+
+    return unpacked
 
 
 @pytest.fixture(scope="session")

@@ -18,8 +18,8 @@ from test_docs import WORKED, write_named_files
 
 from rllib_envs import experiments
 from rllib_envs.experiments import cli, local_ray
-from rllib_envs.experiments.spec.loading import load_experiment
-from rllib_envs.experiments.training import running
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.training import train as training
 from rllib_envs.rllib.compat import preloading
 
 TYPED = {"play": "quit\n", "advise": "14.50 12 EXW\nquit\n"}
@@ -40,7 +40,7 @@ def shortened(train, corpus, model):
     def train_briefly(source, out=None, *, seeds=None, steps=None, overrides=None, **others):
         experiment = load_experiment(source, overrides)
         small = {"evaluation.episodes": 4, "evaluation.final_episodes": 8}
-        if experiment.algorithm_row.is_text:
+        if experiment.algorithm == "GRPO":
             small |= {"model.name": model, "training.groups": 2, "training.max_tokens": 8}
             small |= {"training.warm_start_episodes": 4} if "warm_start" in experiment.training else {}
         small |= {"env_config.corpus": corpus} if experiment.env == "Compression-v0" else {}
@@ -82,8 +82,8 @@ def run(words, servers, corpus, model):
 def main(corpus, model):
     write_named_files(Path.cwd())
     sys.path.insert(0, str(Path.cwd()))
-    running.train = shortened(running.train, corpus, model)
-    assert experiments.train is running.train
+    training.train = shortened(training.train, corpus, model)
+    assert experiments.train is training.train
     with local_ray(runtime_env={"worker_process_setup_hook": f"{preloading.__name__}.import_rllib"}):
         for page in pages():
             with contextlib.ExitStack() as servers:

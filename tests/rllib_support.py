@@ -11,6 +11,12 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.columns import Columns
 
 from rllib_envs.experiments import ppo_config
+from rllib_envs.experiments.plan import Plan
+from rllib_envs.experiments.training.tuning import trial_config
+
+
+def config_of(experiment):
+    return trial_config(Plan(experiment).algorithm)
 
 
 def small_config(env_id="Negotiation-v0", env_config=None, *, fast=True, envs=4, batch=64):
@@ -46,7 +52,7 @@ class Witness(RLlibCallback):
 
         def witness(row, outcome):
             # Sampling whole episodes keeps one per env on the fast path, and the first few on the stock one.
-            fast = getattr(env_runner, "obstacle", "stock") is None
+            fast = getattr(env_runner, "fallback_reason", "stock") is None
             kept = row not in ended if fast else len(ended) < env.num_envs
             if kept or env_runner.config.batch_mode == "truncate_episodes":
                 seen.append(outcome)

@@ -131,7 +131,7 @@ def generated(name):
             if first == name
             else f"Its outcomes are those of `{first}`.\n\n"
         )
-    return about + fields_table(spec.load("arguments"), "Argument")
+    return about + fields_table(spec.settings, "Argument")
 
 
 def refreshed(text):

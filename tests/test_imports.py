@@ -13,6 +13,21 @@ from rllib_envs import InputError, registry
 from rllib_envs.utils import extras
 
 LAYERS = ["utils", "core", "text", "adapters", "rllib", "grpo", "callbacks", "experiments", "testing"]
+EXPERIMENTS = [
+    *(
+        "errors",
+        "console",
+        "spec",
+        "runs",
+        "envs",
+        "algorithms",
+        "plan",
+        "loading",
+        "configs",
+        "fingerprints",
+    ),
+    *("evaluation", "reports", "self_play", "training", "bench", "cli"),
+]
 BELOW_TASKS = {"utils", "core", "text", "adapters"}
 RULES = re.compile(
     r"tasks\.(sourcing\.rules|negotiation\.(\w*rules|contracts|bound|scenario)|compression\.(\w*rules|scoring)|webshop\.(session|reward))"
@@ -28,11 +43,11 @@ NEED_RAY = {
 }
 STARTS_RAY_ON_REQUEST = ("text.groups", "rllib_envs.rllib.compat.cluster")
 
-# Besides the tasks themselves: their callbacks, the demo, the benchmarks, and released names.
+# Besides the tasks themselves: their callbacks, the demo, the benchmarks, and the upgrade of what they stored.
 TASK_CODE = re.compile(
-    r"rllib_envs/(tasks/.*|(webshop|negotiation)/__init__.py|_moved.py)"
-    r"|callbacks/(negotiation|sourcing|compression|webshop|replay|league|curriculum|__init__).py"
-    r"|experiments/(bench/.*|cli/demo.py|released.py|__init__.py)"
+    r"rllib_envs/(tasks/.*|(webshop|negotiation)/__init__.py)"
+    r"|callbacks/(negotiation|sourcing|compression|webshop|replay|league|curriculum|duel|__init__).py"
+    r"|experiments/(bench/.*|cli/(demo|bench).py|runs/upgrade.py|__init__.py)"
 )
 TASK_WORDS = re.compile(
     r"(?i:negotiat|sourcing|web_?shop|buyer|supplier|duel(?!ing)|league|curriculum|deal_|time_based|\bshop|\bcorpus|compressor)"
@@ -83,6 +98,21 @@ def test_no_layer_imports_a_higher_one():
     assert offenders(is_wrong) == []
 
 
+def test_the_parts_of_experiments_import_one_way():
+    def is_wrong(name, imported):
+        own, other = name.split(".")[:2], imported.split(".")[1:3]
+        is_inside = own[0] == "experiments" and other[:1] == ["experiments"] and own[1] != "__init__"
+        return (
+            is_inside and other[1] in EXPERIMENTS and EXPERIMENTS.index(other[1]) > EXPERIMENTS.index(own[1])
+        )
+
+    assert {name.split(".")[1] for name in MODULES if name.startswith("experiments.")} == {
+        *EXPERIMENTS,
+        "__init__",
+    }
+    assert offenders(is_wrong) == []
+
+
 def test_any_module_can_be_imported_first():
     def with_packages(name):
         return {".".join(name.split(".")[: end + 1]) for end in range(name.count(".") + 1)}
@@ -94,7 +124,7 @@ def test_any_module_can_be_imported_first():
             if each.startswith("rllib_envs."):
                 needs[name] |= with_packages(each.removeprefix("rllib_envs.")) - with_packages(name)
     order = list(graphlib.TopologicalSorter(needs).static_order())  # raises, and names any cycle
-    assert order.index("experiments.bench.commands") < order.index("experiments.cli")
+    assert order.index("experiments.plan") < order.index("experiments.training.train")
 
 
 def test_no_generic_code_imports_or_names_a_task():

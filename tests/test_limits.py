@@ -12,8 +12,8 @@ from support import SCENARIO, python
 from rllib_envs import InputError, make
 from rllib_envs.adapters.episodes import transcribed
 from rllib_envs.core.policy import Script
-from rllib_envs.experiments.evaluation.evaluator import Evaluator
-from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.plan import Plan
 from rllib_envs.openenv.bridge import BridgeArguments, codecs_for
 from rllib_envs.text import build_text_envs
 
@@ -42,7 +42,7 @@ def scenarios_and_experiments(folder):
     yield "1,000 seeds", lambda: load_experiment(path, {"seeds": 10**12})
     grids = {f"search.space.training.x{number}": list(range(10)) for number in range(30)}
     yield "10,000 trials", lambda: load_experiment(path, grids)
-    yield "1,000,000", lambda: Evaluator(load_experiment("negotiation-single"), 10**12)
+    yield "1,000,000", lambda: Plan(load_experiment("negotiation-single")).final(10**12)
     yield "100,000 envs", lambda: build_text_envs("NegotiationText-v0", env_num=10**6, group_n=10**6)
 
 

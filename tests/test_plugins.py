@@ -10,7 +10,7 @@ import pytest
 from support import PROGRAM, ROOT, command, install, python, results_of, serving
 
 import rllib_envs
-from rllib_envs import EnvSpec, InputError, Metric, Task
+from rllib_envs import EnvSpec, InputError, Task
 from rllib_envs.experiments.cli.scaffold import Names, write_package
 
 
@@ -220,10 +220,6 @@ for name in ("Twin-v0", "Sound-v0"):
         ([{"id": "Mine-v0", "env": "a:B"}] * 2, "duplicate id"),
         ([{"id": "Mine-v0", "game": "a:B", "multi_agent": True}], "needs roles"),
         ([{"id": "Mine-v0", "env": "a:B", "metrics": ["score"]}], "one Metric or more"),
-        (
-            [{"id": "Mine-v0", "env": "a:B", "metrics": [Metric("cost", lower_is_better=True)]}],
-            "higher must be",
-        ),
     ],
 )
 def test_a_task_that_is_declared_wrongly_is_refused(envs, cause):

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import pickle
 import re
 import shutil
 import tempfile
@@ -10,18 +11,18 @@ from pathlib import Path
 import typer
 from ray import cloudpickle
 from ray.rllib.algorithms.ppo import PPOConfig
+from rllib_support import config_of
 from support import ROOT, STORED, experiment_keys, names_pickled_in, write_corpus
 from test_conformance import arguments_for
 
 import rllib_envs
 from rllib_envs.core.outcomes import Tally
-from rllib_envs.experiments import cli, scripted_opponent, text_config
+from rllib_envs.experiments import add_duel_policies, cli, scripted_opponent, text_config
 from rllib_envs.experiments.algorithms.configs import metrics_callback
 from rllib_envs.experiments.algorithms.language_models import ModelSettings
-from rllib_envs.experiments.released import add_duel_policies
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.runs import upgrade
 from rllib_envs.experiments.spec import sections
-from rllib_envs.experiments.spec.loading import load_experiment
-from rllib_envs.experiments.training.tuning import trial_config
 from rllib_envs.grpo.settings import Model, Training
 from rllib_envs.openenv.guard import ROUTES
 from rllib_envs.registry import presets, specs
@@ -66,10 +67,8 @@ def flags(command, path):
 
 
 def env_names(corpus):
-    pass
-
     for env_id, spec in specs().items():
-        yield from (f"env {env_id}: {name}" for name in spec.load("arguments").model_fields)
+        yield from (f"env {env_id}: {name}" for name in spec.settings.model_fields)
         yield from (f"baseline {env_id}: {name}" for name in spec.load_baselines())
         more = {"regret": True} if env_id == "Compression-v0" else {}
         metrics = Tally(
@@ -96,7 +95,7 @@ def pickled_names():
         shutil.unpack_archive(STORED / "run.tar.xz", folder)
         configs = [
             *map(
-                trial_config,
+                config_of,
                 [*experiments, load_experiment("negotiation-multi", {"start_from": f"{folder}/run"})],
             )
         ]
@@ -142,12 +141,18 @@ def test_public_docstrings_explain_every_parameter():
     assert unexplained == []
 
 
-def test_what_checkpoints_name_has_not_moved():
+def test_what_checkpoints_name_can_still_be_loaded():
     names = [
         line.split()[1].split(":") for line in PINNED.read_text().splitlines() if line.startswith("pickled")
     ]
     assert len(names) > 20
-    assert [pair for pair in names if not hasattr(importlib.import_module(pair[0]), pair[1])] == []
+    for module, name in names:
+        texts = b"".join(
+            pickle.SHORT_BINUNICODE + bytes([len(text)]) + text.encode() for text in (module, name)
+        )
+        assert callable(
+            pickle.loads(upgrade.pickled(pickle.PROTO + b"\4" + texts + pickle.STACK_GLOBAL + pickle.STOP))
+        )
 
 
 if __name__ == "__main__":

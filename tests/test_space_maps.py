@@ -37,20 +37,22 @@ def nested(leaves):
 
 @given(nested(CHOICES | REALS), st.booleans(), st.booleans())
 def test_whatever_a_module_chooses_is_in_the_envs_space(space, is_flat, flatten):
-    actions = ActionMap(space, Layout(flat_actions=is_flat, flatten=flatten))
+    actions = ActionMap.of(space, Layout(flat_actions=is_flat, flatten=flatten))
     actions.space.seed(0)
     assert all(actions.decode(actions.space.sample()) in space for _ in range(5))
 
 
 @given(nested(CHOICES), st.integers(0, 99))
 def test_flat_and_factored_actions_reach_each_choice_once_and_mask_the_same(space, seed):
-    flat, factored = (ActionMap(space, Layout(flat_actions=each)) for each in (True, False))
+    flat, factored = (ActionMap.of(space, Layout(flat_actions=each)) for each in (True, False))
     parts = list(itertools.product(*map(range, factored.sizes)))
     joined = [spaces.flatten(space, flat.decode(number)).tolist() for number in range(flat.space.n)]
     assert len(set(map(tuple, joined))) == len(parts)
     apart = (factored.decode(np.reshape(each, factored.space.shape)[()]) for each in parts)
     assert joined == [spaces.flatten(space, each).tolist() for each in apart]
-    flags = factored.by_part(mask := np.random.default_rng(seed).integers(2, size=sum(flat.sizes)))
+    mask = np.random.default_rng(seed).integers(2, size=sum(flat.sizes))
+    mask[np.cumsum(flat.sizes) - 1] = 1  # each part has to allow something
+    flags = factored.by_part(mask)
     assert flat.module_flags(mask).tolist() == [all(map(np.ndarray.item, flags, each)) for each in parts]
 
 
@@ -59,8 +61,8 @@ def test_flattening_keeps_gymnasiums_order_and_any_layout_its_numbers(space):
     space.seed(0)
     seen, acted = space.sample(), spaces.Discrete(2)
     expected = spaces.flatten(space, seen).astype(np.float32)
-    assert SpaceMap(space, acted, Layout(flatten=True)).features(seen).tolist() == expected.tolist()
-    arranged = SpaceMap(space, acted, Layout(frames=3))
+    assert SpaceMap.of(space, acted, Layout(flatten=True)).features(seen).tolist() == expected.tolist()
+    arranged = SpaceMap.of(space, acted, Layout(frames=3))
     stacked = arranged.stacked(None, arranged.features(seen))
     assert stacked in arranged.observation_space and not stacked[: 2 * len(expected)].any()
     assert sorted(stacked[2 * len(expected) :]) == sorted(expected)
@@ -68,13 +70,13 @@ def test_flattening_keeps_gymnasiums_order_and_any_layout_its_numbers(space):
 
 def test_what_no_module_can_play_is_refused_by_name():
     with pytest.raises(InputError, match=r"Text.* is neither"):
-        ActionMap(spaces.Dict(say=spaces.Text(5)), Layout())
+        ActionMap.of(spaces.Dict(say=spaces.Text(5)), Layout())
     with pytest.raises(InputError, match="limit is 65,536"):
-        ActionMap(spaces.MultiBinary(17), Layout(flat_actions=True))
+        ActionMap.of(spaces.MultiBinary(17), Layout(flat_actions=True))
     with pytest.raises(InputError, match="not a fixed set of numbers"):
-        SpaceMap(spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2), Layout())
+        SpaceMap.of(spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2), Layout())
     with pytest.raises(InputError, match="has 3 flags"):
-        ActionMap(spaces.Discrete(2), Layout()).flags(np.ones(3))
+        ActionMap.of(spaces.Discrete(2), Layout()).by_part(np.ones(3))
 
 
 def test_a_flag_that_agents_differ_in_is_their_share_of_it():

@@ -1,18 +1,16 @@
 """Files that the first release wrote. They are never written again, and every later release opens them."""
 
-import importlib
 import json
 import shutil
-from pkgutil import resolve_name
 
 import numpy as np
 import pytest
 from ray.rllib.algorithms.algorithm import Algorithm
 from support import STORED, results_of
 
-from rllib_envs import InputError, _moved, make
+from rllib_envs import make
 from rllib_envs.experiments import baseline, best_checkpoint, evaluate, load_policy, report, resume
-from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.experiments.loading import load_experiment
 
 
 def test_the_run_gives_the_metrics_that_it_gave(stored_run):
@@ -28,7 +26,7 @@ def test_the_checkpoint_loads_and_trains_on(stored_run, ray_cluster):
     checkpoint = stored_run / "seed-0/checkpoint_000000"
     algorithm = Algorithm.from_checkpoint(str(checkpoint))
     restored = algorithm.get_module().get_state(inference_only=True)
-    saved = load_policy(checkpoint)._policy.module.get_state(inference_only=True)
+    saved = load_policy(checkpoint).network.module.get_state(inference_only=True)
     np.testing.assert_equal(restored, saved)
     assert algorithm.train()["training_iteration"] == 5
 
@@ -71,17 +69,3 @@ def test_the_transcripts_are_gone_on_from_and_reported(tmp_path):
     assert [resumed["metrics"][name] for name in released] == [fresh["metrics"][name] for name in released]
     assert resumed["counts"] == {"net_price_mean": 1}  # the stored episodes lack it, and the table says so
     assert "You are the buyer" in report(log, tmp_path / "out.html").read_text()
-
-
-def test_every_released_module_imports_and_leads_to_what_it_held():
-    released = (STORED / "modules.txt").read_text().split()
-    assert len([importlib.import_module(name) for name in released]) > 150
-    for old, homes in _moved.MODULES.items():
-        assert f"rllib_envs.{old}" in released
-        for home in homes.split():
-            importlib.import_module(f"rllib_envs.{home}")
-    assert all(resolve_name(f"rllib_envs.{name}") is resolve_name(now) for name, now in _moved.NAMES.items())
-    assert resolve_name("rllib_envs.validation:InputError") is InputError
-    assert resolve_name("rllib_envs.webshop.verl:build_webshop_envs") is resolve_name(
-        "rllib_envs.webshop:build_webshop_envs"
-    )

@@ -102,7 +102,7 @@ MISSHAPEN = {"short": lambda _: lambda game: np.zeros(game.size)}
         ({"charts": "absent:charts"}, "cannot load Negotiation-v0's charts"),
         ({"charts": "math:sqrt"}, "TypeError"),
         ({"default_preset": "absent"}, "no preset absent"),
-        ({"bound": 0.01}, "the baseline accept: its grade is .* above the bound"),
+        ({"bound": 0.01}, "the baseline accept: its grade is .* beyond the bound"),
         ({"baselines": f"{__name__}:MISSHAPEN"}, "the baseline short: .* actions of shape"),
         ({"game": f"{__name__}:Unbatched"}, "differs between a batch and a game of its own"),
     ],

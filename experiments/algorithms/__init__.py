@@ -1,1 +1,1 @@
-"""The table of algorithms, and the RLlib configs that are built from it."""
+"""An `Algorithm` for each family: online, offline and GRPO. Importing one loads neither Ray nor torch."""

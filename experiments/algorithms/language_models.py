@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
@@ -10,7 +11,7 @@ from rllib_envs import registry
 from rllib_envs.core.policy import Policy
 from rllib_envs.grpo.settings import Decoding
 from rllib_envs.text.chat import JsonObject, Prompting
-from rllib_envs.utils.files import read_record
+from rllib_envs.utils.files import digest_of, is_clutter, read_record
 from rllib_envs.utils.terminal import say_once
 
 ABOUT_FILE, ABOUT_FORMAT = "rllib_envs.json", 2  # beside an exported adapter
@@ -77,6 +78,20 @@ def local_model(name: str, settings: ModelSettings, env_id: str, env_config: Map
     return ModelPolicy(Engine(model, chat.padding), chat, settings, settings.decoding())
 
 
+def local_model_id(name: str) -> object:
+    """Identifies a folder by its files, and a model on the hub by its commit."""
+    from rllib_envs.grpo.loading import ADAPTER_CONFIG, file_of
+
+    if (folder := Path(name).expanduser()).is_dir():
+        return [
+            digest_of(path)
+            for path in sorted(folder.iterdir())
+            if path.is_file() and not is_clutter(path.name)
+        ]
+    config = file_of(name, ADAPTER_CONFIG) or file_of(name, "config.json")
+    return name, config and config.parent.name
+
+
 def warn_of_other_prompts(
     name: object, trained: tuple[str, Mapping[str, object]], played: tuple[str, Mapping[str, object]]
 ) -> None:
@@ -84,7 +99,7 @@ def warn_of_other_prompts(
     spec = registry.find_spec(trained[0])
     if not spec or spec.task != registry.spec_of(played[0]).task:
         return
-    known = registry.spec_of(played[0]).load("arguments").model_fields
+    known = registry.spec_of(played[0]).settings.model_fields
     for key in trained[1].keys() & known.keys() - played[1].keys() - {"split"}:
         if isinstance(value := trained[1][key], str | int | float) and value != known[key].default:
             say_once(

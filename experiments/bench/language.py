@@ -8,11 +8,10 @@ from typing import Any
 import torch
 from rich.console import Console
 
-from rllib_envs.experiments.algorithms.language import language_config
-from rllib_envs.experiments.evaluation.env_setup import EnvSetup
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.plan import Plan
 from rllib_envs.experiments.runs.trials import STEPS
 from rllib_envs.experiments.spec.experiment import Experiment
-from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.grpo.loading import frozen_model, load_config
 from rllib_envs.rllib.compat.cluster import any_ray
 from rllib_envs.rllib.compat.noise import ray_output_to
@@ -49,7 +48,7 @@ def run_benchmark(console: Console, rounds: int, overrides: dict[str, Any]) -> N
 def _ours(experiment: Experiment, iterations: int | None) -> float:
     """From an empty cache, for this many iterations or the whole run. Loading the model is not counted."""
     frozen_model.cache_clear()
-    algorithm = language_config(experiment).debugging(seed=0).build_algo()
+    algorithm = Plan(experiment).algorithm.build_config().debugging(seed=0).build_algo()
     try:
         start, turns = time.process_time(), 0
         while turns < experiment.steps and algorithm.iteration != iterations:
@@ -61,7 +60,7 @@ def _ours(experiment: Experiment, iterations: int | None) -> float:
 
 def _theirs(trl: Any, experiment: Experiment, steps: int) -> float:
     """Each step is one group of opening moves, since TRL plays one turn."""
-    env, model, training = EnvSetup(experiment).make_env(), experiment.model, experiment.training
+    env, model, training = Plan(experiment).envs.make_env(), experiment.model, experiment.training
     prompts = [{"prompt": [{"role": "user", "content": env.reset(seed=n)[0]}]} for n in range(steps)]
     layers, size = load_config(model["name"]).num_hidden_layers, training["group_size"]
     top = list(range(layers - model["lora_layers"], layers))

@@ -2,17 +2,17 @@
 
 import statistics
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 
 from rllib_envs import registry
-from rllib_envs.experiments.dashboard import report
-from rllib_envs.experiments.evaluation.labels import metrics_in
+from rllib_envs.experiments.evaluation.evaluate import stored_evaluation
 from rllib_envs.experiments.evaluation.printing import heading, margin, number, with_margin
-from rllib_envs.experiments.runs.store import is_run, open_run, stored
-from rllib_envs.experiments.spec.loading import load_experiment
-from rllib_envs.experiments.training.running import resume, train
+from rllib_envs.experiments.evaluation.result import metrics_in
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.reports.page import report
+from rllib_envs.experiments.runs.store import is_run, open_run
+from rllib_envs.experiments.training.train import resume, train
 from rllib_envs.utils.files import replace_file
 
 _HEADINGS = (
@@ -30,7 +30,7 @@ _HEADINGS = (
 def run_benchmark(console: Console, out: Path, seeds: int, presets: list[str], data: Path | None) -> None:
     """What `out` already holds is kept, so a stopped benchmark goes on."""
     rows = [_HEADINGS, ["---"] * len(_HEADINGS)]
-    numeric = [name for name in sorted(registry.presets()) if not load_experiment(name).algorithm_row.is_text]
+    numeric = [name for name in sorted(registry.presets()) if not load_experiment(name).declared.is_text]
     runs = {name: out / name for name in presets or numeric}
     for name, run in runs.items():
         if not is_run(run):
@@ -40,7 +40,7 @@ def run_benchmark(console: Console, out: Path, seeds: int, presets: list[str], d
                 seeds=seeds,
                 overrides={"env_config.data": data} if data and name == "webshop" else {},
             )
-        elif not stored(run, "evaluation"):
+        elif not stored_evaluation(open_run(run)):
             resume(run)
         rows.append(_row(name, run))
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
@@ -50,17 +50,18 @@ def run_benchmark(console: Console, out: Path, seeds: int, presets: list[str], d
 
 def _row(name: str, folder: Path) -> list[str]:
     run = open_run(folder)
-    summary: Any = stored(folder, "evaluation")
-    metric, overall = summary["headline"], summary["over_seeds"]
-    baselines = {rival: row["metrics"][metric] for rival, row in summary["baselines"].items()}
+    evaluation = stored_evaluation(run)
+    assert evaluation
+    metric, overall = evaluation["headline"], evaluation["over_seeds"]
+    baselines = {rival: row["metrics"][metric] for rival, row in evaluation["baselines"].items()}
     best = max(baselines.keys() - {"oracle", "bayes"}, key=baselines.__getitem__)
     seconds = statistics.fmean([*trial.results()][-1]["time_total_s"] for trial in run.trials())
     return [
         f"`{name}`",
-        heading(metrics_in(summary)[0]),
+        heading(metrics_in(evaluation)[0]),
         number(overall["metrics"][metric]) + margin(overall["metrics"][metric], overall["intervals"][metric]),
         ", ".join(f"`{rival}` {number(value)}" for rival, value in baselines.items()),
-        "" if summary["bound"] is None else number(summary["bound"]),
+        "" if evaluation["bound"] is None else number(evaluation["bound"]),
         with_margin(overall["differences"][best], signed=True),
         f"{run.experiment.steps:,}",
         f"{seconds:.0f}",

@@ -11,8 +11,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from rllib_envs.experiments.algorithms.configs import ppo_config
 from rllib_envs.experiments.bench.speed import ENVS, TASK, TRAINING
+from rllib_envs.experiments.configs import ppo_config
 from rllib_envs.rllib.compat.cluster import local_ray
 from rllib_envs.rllib.compat.noise import ray_output_to
 

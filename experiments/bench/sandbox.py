@@ -1,4 +1,4 @@
-"""What a confined step of `CompressionCode-v0` costs, against one fresh interpreter, and whether it leaks."""
+"""What a confined step of `CompressionCode-v1` costs, against one fresh interpreter, and whether it leaks."""
 
 import dataclasses
 import json
@@ -44,7 +44,7 @@ def _footprint() -> str:
 
 
 def run_benchmark(console: Console, rounds: int, soak_steps: int = 10_000) -> None:
-    env, action = make("CompressionCode-v0"), dataclasses.asdict(_ZLIB)
+    env, action = make("CompressionCode-v1"), dataclasses.asdict(_ZLIB)
     env.reset(seed=0)
 
     def step() -> None:

@@ -18,7 +18,7 @@ _SECONDS = 5.0
 _ACTIONS: dict[str, dict[str, Any]] = {
     "NegotiationText-v0": {"move_type": "make_offer", "terms": {"price": 41_000}},
     "WebShopText-v0": {"action": "search", "argument": "slim fit shoes"},
-    "CompressionCode-v0": {"text": json.dumps(vars(SUBMISSIONS["zlib"]))},
+    "CompressionCode-v1": {"text": json.dumps(vars(SUBMISSIONS["zlib"]))},
 }
 
 

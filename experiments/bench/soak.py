@@ -9,8 +9,8 @@ from rich.console import Console
 from rllib_envs import registry
 from rllib_envs.adapters.episodes import EnvEpisodes, Episode
 from rllib_envs.core.episodes import play_episodes
-from rllib_envs.core.policy import Script
-from rllib_envs.experiments.algorithms.configs import ppo_config
+from rllib_envs.core.policy import Policy, Script
+from rllib_envs.experiments.configs import ppo_config
 from rllib_envs.experiments.runs.trials import STEPS
 from rllib_envs.rllib.compat.cluster import local_ray
 from rllib_envs.rllib.compat.noise import ray_output_to
@@ -40,7 +40,8 @@ def _soak(console: Console, name: str, total: int, advance: Callable[[int], obje
 
 def _text_player(env_id: str, policy: str) -> Callable[[int], None]:
     env, played = registry.make(env_id), 0
-    script = Script(registry.spec_of(env_id).load_baselines()[policy](env))
+    player = registry.spec_of(env_id).load_baselines()[policy](env)
+    script = player if isinstance(player, Policy) else Script(player)
 
     def play_until(episodes: int) -> None:
         nonlocal played

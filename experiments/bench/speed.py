@@ -18,9 +18,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from rllib_envs.experiments.algorithms.configs import ppo_config
 from rllib_envs.experiments.bench import envs_alone
 from rllib_envs.experiments.bench.plain_ppo import PlainPPO
+from rllib_envs.experiments.configs import ppo_config
 from rllib_envs.rllib.compat.cluster import local_ray
 from rllib_envs.rllib.compat.noise import ray_output_to
 

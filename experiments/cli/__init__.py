@@ -1,7 +1,6 @@
 """The `rllib-envs` command. Commands import what they need, so that `--help` stays quick."""
 
 import importlib.metadata
-import logging
 import sys
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -11,13 +10,13 @@ from rich.markup import escape
 
 from rllib_envs import registry
 from rllib_envs.core.task import Ref
-from rllib_envs.experiments.bench.commands import bench
 from rllib_envs.experiments.cli import envs, evaluating, training
+from rllib_envs.experiments.cli.bench import bench
 from rllib_envs.experiments.errors import EvaluationFailed, TrainingFailed
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.garbage import collect_less_often
 from rllib_envs.utils.imports import import_named
-from rllib_envs.utils.terminal import printable
+from rllib_envs.utils.terminal import printable, warn
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": training.demo,
@@ -25,6 +24,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "new": envs.new,
     "train": training.train,
     "resume": training.resume,
+    "upgrade": training.upgrade,
     "eval": evaluating.eval_,
     "show": evaluating.show,
     "report": training.report,
@@ -44,9 +44,7 @@ def _new_app(**options: Any) -> typer.Typer:
 def _add_task_command(name: str, summary: str, function: Ref) -> None:
     """Its function is imported only when it is run, and then reads the arguments itself."""
     if name in (*_COMMANDS, "bench"):
-        logging.getLogger("rllib_envs").warning(
-            "rllib-envs: the command %s is left out: %s is a duplicate of one of ours", function, name
-        )
+        warn(f"the command {function} is left out: {name} is a duplicate of one of ours")
         return
 
     @app.command(
@@ -56,9 +54,9 @@ def _add_task_command(name: str, summary: str, function: Ref) -> None:
         context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
     )
     def run(context: typer.Context) -> None:
-        own = _new_app()
-        own.command()(import_named(function, owner=f"the command {name}"))
-        own(context.args, prog_name=context.command_path)
+        single = _new_app()
+        single.command()(import_named(function, owner=f"the command {name}"))
+        single(context.args, prog_name=context.command_path)
 
 
 app = _new_app(help="Train and evaluate RLlib policies on tasks with exact metrics.", no_args_is_help=True)

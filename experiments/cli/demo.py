@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from rllib_envs.experiments.evaluation.printing import plain_console
+from rllib_envs.experiments.console import plain_console, waiting
 from rllib_envs.experiments.runs.store import unused_folder
 from rllib_envs.experiments.spec.experiment import Source
-from rllib_envs.experiments.training.running import train
-from rllib_envs.experiments.waiting import waiting
+from rllib_envs.experiments.training.train import train
 from rllib_envs.utils.storage import as_given
 
 
@@ -17,6 +16,6 @@ def demo(out: Source | None) -> Path:
     console.print()
     second = train("compression", as_given(path / "compression"), steps=200_000)
     with waiting(console, "Writing the report"):
-        from rllib_envs.experiments.dashboard import report
+        from rllib_envs.experiments.reports.page import report
 
         return report([first, second], path / "report.html")

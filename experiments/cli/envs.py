@@ -11,10 +11,11 @@ import typer
 from rich.table import Table
 
 from rllib_envs import registry
-from rllib_envs.experiments.evaluation.printing import plain_console
-from rllib_envs.experiments.options import Assignments, parse_assignments
+from rllib_envs.experiments.cli.options import Assignments, Trust, parse_assignments
+from rllib_envs.experiments.console import plain_console
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.terminal import printable
+from rllib_envs.utils.trust import trusting
 
 
 def list_(
@@ -78,11 +79,13 @@ def play(
     ] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Play the same episode again.")] = None,
     assignments: Assignments = None,
+    trust: Trust = False,
 ) -> None:
     """Play an episode at the terminal, and see your score."""
     from rllib_envs.experiments.evaluation import playing
 
-    playing.play(env, role, against, seed, _env_config(assignments))
+    with trusting(trust):
+        playing.play(env, role, against, seed, _env_config(assignments))
 
 
 def serve(

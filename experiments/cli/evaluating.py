@@ -9,22 +9,14 @@ from typing import Annotated, Any
 import typer
 
 from rllib_envs import registry
-from rllib_envs._moved import OLDER_OPPONENT_FLAG
+from rllib_envs.experiments.cli.options import Assignments, Json, Trust, parse_assignments
+from rllib_envs.experiments.console import plain_console, telling_of_stalls, waiting
 from rllib_envs.experiments.errors import EvaluationFailed
-from rllib_envs.experiments.evaluation.printing import (
-    plain_console,
-    print_cross_play,
-    print_evaluation,
-    print_exploitability,
-    print_tournament,
-    with_margin,
-)
-from rllib_envs.experiments.options import Assignments, Json, parse_assignments
-from rllib_envs.experiments.waiting import waiting
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import to_json
 from rllib_envs.utils.storage import as_given, is_uri
 from rllib_envs.utils.terminal import printable
+from rllib_envs.utils.trust import trusting
 
 _POLICY = "A baseline, a run, a checkpoint, a Tune folder, module:function, hf:MODEL or openai:MODEL@URL."
 
@@ -42,6 +34,9 @@ Examples = Annotated[str | None, _model_option("Few-shot examples, in a file tha
 History = Annotated[bool | None, _model_option("Also send the episode's earlier turns.")]
 Timeout = Annotated[float | None, _model_option("Seconds for each try; by default 120.")]
 Retries = Annotated[int | None, _model_option("Further tries of a failed call; by default 4.")]
+SamplingSeed = Annotated[int | None, _model_option("Decides the draws above temperature 0; by default 0.")]
+TemplateKwargs = Annotated[str | None, _model_option("Arguments of the chat template, as a JSON object.")]
+ExtraBody = Annotated[str | None, _model_option("More fields for an endpoint's requests, as a JSON object.")]
 
 
 def _model_settings(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -64,9 +59,7 @@ def eval_(
     policy: Annotated[str | None, typer.Option(help=_POLICY)] = None,
     opponent: Annotated[
         str | None,
-        typer.Option(
-            "--opponent", OLDER_OPPONENT_FLAG, help="With several agents, the policy for all but the first."
-        ),
+        typer.Option(help="With several agents, the policy for all but the first."),
     ] = None,
     episodes: Annotated[
         int | None, typer.Option(help="Fresh episodes; by default, the env's own number.")
@@ -76,8 +69,12 @@ def eval_(
     ] = None,
     assignments: Assignments = None,
     as_json: Json = False,
+    trust: Trust = False,
     fail_under: Annotated[
         float | None, _gate_option("Exit with 1 if the headline's mean is lower.", "SCORE")
+    ] = None,
+    fail_over: Annotated[
+        float | None, _gate_option("The same for a cost, if its mean is higher.", "COST")
     ] = None,
     against: Annotated[
         str | None,
@@ -92,14 +89,17 @@ def eval_(
     history: History = None,
     timeout: Timeout = None,
     retries: Retries = None,
+    seed: SamplingSeed = None,
+    chat_template_kwargs: TemplateKwargs = None,
+    extra_body: ExtraBody = None,
 ) -> None:
     """Evaluate a run, or any other policy, beside the baselines. This starts no Ray."""
-    from rllib_envs.experiments.evaluation.comparison import shortfall, verdict
-    from rllib_envs.experiments.evaluation.of_policies import evaluate_policy
-    from rllib_envs.experiments.evaluation.of_runs import evaluate
-    from rllib_envs.experiments.spec.loading import is_experiment
+    from rllib_envs.experiments.evaluation.evaluate import baseline, evaluate
+    from rllib_envs.experiments.evaluation.printing import print_evaluation, with_margin
+    from rllib_envs.experiments.evaluation.result import lacking, metrics_in, shortfall, verdict
+    from rllib_envs.experiments.loading import is_experiment
 
-    shared: dict[str, Any] = {"episodes": episodes, "against": against}
+    shared: dict[str, Any] = {"episodes": episodes, "against": against, "trust": trust}
     shared["overrides"] = parse_assignments(assignments or [])
     options: dict[str, Any] = {"opponent": opponent, "transcripts": transcripts}
     given = {name: value for name, value in options.items() if value is not None} | _model_settings(locals())
@@ -112,33 +112,31 @@ def eval_(
         raise InputError(f"{source} is an experiment, not a run; add --policy NAME, or train it first")
     if policy is None and given:
         raise InputError(f"--{next(iter(given)).replace('_', '-')} has no effect without --policy")
-    if fail_under is not None and not math.isfinite(fail_under):
-        raise InputError(f"--fail-under takes a finite number, not {fail_under}")
+    for name, limit in (("--fail-under", fail_under), ("--fail-over", fail_over)):
+        if limit is not None and not math.isfinite(limit):
+            raise InputError(f"{name} takes a finite number, not {limit}")
     with contextlib.redirect_stdout(sys.stderr):  # a policy's own prints must not spoil the JSON
         if policy is None:
             with waiting(plain_console(stderr=True), "Evaluating"):
-                summary = evaluate(source, **shared)
+                evaluation = evaluate(source, **shared)
         else:
-            summary = evaluate_policy(source, policy, quiet=False, **shared, **given)
-    print(to_json(summary)) if as_json else print_evaluation(plain_console(), summary)
-    _require_all_scored(summary, transcripts is not None)
-    failures = [None if fail_under is None else shortfall(summary, fail_under)]
-    if against is not None and verdict(gap := summary["against"]) == "worse":
+            with telling_of_stalls(plain_console(stderr=True)):
+                evaluation = baseline(source, policy, quiet=False, **shared, **given)
+    print(to_json(evaluation)) if as_json else print_evaluation(plain_console(), evaluation)
+    if left_out := lacking(evaluation):
+        fix = (
+            " Run this again to play them."
+            if transcripts
+            else " With --transcripts, a rerun plays only those."
+        )
+        raise EvaluationFailed(f"{left_out}.{fix if policy and 'usage' in evaluation['trials'][0] else ''}")
+    failures = [shortfall(evaluation, fail_under, fail_over)]
+    if (gap := evaluation.get("against")) and verdict(gap, metrics_in(evaluation)[0]) == "worse":
         failures.append(f"worse than {against}, by a paired difference of {with_margin(gap, signed=True)}")
     for failure in filter(None, failures):
         print(f"failed: {printable(failure)}", file=sys.stderr)
     if any(failures):
         raise typer.Exit(1)
-
-
-def _require_all_scored(summary: dict[str, Any], is_logged: bool) -> None:
-    if not (unscored := summary.get("unscored_episodes")):
-        return
-    if not (failures := summary["trials"][0].get("usage", {}).get("failed_calls")):
-        raise EvaluationFailed(f"{unscored} episodes are left out, because the env failed during them")
-    causes = "; ".join(f"{count} x {cause}" for cause, count in failures.items())
-    fix = "Run this again to play them." if is_logged else "With --transcripts, a rerun plays only those."
-    raise EvaluationFailed(f"{unscored} episodes are left out, because calls failed: {causes}. {fix}")
 
 
 def show(
@@ -153,12 +151,14 @@ def show(
         int, typer.Option(min=0, max=999_999, help="Which episode; each is the same for every policy.")
     ] = 0,
     assignments: Assignments = None,
+    trust: Trust = False,
 ) -> None:
     """Print one episode of any policy, move by move. This starts no Ray."""
-    from rllib_envs.experiments.evaluation.showing import episode_lines
+    from rllib_envs.experiments.evaluation.playing import episode_lines
 
-    for line in episode_lines(source, policy, opponent, episode, parse_assignments(assignments or [])):
-        print(printable(line))
+    with trusting(trust):
+        for line in episode_lines(source, policy, opponent, episode, parse_assignments(assignments or [])):
+            print(printable(line))
 
 
 def tournament(
@@ -169,6 +169,7 @@ def tournament(
     ] = None,
     assignments: Assignments = None,
     as_json: Json = False,
+    trust: Trust = False,
     batch: Batch = None,
     max_tokens: MaxTokens = None,
     temperature: Temperature = None,
@@ -178,13 +179,17 @@ def tournament(
     history: History = None,
     timeout: Timeout = None,
     retries: Retries = None,
+    seed: SamplingSeed = None,
+    chat_template_kwargs: TemplateKwargs = None,
+    extra_body: ExtraBody = None,
 ) -> None:
     """Seat any policies against each other in every role, and rank them by their own pay."""
+    from rllib_envs.experiments.evaluation.printing import print_tournament
     from rllib_envs.experiments.evaluation.tournaments import tournament
 
     settings, overrides = _model_settings(locals()), parse_assignments(assignments or [])
     with contextlib.redirect_stdout(sys.stderr), waiting(plain_console(stderr=True), "Playing every pair"):
-        record = tournament(env, policies, episodes=episodes, overrides=overrides, **settings)
+        record = tournament(env, policies, episodes=episodes, overrides=overrides, trust=trust, **settings)
     print(to_json(record)) if as_json else print_tournament(plain_console(), record)
     if unscored := record["unscored_episodes"]:
         raise EvaluationFailed(
@@ -199,11 +204,12 @@ def export(
         int | None, typer.Option(help="Take this seed's best checkpoint; by default, the best of all.")
     ] = None,
     agent: Annotated[str | None, typer.Option(help="With several policies, the one to write.")] = None,
+    trust: Trust = False,
 ) -> None:
     """Write a trained policy for use elsewhere: as ONNX or, for a language model, as an adapter."""
     from rllib_envs.experiments.evaluation.exporting import export
 
-    print(f"Wrote the policy to {printable(as_given(export(run, out, seed=seed, agent=agent)))}")
+    print(f"Wrote the policy to {printable(as_given(export(run, out, seed=seed, agent=agent, trust=trust)))}")
 
 
 def cross_play(
@@ -213,17 +219,19 @@ def cross_play(
         int | None, typer.Option(metavar="STEPS", help="Also train best responses, for this many steps each.")
     ] = None,
     as_json: Json = False,
+    trust: Trust = False,
 ) -> None:
     """Play each trial's first agent against every trial's others, and bound their exploitability."""
-    from rllib_envs.experiments.evaluation import cross_playing
+    from rllib_envs.experiments import self_play
+    from rllib_envs.experiments.evaluation.printing import print_cross_play, print_exploitability
 
     console = plain_console(stderr=True)
     with waiting(console, "Playing every pair"):
-        record = cross_playing.cross_play(runs, episodes=episodes)
+        record = self_play.cross_play(runs, episodes=episodes, trust=trust)
     if exploit is not None:
         record["exploitability"] = {
-            str(run): cross_playing.exploitability(
-                run, steps=exploit, on_progress=lambda line: console.print(printable(line))
+            str(run): self_play.exploitability(
+                run, steps=exploit, on_progress=lambda line: console.print(printable(line)), trust=trust
             )
             for run in runs
         }
@@ -254,6 +262,7 @@ def record(
         bool, typer.Option("--explore", help="Let a trained policy sample its actions.")
     ] = False,
     assignments: Assignments = None,
+    trust: Trust = False,
 ) -> None:
     """Record episodes as a dataset for offline learning or fine-tuning, or convert a dataset."""
     from rllib_envs.experiments.evaluation.recording import record
@@ -269,5 +278,6 @@ def record(
         format=format_ and format_.lower(),
         overrides=overrides,
         explore=explore,
+        trust=trust,
     )
     print(f"Wrote {count:,} episodes to {printable(out)}")

@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from rllib_envs.experiments.options import Address, Assignments, Out, parse_assignments
+from rllib_envs.experiments.cli.options import Address, Assignments, Out, Trust, parse_assignments
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.storage import as_given
 from rllib_envs.utils.terminal import printable
+from rllib_envs.utils.trust import trusting
 
 
 def demo(out: Out = None) -> None:
@@ -29,14 +30,24 @@ def train(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check everything and print the settings, but train nothing.")
     ] = False,
+    trust: Trust = False,
 ) -> None:
     """Train through Tune, compare with the baselines, and write a report."""
     if seed is not None and seeds is not None:
         raise InputError("give --seed or --seeds, not both")
-    from rllib_envs.experiments.training.running import train
+    from rllib_envs.experiments.training.train import train
 
     chosen, overrides = seeds if seed is None else [seed], parse_assignments(assignments or [])
-    train(experiment, out, seeds=chosen, steps=steps, overrides=overrides, address=address, dry_run=dry_run)
+    train(
+        experiment,
+        out,
+        seeds=chosen,
+        steps=steps,
+        overrides=overrides,
+        address=address,
+        dry_run=dry_run,
+        trust=trust,
+    )
 
 
 def resume(
@@ -51,11 +62,26 @@ def resume(
         ),
     ] = None,
     address: Address = None,
+    trust: Trust = False,
 ) -> None:
     """Carry on a run that was stopped or killed, or whose trials failed, or make a run longer."""
-    from rllib_envs.experiments.training.running import resume
+    from rllib_envs.experiments.training.train import resume
 
-    resume(run, steps=steps, overrides=parse_assignments(assignments or []), address=address)
+    resume(run, steps=steps, overrides=parse_assignments(assignments or []), address=address, trust=trust)
+
+
+def upgrade(
+    run: Annotated[str, typer.Argument(help="A run, a Tune folder or a checkpoint.")],
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Also note it as your own, so that its code may run.")
+    ] = False,
+) -> None:
+    """Rewrite what an earlier version stored, for RLlib's own loaders. The originals are kept."""
+    from rllib_envs.experiments.evaluation.evaluate import upgrade_folder
+
+    with trusting(trust):
+        count = upgrade_folder(run)
+    print(f"Rewrote {count:,} file(s) of {printable(run)}." + (" It is now trusted." if trust else ""))
 
 
 def report(
@@ -70,8 +96,8 @@ def report(
     port: Annotated[int, typer.Option(min=0, max=65535, help="For --watch; by default a free one.")] = 0,
 ) -> None:
     """Write a dashboard, which is one HTML file that works offline, or a table or a plot for a paper."""
-    from rllib_envs.experiments.dashboard import report
-    from rllib_envs.experiments.dashboard.watch import Watcher
+    from rllib_envs.experiments.reports.page import report
+    from rllib_envs.experiments.reports.watch import Watcher
 
     if port and not watch:
         raise InputError("--port has no effect without --watch")

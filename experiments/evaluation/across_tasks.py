@@ -1,34 +1,49 @@
-"""One score for several tasks, after Agarwal and others, "Deep RL at the Edge of the Statistical Precipice" (2021)."""
+"""One score for several tasks, after Agarwal and others, "Deep RL at the Edge of the Statistical Precipice" (2021).
 
-from collections.abc import Callable
+Their percentile bootstrap is far too narrow with a few seeds: with two tasks of two, it covers two thirds of the time.
+"""
+
+import math
 
 import numpy as np
 
 from rllib_envs.core.compiled import Array
+from rllib_envs.experiments.evaluation.intervals import NO_INTERVAL, Interval, rate_interval, t_multiplier
 
-RESAMPLES = 10_000
-_AT_ONCE = 2_000_000  # resampled scores
+_RESAMPLES = 2000
 
 
-def interquartile_mean(scores: Array) -> Array:
-    """Of the last axis, without its lowest and highest quarters, each rounded down."""
-    cut = scores.shape[-1] // 4
-    return np.asarray(np.sort(scores)[..., cut : scores.shape[-1] - cut].mean(axis=-1))
+def interquartile_mean(scores: Array) -> float:
+    """It leaves out the lowest and highest quarters, each rounded down."""
+    cut = scores.size // 4
+    return float(np.sort(scores, axis=None)[cut : scores.size - cut].mean())
+
+
+def seeds_needed(tasks: int) -> int:
+    """Fewer too often miss that some seeds fail, and then no interval covers the truth nine times in ten."""
+    return 10 if tasks == 2 else max(math.ceil(15 / tasks), 2)
+
+
+def interquartile_interval(scores: Array) -> Interval:
+    """For tasks x seeds. It is Student's, around the standard error from resampling each task's seeds."""
+    tasks, seeds = scores.shape
+    if seeds < seeds_needed(tasks) or not np.ptp(scores, axis=1).any():
+        return NO_INTERVAL
+    drawn = np.random.default_rng(0).integers(seeds, size=(_RESAMPLES, tasks, seeds))
+    resampled = _middle_half(scores[np.arange(tasks)[:, None], drawn].reshape(_RESAMPLES, -1))
+    # The middle half may all come from one task, so its seeds alone give the degrees of freedom.
+    margin = t_multiplier(seeds) * float(resampled.std()) * math.sqrt(seeds / (seeds - 1))
+    centres = interquartile_mean(scores), float(_middle_half(scores.reshape(-1)))
+    return min(centres) - margin, max(centres) + margin
+
+
+def _middle_half(scores: Array) -> Array:
+    """Takes the mean of exactly half of the last axis, which is what more seeds would converge to."""
+    weights = np.diff(np.linspace(0, 1, scores.shape[-1] + 1).clip(0.25, 0.75))
+    return np.asarray(2 * np.sort(scores) @ weights)
 
 
 def profile(scores: Array, thresholds: Array) -> Array:
-    """The share of the last axis that is above each threshold."""
-    return np.stack([(scores > threshold).mean(axis=-1) for threshold in thresholds], axis=-1)
-
-
-def with_interval(statistic: Callable[[Array], Array], scores: Array) -> tuple[Array, Array, Array]:
-    """The statistic of tasks x seeds, and the ends of its 95% interval, from seeds resampled within each task."""
-    value, (tasks, seeds) = statistic(scores.reshape(-1)), scores.shape
-    if seeds < 2:
-        return value, np.full_like(value, np.nan), np.full_like(value, np.nan)
-    generator, step, resampled = np.random.default_rng(0), max(_AT_ONCE // scores.size, 1), []
-    for start in range(0, RESAMPLES, step):
-        drawn = generator.integers(seeds, size=(min(step, RESAMPLES - start), tasks, seeds))
-        resampled.append(statistic(scores[np.arange(tasks)[:, None], drawn].reshape(len(drawn), -1)))
-    low, high = np.quantile(np.concatenate(resampled), [0.025, 0.975], axis=0)
-    return value, low, high
+    """Three rows: the share of the scores that is above each threshold, and the ends of its interval."""
+    above = [scores.reshape(-1) > threshold for threshold in thresholds]
+    return np.array([(flags.mean(), *rate_interval(flags)) for flags in above]).T

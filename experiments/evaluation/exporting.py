@@ -1,17 +1,51 @@
-"""A trained policy as files that other libraries load."""
+"""A trained policy for use elsewhere: as a function, or as files that other libraries load."""
 
+import contextlib
 from pathlib import Path
 
-from ray.rllib.core import DEFAULT_MODULE_ID
-
-from rllib_envs import registry
-from rllib_envs.experiments.algorithms.language_models import ABOUT_FILE, ABOUT_FORMAT
-from rllib_envs.experiments.evaluation.onnx_files import onnx_files
-from rllib_envs.experiments.evaluation.trained import Checkpoint, module_named, settings_of
-from rllib_envs.experiments.runs.store import claimed, unused_folder
+from rllib_envs.adapters.wrappers import Env
+from rllib_envs.experiments.algorithms.checkpoint import Checkpoint
+from rllib_envs.experiments.plan import Plan, algorithm_of
+from rllib_envs.experiments.runs.store import unused_folder
 from rllib_envs.experiments.spec.experiment import Source
+from rllib_envs.rllib.modules.mapped import LoadedPolicy
 from rllib_envs.utils.errors import InputError
-from rllib_envs.utils.files import replace_file, to_json
+from rllib_envs.utils.trust import trusting
+
+
+def load_policy(
+    run: Source,
+    *,
+    agent: str | None = None,
+    checkpoint: Source | None = None,
+    seed: int | None = None,
+    explore: bool = False,
+    env: Env | None = None,
+    trust: bool = False,
+) -> LoadedPolicy:
+    """A trained policy, as a function from an observation, or a batch of them, to actions. This starts no Ray.
+
+    It takes the bare env's observations and gives its actions, through the wrappers and connectors that it was
+    trained behind. Call its `reset()` as each episode begins.
+
+    Args:
+        run: A run's folder, any Tune experiment, or a checkpoint.
+        agent: Which policy to load, where there are several.
+        checkpoint: A path, or a name within the run. By default, the best one.
+        seed: Look only at the trial with this seed.
+        explore: Sample actions, in place of taking the most likely.
+        env: The env that you play it in. Give this only if one of its wrappers reads the env itself.
+        trust: Run any code that it names, even though someone else made it.
+    """
+    with trusting(trust):
+        found = Checkpoint(run, checkpoint, seed)
+        policy = algorithm_of(found).as_function(
+            found, lambda: Plan(found.env_experiment()).envs, agent, explore, env
+        )
+        with contextlib.suppress(InputError):  # its env may have no name
+            trained_in = found.env_experiment()
+            policy.env, policy.env_config = trained_in.env, trained_in.env_config
+        return policy
 
 
 def export(
@@ -21,11 +55,13 @@ def export(
     checkpoint: Source | None = None,
     seed: int | None = None,
     agent: str | None = None,
+    trust: bool = False,
 ) -> Path:
     """Write a trained policy to a new folder, which is returned. This starts no Ray.
 
     A numeric policy becomes `policy.onnx`, which needs only onnxruntime, and `policy.json`, which describes it.
-    A language model becomes an adapter and a tokenizer, which `AutoModelForCausalLM.from_pretrained(out)` loads.
+    A language model becomes an adapter and a tokenizer, which
+    `AutoModelForCausalLM.from_pretrained(out, dtype="float32")` loads.
 
     Args:
         run: A run's folder, any Tune experiment, or a checkpoint.
@@ -33,35 +69,9 @@ def export(
         checkpoint: A path, or a name within the run. By default, the best one.
         seed: Look only at the trial with this seed.
         agent: Which policy to write, where there are several. By default, the env's first role.
+        trust: Run any code that it names, even though someone else made it.
     """
-    found, folder = Checkpoint(run, checkpoint, seed), unused_folder(out, "")
-    if found.algorithm.is_text:
-        if agent:
-            raise InputError("a language model has one adapter for all its seats, so agent has no effect")
-        _write_adapter(found, folder)
+    with trusting(trust):
+        found, folder = Checkpoint(run, checkpoint, seed), unused_folder(out, "")
+        algorithm_of(found).export(found, lambda: Plan(found.env_experiment()).envs, folder, agent)
         return folder
-    roles = found.experiment.spec.roles if found.experiment else ()
-    files = onnx_files(
-        found, module_named(found, agent or next((r for r in roles if r in found.names), None))
-    )
-    with claimed(folder):
-        for name, content in files.items():
-            replace_file(folder / name, content)
-    return folder
-
-
-def _write_adapter(found: Checkpoint, folder: Path) -> None:
-    module, spec = found.module(DEFAULT_MODULE_ID), registry.find_spec(found.config["env"])
-    arguments = (
-        spec.parse(found.config["env_config"]).model_dump(mode="json", exclude_unset=True) if spec else {}
-    )
-    about = {
-        "version": ABOUT_FORMAT,
-        "env": spec and spec.id,
-        "env_config": arguments,
-        "settings": settings_of(module),
-    }
-    model = module.model
-    with claimed(folder):
-        model.save(folder)
-        replace_file(folder / ABOUT_FILE, to_json(about))

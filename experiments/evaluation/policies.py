@@ -1,219 +1,228 @@
-"""The one resolver from a name to a policy, for every command that takes one."""
+"""From a name to a policy in its seats, for every command that takes one."""
 
-import contextlib
 import inspect
-import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import gymnasium as gym
-import numpy as np
-
-from rllib_envs.core.compiled import Array
-from rllib_envs.core.policy import Batch, Memoryless, MultiAgentPolicy, Policy
-from rllib_envs.core.task import USER_TASK
+from rllib_envs import registry
+from rllib_envs.core.plugin import Baseline
+from rllib_envs.core.policy import Agent, MultiAgentPolicy, Policy
 from rllib_envs.experiments.algorithms.language_models import (
+    ENDPOINT,
     LOCAL,
     READERS,
     ModelSettings,
     is_language_model,
     local_model,
+    local_model_id,
 )
+from rllib_envs.experiments.envs.factory import EnvFactory
 from rllib_envs.experiments.evaluation.endpoint import Endpoint
-from rllib_envs.experiments.evaluation.env_setup import EnvSetup
-from rllib_envs.experiments.spec.experiment import Experiment, Source
-from rllib_envs.text.errors import brief
-from rllib_envs.text.turns import TextPolicy, replies_of
+from rllib_envs.experiments.plan import Plan, algorithm_of
+from rllib_envs.experiments.spec.experiment import Experiment, Overrides, Source
+from rllib_envs.experiments.spec.identity import digest
 from rllib_envs.utils.errors import InputError, unknown
-from rllib_envs.utils.imports import cause_of, import_named
+from rllib_envs.utils.imports import add_to_path, import_named
+from rllib_envs.utils.sources import callable_digest
 from rllib_envs.utils.storage import is_uri
+
+if TYPE_CHECKING:
+    from rllib_envs.grpo.config import GRPOConfig
 
 # A baseline's name, a run, a checkpoint, `module:name`, `hf:MODEL` or `openai:MODEL@URL`; or the thing itself.
 Named: TypeAlias = Source | Callable[..., Any] | Policy
 
 _FORMS = "a policy can also be a run, a checkpoint, module:function, hf:MODEL or openai:MODEL@URL"
+_PACE = {"batch", "timeout", "retries"}  # the settings that do not change what a model says
 
 
-def label_of(name: Named) -> str:
-    return (
-        str(name) if isinstance(name, str | os.PathLike) else getattr(name, "__name__", type(name).__name__)
-    )
+class Contender(ABC):
+    """What a name stands for, in one env."""
+
+    model: str | None = None  # for a language model, `LOCAL` or `ENDPOINT`
+
+    def __init__(self, name: Named, envs: EnvFactory) -> None:
+        self.envs = envs
+        self.label = (
+            str(name)
+            if isinstance(name, str | os.PathLike)
+            else getattr(name, "__name__", type(name).__name__)
+        )
+
+    @abstractmethod
+    def seat(self, agents: Sequence[Agent], settings: ModelSettings) -> Policy: ...
+
+    @abstractmethod
+    def content(self) -> object:
+        """Changes whenever the policy does, and not when it is moved or renamed."""
+
+    def starting_points(self) -> dict[str, Policy]:
+        return {}
 
 
-def find_baseline(name: Named, baselines: Mapping[str, Any]) -> Any:
-    return next(
-        (each for key, each in baselines.items() if isinstance(name, str) and key.lower() == name.lower()),
-        None,
-    )
+class Scripted(Contender):
+    def seat(self, agents: Sequence[Agent], settings: ModelSettings) -> Policy:
+        baselines = _baselines_for(self.envs, agents)
+        for name, baseline in baselines.items():
+            if name.lower() == self.label.lower():
+                return self.envs.script(baseline)
+        raise InputError(f"{unknown('policy', self.label, baselines)} ({_FORMS})")
+
+    def content(self) -> object:
+        return self.label.lower()
 
 
-def settings_for(policies: list[str], given: ModelSettings, experiment: Experiment) -> ModelSettings:
-    """With the experiment's prompt. A setting that none of these text policies reads is refused."""
-    prompt = experiment.prompt.model_dump(exclude_defaults=True)
-    asked = given.model_fields_set | (set() if experiment.algorithm_row.is_text else prompt.keys())
-    kinds = set(map(_kind_of, policies))
-    for name in sorted(asked):
-        if not policies or (name in READERS and not kinds & {*READERS[name]}):
-            wanted = " or ".join(READERS.get(name, ()))
+class Trained(Contender):
+    def __init__(self, source: Source, envs: EnvFactory, explore: bool = False) -> None:
+        from rllib_envs.experiments.algorithms.checkpoint import Checkpoint  # which needs Ray and torch
+
+        super().__init__(source, envs)
+        self.checkpoint, self._explore = Checkpoint(source), explore
+        self._algorithm = algorithm_of(self.checkpoint)
+        self.model = self._algorithm.plays_as
+
+    def seat(self, agents: Sequence[Agent], settings: ModelSettings) -> Policy:
+        return self._algorithm.load_policy(self.checkpoint, self.envs, agents, settings, self._explore)
+
+    def content(self) -> object:
+        return self.checkpoint.policy_id
+
+    def starting_points(self) -> dict[str, Policy]:
+        return self._algorithm.starting_points(self.checkpoint)
+
+
+class LanguageModel(Contender):
+    """It is loaded once, however many seats it takes."""
+
+    def __init__(self, name: str, envs: EnvFactory) -> None:
+        super().__init__(name, envs)
+        envs.require_text("language models are")
+        kind, _, self._name = name.partition(":")
+        self.model = LOCAL if kind.lower() == "hf" else ENDPOINT
+        self._policy: Policy | None = None
+
+    def seat(self, agents: Sequence[Agent], settings: ModelSettings) -> Policy:
+        if not self._policy and self.model == LOCAL:
+            self._policy = local_model(self._name, settings, self.envs.spec.id, self.envs.arguments)
+        self._policy = self._policy or Endpoint(self._name, settings)
+        return self._policy
+
+    def content(self) -> object:
+        return local_model_id(self._name) if self.model == LOCAL else self._name
+
+
+class UserCode(Contender):
+    def __init__(self, name: Named, envs: EnvFactory) -> None:
+        super().__init__(name, envs)
+        self._given: Any = import_named(name, os.getcwd(), "the policy") if isinstance(name, str) else name
+        self._content = callable_digest(self._given)  # now, since playing may change what it holds
+
+    def seat(self, agents: Sequence[Agent], settings: ModelSettings) -> Policy:
+        try:
+            given = self._given() if isinstance(self._given, type) else self._given
+            if not isinstance(given, Policy):
+                inspect.signature(given).bind(None)
+        except TypeError as error:
             raise InputError(
-                f"{name} has no effect here; it needs a text env" + (f" and {wanted}" if wanted else "")
-            )
+                f"the policy {self.label!r} is not a function of {self.envs.policy_input}, "
+                f"nor a class with reset and act: {error}"
+            ) from None
+        return self.envs.user_policy(given, self.label)
+
+    def content(self) -> object:
+        return self._content
+
+
+def _baselines_for(envs: EnvFactory, agents: Sequence[Agent]) -> dict[str, Baseline]:
+    has_one_role = len(set(map(envs.role_of, agents))) == 1
+    return {**envs.baselines, **(envs.opponents(agents[0]) if has_one_role else {})}
+
+
+def is_baseline(name: Named, envs: EnvFactory) -> bool:
+    known = {each.lower() for agent in envs.agents for each in _baselines_for(envs, [agent])}
+    return isinstance(name, str) and name.lower() in known
+
+
+def find(name: Named, envs: EnvFactory, explore: bool = False) -> Contender:
+    """`explore` is for a trained policy."""
+    if isinstance(name, os.PathLike):
+        return Trained(name, envs, explore)
+    if not isinstance(name, str):
+        return UserCode(name, envs)
+    is_path = is_uri(name) or os.path.exists(os.path.expanduser(name)) or ("/" in name and ":" not in name)
+    if is_baseline(name, envs) or not (is_path or ":" in name):
+        return Scripted(name, envs)
+    if is_path:
+        return Trained(name, envs, explore)
+    return LanguageModel(name, envs) if is_language_model(name) else UserCode(name, envs)
+
+
+def settings_for(
+    contenders: Iterable[Contender],
+    given: ModelSettings,
+    envs: EnvFactory,
+    overrides: Overrides | None = None,
+) -> ModelSettings:
+    """Adds the experiment's prompt. A setting that was asked for, and that none of them reads, is refused."""
+    prompt, models = (
+        envs.experiment.prompt.model_dump(exclude_defaults=True),
+        {each.model for each in contenders},
+    )
+    is_prompted = any(key.lower().startswith("prompt") for key in overrides or ())
+    for name in sorted({*given.model_fields_set, *(prompt if is_prompted else ())}):
+        envs.require_text(f"{name} has no effect here: it is")
+        if name in READERS and models.isdisjoint(READERS[name]):
+            raise InputError(f"{name} has no effect here; it needs {' or '.join(READERS[name])}")
     return given.over(prompt)
 
 
-def _kind_of(name: str) -> str | None:
-    """A trained language model is a local one."""
-    if is_language_model(name):
-        return f"{name.partition(':')[0].lower()}:MODEL"
-    if not os.path.isdir(path := os.path.expanduser(name)):
-        return None
-    from rllib_envs.experiments.evaluation.trained import Checkpoint  # which needs Ray and torch
+class Seating:
+    """Seats one policy after another against the same opponent: the one that is given, or else the experiment's."""
 
-    return LOCAL if Checkpoint(path).algorithm.is_text else None
+    def __init__(
+        self, envs: EnvFactory, opponent: Contender | None = None, settings: ModelSettings | None = None
+    ) -> None:
+        self.envs, self.settings = envs, settings or ModelSettings()
+        # A run's opponent plays as it did in training.
+        self._opponent_settings = self.settings if opponent else ModelSettings()
+        named = envs.experiment.opponent
+        self.opponent = opponent or (find(named, envs) if named else None)
+        self.seats = envs.agents[:1] if opponent and not named else envs.seats
+        self._others = [agent for agent in envs.agents if agent not in self.seats]
+        if opponent and not self._others:
+            raise InputError(f"{envs.spec.id} has one agent, so there is no opponent to choose")
 
+    def player(self, contender: Contender) -> Policy:
+        return contender.seat(self.seats, self.settings)
 
-def resolve(
-    name: Named,
-    setup: EnvSetup,
-    agents: Sequence[str | None] = (),
-    settings: ModelSettings | None = None,
-    explore: bool = False,
-) -> Policy:
-    """The policy for these agents, by default all that are not the opponent's. `explore` is for a trained one."""
-    agents, given = agents or setup.seats, name
-    baselines = dict(setup.baselines)
-    if len({setup.role_of(agent) for agent in agents}) == 1:
-        baselines |= setup.opponents(agents[0])
-    if baseline := find_baseline(name, baselines):
-        return setup.script(baseline)
-    if isinstance(name, str | os.PathLike):
-        if (
-            isinstance(name, os.PathLike)
-            or is_uri(name)
-            or os.path.exists(os.path.expanduser(name))
-            or ("/" in name and ":" not in name)
-        ):
-            from rllib_envs.experiments.evaluation.trained import (
-                trained_policy,  # only these need Ray and torch
-            )
+    def with_opponent(self, player: Policy) -> Policy:
+        if not self.opponent:
+            return player
+        rest = self.opponent.seat(self._others, self._opponent_settings)
+        return MultiAgentPolicy(dict.fromkeys(self.seats, player) | dict.fromkeys(self._others, rest))
 
-            return trained_policy(name, setup, agents, settings=settings, explore=explore)
-        if ":" not in name:
-            raise InputError(f"{unknown('policy', name, baselines)} ({_FORMS})")
-        if is_language_model(name) and not setup.is_text:
-            raise InputError(f"language models are for text envs, and {setup.spec.id} is numeric")
-        (kind, _, model), settings = name.partition(":"), settings or ModelSettings()
-        if kind.lower() == "hf":
-            return local_model(model, settings, setup.spec.id, setup.experiment.env_config)
-        given = (
-            Endpoint(model, settings)
-            if kind.lower() == "openai"
-            else import_named(name, os.getcwd(), "the policy")
+    def seated(self, contender: Contender) -> Policy:
+        return self.with_opponent(self.player(contender))
+
+    def policy_id(self, contender: Contender) -> str:
+        """Covers who is in each seat, and whatever a language model is told."""
+        players = [contender, *filter(None, [self.opponent])]
+        settings = self.settings.model_dump(mode="json", exclude=_PACE, exclude_defaults=True)
+        return digest(
+            [each.content() for each in players],
+            self.seats,
+            settings if any(each.model for each in players) else {},
         )
-    policy = _as_policy(given, label_of(name), setup.is_text)
-    return policy if setup.is_text else _Checked(policy, label_of(name), setup)
 
 
-def seated(
-    name: Named, opponent: Named | None, setup: EnvSetup, settings: ModelSettings | None = None
-) -> Policy:
-    """`name` in every seat or, with an opponent, in the first."""
-    if opponent is None:
-        return resolve(name, setup, settings=settings)
-    own = setup.seats if setup.experiment.opponent else setup.agents[:1]
-    if not (others := [agent for agent in setup.agents if agent not in own]):
-        raise InputError(f"{setup.spec.id} has one agent, so there is no opponent to choose")
-    rest = resolve(opponent, setup, others, settings)
-    is_shared = opponent == name and isinstance(name, str) and is_language_model(name)
-    first = rest if is_shared else resolve(name, setup, own, settings)
-    return MultiAgentPolicy(dict.fromkeys(own, first) | dict.fromkeys(others, rest))
-
-
-def with_opponent(policy: Policy, setup: EnvSetup) -> Policy:
-    """A run that trained against an opponent is judged against it, and so are the baselines."""
-    opponent = setup.experiment.opponent
-    if not opponent or (isinstance(policy, MultiAgentPolicy) and len(policy.seats) == len(setup.agents)):
-        return policy
-    others = [agent for agent in setup.agents if agent not in setup.seats]
-    return MultiAgentPolicy(
-        dict.fromkeys(setup.seats, policy) | dict.fromkeys(others, resolve(opponent, setup, others))
-    )
-
-
-def _as_policy(given: Any, label: str, is_text: bool) -> Policy:
-    wanted = "a list of turns" if is_text else "an observation"
-    try:
-        given = given() if isinstance(given, type) else given
-        if isinstance(given, Policy):
-            return given
-        inspect.signature(given).bind(None)
-    except TypeError as error:
+def policy_in_training(name: str, config: "GRPOConfig", agents: Sequence[Agent]) -> Policy:
+    """Makes a teacher or an opponent, for `GRPOConfig`."""
+    add_to_path(config.module_folder)
+    if not (spec := registry.find_spec(config.env)):
         raise InputError(
-            f"the policy {label!r} is not a function of {wanted}, nor a class with reset and act: {error}"
-        ) from None
-    return _OfTurns(given) if is_text else _OfObservation(given, label)
-
-
-class _OfTurns(Memoryless):
-    def __init__(self, function: TextPolicy) -> None:
-        self._function = function
-
-    def act(self, batch: Batch) -> list[Any]:
-        return replies_of(self._function, batch.observations)
-
-
-class _OfObservation(Memoryless):
-    def __init__(self, function: Callable[[Any], Any], label: str) -> None:
-        self._function, self._label = function, label
-
-    def act(self, batch: Batch) -> list[Any]:
-        try:
-            return [self._function(seen) for seen in batch.observations]
-        except Exception as error:  # it is the user's code
-            shape = getattr(batch.observations[0], "shape", None)
-            given = "an observation" + (f" of shape {shape}" if shape else "")
-            raise InputError(f"the policy {self._label} failed on {given}: {cause_of(error)}") from None
-
-
-class _Checked:
-    """Refuses actions of the wrong shape, which a game would otherwise score as one bad move after another."""
-
-    def __init__(self, policy: Policy, label: str, setup: EnvSetup) -> None:
-        self.reset, self._policy, self._label, self._is_game = (
-            policy.reset,
-            policy,
-            label,
-            bool(setup.spec.game),
+            f"warm_start and opponent need the id of an installed task's env, and not {config.env}"
         )
-        spaces = setup.spaces(setup.experiment.wrappers if setup.spec.task == USER_TASK else ())
-        self._spaces: dict[Any, Any] = {agent: acted for agent, (_, acted) in spaces.items()}
-
-    def act(self, batch: Batch) -> Any:
-        actions = self._policy.act(batch)
-        if not np.iterable(actions) or operator.length_hint(actions) != len(batch):
-            return actions  # for the episode loop to refuse
-        rows = [
-            self._checked(action, self._spaces[agent])
-            for action, agent in zip(actions, batch.agents, strict=True)
-        ]
-        return np.array(rows) if self._is_game else rows
-
-    def _checked(self, action: Any, space: Any) -> Any:
-        if space.shape is None:
-            return action
-        row = self._numbers(action, space)
-        if self._is_game:  # it scores a choice that is out of range
-            return row
-        is_real = isinstance(space, gym.spaces.Box)
-        if not is_real and ((row != np.rint(row)).any() or row.astype(space.dtype) not in space):
-            raise InputError(f"the policy {self._label} gave {row.tolist()}, which is not in {space}")
-        return row.astype(space.dtype)[()]
-
-    def _numbers(self, action: Any, space: Any) -> Array:
-        with contextlib.suppress(TypeError, ValueError):
-            if (row := np.asarray(action)).shape == space.shape and row.dtype.kind in "biuf":
-                return row.astype(np.float64)
-        raise InputError(
-            f"the policy {self._label} gave {brief(action)}, but an action is {space}, of shape {space.shape}"
-        )
+    envs = Plan(Experiment(env=spec.id, env_config=dict(config.env_config))).envs
+    return find(name, envs).seat(agents, ModelSettings())

@@ -2,27 +2,33 @@
 
 import math
 import unicodedata
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from rllib_envs.core.task import Metric
-from rllib_envs.experiments.evaluation.labels import gaps_to_baselines, metrics_in
+from rllib_envs.experiments.evaluation.intervals import NO_INTERVAL
+from rllib_envs.experiments.evaluation.result import (
+    Estimate,
+    Evaluation,
+    Metrics,
+    Row,
+    Scores,
+    Variant,
+    by_validation,
+    gaps_to_baselines,
+    metrics_in,
+)
 from rllib_envs.utils.terminal import printable
 
+if TYPE_CHECKING:
+    from rllib_envs.experiments.evaluation.tournaments import Standing, Tournament
+
+NO_WINNER = "No variant is called best, since validation cannot tell the first from the second."
 _LAST_DIGIT = 0.001
-
-
-def plain_console(*, stderr: bool = False, quiet: bool = False) -> Console:
-    """Prints text as it is: no markup, and no wrapping that would break a path."""
-    console = Console(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    console.file = console.file  # stays on this stream when Ray's output is redirected
-    if not console.is_terminal:
-        console.width = 200
-    return console
 
 
 def _is_money(metric: Metric) -> bool:
@@ -47,7 +53,7 @@ def setting_text(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def metric_text(metrics: Mapping[str, Any], metric: Metric) -> str:
+def metric_text(metrics: Metrics, metric: Metric) -> str:
     if groups := metrics.get(f"by_{metric.name}"):
         commonest = max(groups, key=lambda name: groups[name]["episodes"])
         share = groups[commonest]["episodes"] / max(sum(group["episodes"] for group in groups.values()), 1)
@@ -63,13 +69,13 @@ def metric_text(metrics: Mapping[str, Any], metric: Metric) -> str:
     decimals = (
         (0 if size >= 100 else 4 if 0 < size < 1 else 2) if metric.decimals is None else metric.decimals
     )
-    return f"{'-' * (value < 0)}{printable(metric.unit)}{size:,.{decimals}f}"
+    return f"{'-' if value < 0 else ''}{printable(metric.unit)}{size:,.{decimals}f}"
 
 
-def margin(mean: float, interval: Sequence[float | None], is_rate: bool = False) -> str:
+def margin(mean: float | None, interval: Sequence[float | None], is_rate: bool = False) -> str:
     """With the wider side, rounded up; or with both ends, where one side is much the wider."""
     low, high = interval
-    if low is None or high is None or math.isnan(low):
+    if mean is None or low is None or high is None or math.isnan(low):
         return ""
     show = percent if is_rate else number
     narrow, wide = sorted((mean - low, high - mean))
@@ -78,11 +84,10 @@ def margin(mean: float, interval: Sequence[float | None], is_rate: bool = False)
     return f" ± {show(math.ceil(wide / _LAST_DIGIT - 1e-9) * _LAST_DIGIT)}"
 
 
-def with_margin(estimate: Mapping[str, Any], signed: bool = False) -> str:
-    mean = estimate["mean"]
-    if mean is None or math.isnan(mean):
+def with_margin(estimate: Estimate | None, signed: bool = False) -> str:
+    if not estimate or (mean := estimate["mean"]) is None or math.isnan(mean):
         return "-"
-    return "+" * (signed and mean >= 0) + number(mean) + margin(mean, estimate["interval"])
+    return ("+" if signed and mean >= 0 else "") + number(mean) + margin(mean, estimate["interval"])
 
 
 def _table(first: str, *others: str) -> Table:
@@ -93,98 +98,119 @@ def _table(first: str, *others: str) -> Table:
     return table
 
 
-def _settings(variant: Mapping[str, Any]) -> str:
-    values = {key: setting_text(v) for key, v in variant["settings"].items()}
+def _variant_label(variant: Variant) -> str:
     notes = [f"stopped at {variant['stopped_at']:,} steps"] if variant.get("stopped_at") else []
-    notes += (
-        [f"{variant['unfinished']} of {variant['seeds']} seeds unfinished"]
-        if variant.get("unfinished")
-        else []
-    )
-    settings = ", ".join(f"{key}={value}" for key, value in values.items())
+    if variant.get("unfinished"):
+        notes.append(f"{variant['unfinished']} of {variant['seeds']} seeds unfinished")
+    settings = ", ".join(f"{key}={setting_text(value)}" for key, value in variant["settings"].items())
     return f"variant {variant['variant']}: {settings}" + "".join(f" ({note})" for note in notes)
 
 
-def print_evaluation(console: Console, summary: Mapping[str, Any]) -> None:
-    shown, headline, trials = metrics_in(summary), summary["headline"], summary["trials"]
-    algorithm, variants, overall = summary.get("algorithm"), summary.get("variants"), summary["over_seeds"]
-    table = _table("policy", *map(heading, shown), *["minus best"] * bool(variants))
-
-    def add(label: str, row: Mapping[str, Any], *more: str, style: str = "") -> None:
-        first, *cells = (metric_text(row["metrics"], metric) for metric in shown)
-        spread = margin(
-            row["metrics"].get(headline),
-            row["intervals"].get(headline, (None, None)),
-            headline.endswith("_rate"),
-        )
-        if (count := row.get("counts", {}).get(headline)) is not None and count < summary["episodes"]:
-            label += f" ({count:,} of {summary['episodes']:,} episodes)"
-        table.add_row(printable(label), first + spread, *cells, *more, style=style)
-
-    for variant in sorted(variants or (), key=lambda variant: -variant["validation_score"]):
-        is_best = variant["variant"] == summary["best_variant"]
-        gap = "" if is_best else with_margin(variant["minus_best"], signed=True)
-        add(_settings(variant), variant, gap, style="bold" if is_best else "")
-    for trial in () if variants else trials:
-        label = trial.get("policy") or f"{algorithm}, seed {trial['seed']}"
-        label += f" (best of {summary['population']})" if "population" in summary else ""
-        add(label + " (unfinished)" * (trial.get("finished") is False), trial, style="bold")
-    if len(trials) > 1 and not variants:
-        add(f"{algorithm}, {len(trials)} seeds", overall, style="bold")
-    for name, row in summary["baselines"].items():
-        add(name, row)
-    for name in ("optimum", "bound"):
-        if summary.get(name) is not None:
-            table.add_row(name, number(summary[name]))
-    console.print(table, soft_wrap=False)
-
-    several = overall["seeds"] > 1
-    if gaps := gaps_to_baselines(summary):
-        paired = ", ".join(f"{name} {with_margin(gap, signed=True)}" for name, gap in gaps.items())
-        console.print(
-            printable(f"{'The best variant, paired' if variants else 'Paired'} against each: {paired}")
-        )
-    if other := summary.get("against"):
-        console.print(printable(f"Paired against {other['policy']}: {with_margin(other, signed=True)}"))
-    if usages := [trial["usage"] for trial in trials if "usage" in trial]:
-        _print_usage(console, usages)
-    split, held_out = summary["env_config"].get("split"), trials[0].get("held_out_episodes")
-    samples = [
-        f"{summary['episodes']:,} fresh episodes" + (f" of the {split} split" if split else "")
-    ] * bool(summary["episodes"])
-    samples += [f"{held_out:,} held-out recorded episodes"] if held_out else []
-    over = f", over episodes and {overall['seeds']} seeds where there are several" if several else ""
-    console.print(f"{' and '.join(samples)}; ± and [low, high] are 95% intervals{over}.")
-    if summary.get("optimum") is not None:
-        console.print(
-            "The optimum is the most that can be expected without secrets, and the bound with them."
-        )
-    rows = [*trials, *summary["baselines"].values()]
-    if partial := [
-        metric
-        for metric in shown
-        if any({f"{metric.name}_mean", f"{metric.name}_rate"} & r.get("counts", {}).keys() for r in rows)
-    ]:
-        console.print(f"Over only the episodes that have one: {', '.join(map(heading, partial))}.")
-    if left_out := summary.get("trials_left_out"):
-        console.print(f"Left out, since they have no checkpoint: {', '.join(left_out)}.")
+def _trial_label(trial: Row, evaluation: Evaluation) -> str:
+    label = trial.get("policy") or f"{evaluation['algorithm']}, seed {trial['seed']}"
+    if "population" in evaluation:
+        label += f" (best of {evaluation['population']})"
+    return label if trial.get("finished", True) else f"{label} (unfinished)"
 
 
-def _print_usage(console: Console, usages: Sequence[Mapping[str, Any]]) -> None:
-    replies, read, written, cut_off = (
-        sum(usage.get(name, 0) for usage in usages)
-        for name in ("replies", "prompt_tokens", "completion_tokens", "cut_off_replies")
+def headline_text(scores: Scores, evaluation: Evaluation) -> str:
+    key = evaluation["headline"]
+    spread = margin(
+        scores["metrics"].get(key), scores["intervals"].get(key, NO_INTERVAL), key.endswith("_rate")
     )
+    return metric_text(scores["metrics"], metrics_in(evaluation)[0]) + spread
+
+
+def _results_table(evaluation: Evaluation) -> Table:
+    shown, trials, episodes = metrics_in(evaluation), evaluation["trials"], evaluation["episodes"]
+    variants, best = by_validation(evaluation.get("variants", [])), evaluation.get("best_variant")
+    table = _table("policy", *map(heading, shown), *([] if best is None else ["minus best"]))
+
+    def add(label: str, scores: Scores, *more: str, style: str = "") -> None:
+        if (count := scores.get("counts", {}).get(evaluation["headline"], episodes)) < episodes:
+            label += f" ({count:,} of {episodes:,} episodes)"
+        cells = (metric_text(scores["metrics"], metric) for metric in shown[1:])
+        table.add_row(printable(label), headline_text(scores, evaluation), *cells, *more, style=style)
+
+    for variant in variants:
+        is_best = variant["variant"] == best
+        gap = [] if best is None or is_best else [with_margin(variant["minus_best"], signed=True)]
+        add(_variant_label(variant), variant, *gap, style="bold" if is_best else "")
+    for trial in () if variants else trials:
+        add(_trial_label(trial, evaluation), trial, style="bold")
+    if len(trials) > 1 and not variants:
+        add(f"{evaluation['algorithm']}, {len(trials)} seeds", evaluation["over_seeds"], style="bold")
+    for name, scores in evaluation["baselines"].items():
+        add(name, scores)
+    for name, limit in limits_in(evaluation).items():
+        table.add_row(name, number(limit))
+    return table
+
+
+def limits_in(evaluation: Evaluation) -> dict[str, float]:
+    limits = {"optimum": evaluation["optimum"], "bound": evaluation["bound"]}
+    return {name: limit for name, limit in limits.items() if limit is not None}
+
+
+def print_evaluation(console: Console, evaluation: Evaluation) -> None:
+    console.print(_results_table(evaluation), soft_wrap=False)
+    for line in (*_comparisons(evaluation), *_usage(evaluation), *_notes(evaluation)):
+        console.print(printable(line))
+
+
+def _comparisons(evaluation: Evaluation) -> Iterator[str]:
+    opening = "Paired"
+    if variants := by_validation(evaluation.get("variants", [])):
+        opening = "The best variant, paired"
+        if evaluation["best_variant"] is None:
+            opening = f"Variant {variants[0]['variant']}, paired"
+            yield NO_WINNER
+    if gaps := gaps_to_baselines(evaluation):
+        paired = ", ".join(f"{name} {with_margin(gap, signed=True)}" for name, gap in gaps.items())
+        yield f"{opening} against each: {paired}"
+    if other := evaluation.get("against"):
+        yield f"Paired against {other['policy']}: {with_margin(other, signed=True)}"
+
+
+def _usage(evaluation: Evaluation) -> Iterator[str]:
+    if not (usages := [trial["usage"] for trial in evaluation["trials"] if "usage" in trial]):
+        return
+    replies = sum(usage["replies"] for usage in usages)
+    read, written = sum(u["prompt_tokens"] for u in usages), sum(u["completion_tokens"] for u in usages)
     invalid = sum(usage["invalid_reply_rate"] * usage["replies"] for usage in usages) / max(replies, 1)
     spent = f"; {read:,} tokens in and {written:,} out" if read or written else ""
-    console.print(f"{percent(invalid)} of {replies:,} replies were invalid{spent}.")
-    if cut_off:
-        console.print(
-            f"{cut_off:,} replies were cut off; --max-tokens, or a run's training.max_tokens, allows more."
+    yield f"{percent(invalid)} of {replies:,} replies were invalid{spent}."
+    if cut_off := sum(usage["cut_off_replies"] for usage in usages):
+        yield f"{cut_off:,} replies were cut off; --max-tokens, or a run's training.max_tokens, allows more."
+    if refused := evaluation["trials"][0].get("sampling", {}).get("not_applied"):
+        yield f"The server did not take {', '.join(refused)}, and sampled by its own defaults for those."
+
+
+def _notes(evaluation: Evaluation) -> Iterator[str]:
+    trials, seeds, samples = evaluation["trials"], evaluation["over_seeds"]["seeds"], []
+    if evaluation["episodes"]:
+        split = evaluation["env_config"].get("split")
+        samples.append(
+            f"{evaluation['episodes']:,} fresh episodes" + (f" of the {split} split" if split else "")
         )
+    if held_out := trials[0].get("held_out_episodes"):
+        samples.append(f"{held_out:,} held-out recorded episodes")
+    over = f", over episodes and {seeds} seeds where there are several" if seeds > 1 else ""
+    yield f"{' and '.join(samples)}; ± and [low, high] are 95% intervals{over}."
+    if metrics_in(evaluation)[0].lower_is_better:
+        yield f"A lower {metrics_in(evaluation)[0].label} is better."
+    if evaluation["optimum"] is not None:
+        yield "The optimum is the best that can be expected without secrets, and the bound with them."
+    counted = {name for row in (*trials, *evaluation["baselines"].values()) for name in row.get("counts", ())}
+    if partial := [
+        each for each in metrics_in(evaluation) if {f"{each.name}_mean", f"{each.name}_rate"} & counted
+    ]:
+        yield f"Over only the episodes that have one: {', '.join(map(heading, partial))}."
+    if left_out := evaluation.get("trials_left_out"):
+        yield f"Left out, since they have no checkpoint: {', '.join(left_out)}."
 
 
-def print_tournament(console: Console, record: Mapping[str, Any]) -> None:
+def print_tournament(console: Console, record: "Tournament") -> None:
     numbers = {name: str(place) for place, name in enumerate(record["policies"], 1)}
     for seat, about in record["seats"].items():
         rows = about["policies"]
@@ -194,7 +220,7 @@ def print_tournament(console: Console, record: Mapping[str, Any]) -> None:
             "minus the best",
             *(f"vs {numbers[each]}" for each in opponents),
         ]
-        table = _table(printable(f"as {seat}"), *columns, *["invalid replies"] * record["is_text"])
+        table = _table(printable(f"as {seat}"), *columns, *(["invalid replies"] if record["is_text"] else []))
         for name, row in rows.items():
             cells = [number(row["against"][each]["mean"]) for each in opponents]
             invalid = [f"{row['invalid_replies']:,} of {row['replies']:,}"] if record["is_text"] else []
@@ -211,7 +237,7 @@ def print_tournament(console: Console, record: Mapping[str, Any]) -> None:
     )
 
 
-def _standing(row: Mapping[str, Any]) -> tuple[str, str]:
+def _standing(row: "Standing") -> tuple[str, str]:
     return with_margin(row["pay"]), with_margin(row["minus_best"], signed=True) if row["minus_best"] else ""
 
 

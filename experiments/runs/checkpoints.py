@@ -1,16 +1,17 @@
-"""Telling a whole checkpoint from one that a kill, a full disk or a bad copy has damaged.
+"""A checkpoint's files, and telling a whole one from one that a kill, a full disk or a bad copy has damaged.
 
-Only the files that RLlib wrote are looked at, so whatever else lands in the folder changes nothing.
+Only the files that were written with it are looked at, so whatever else lands in the folder changes nothing.
 """
 
-import contextlib
 import pickle
 import pickletools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from rllib_envs.experiments.runs import pickles
+from rllib_envs.utils import trust
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import digest_of, read_record, replace_file, to_json, visible_files
 
@@ -18,10 +19,11 @@ MODULES_IN_CHECKPOINT = Path("learner_group", "learner", "rl_module")
 MANIFEST = "manifest.json"
 MANIFEST_FORMAT = 1
 WRITER_FILE = "writer.json"  # in a run that was trained into object storage
+CLASS_FILE, MODULE_STATE_FILE = "class_and_ctor_args.pkl", "module_state.pkl"
+CONNECTORS = ("env_to_module_connector", "module_to_env_connector")
 
 _NAME = re.compile(r"checkpoint_(\d+)")
-_CLASS_FILE, _STATE_FILE = "class_and_ctor_args.pkl", "algorithm_state.pkl"
-_CONNECTORS = ("env_to_module_connector", "module_to_env_connector")
+_STATE_FILE = "algorithm_state.pkl"
 _DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, pickle.UnpicklingError)
 
 
@@ -31,10 +33,20 @@ def numbered_checkpoints(trial: Path) -> dict[Path, int]:
     return {path: int(found[path][1]) for path in sorted(found, key=lambda path: int(found[path][1]))}
 
 
-def write_manifest(checkpoint: Path, iteration: int) -> None:
-    files = {path.relative_to(checkpoint).as_posix(): digest_of(path) for path in visible_files(checkpoint)}
-    manifest = {"version": MANIFEST_FORMAT, "iteration": iteration, "sha256": files}
+def write_manifest(checkpoint: Path, iteration: int, leaving_out: frozenset[Path] = frozenset()) -> None:
+    files = [path for path in visible_files(checkpoint) if path not in {checkpoint / MANIFEST, *leaving_out}]
+    digests = {path.relative_to(checkpoint).as_posix(): digest_of(path) for path in files}
+    manifest = {"version": MANIFEST_FORMAT, "iteration": iteration, "sha256": digests}
     replace_file(checkpoint / MANIFEST, to_json(manifest))
+
+
+def remember(checkpoint: Path) -> None:
+    """Notes it as this user's own."""
+    trust.remember(trust.listing(checkpoint, "*.pkl"))
+
+
+def is_trusted(checkpoint: Path) -> bool:
+    return trust.is_trusting() or trust.is_trusted(trust.listing(checkpoint, "*.pkl"))
 
 
 def iteration_of(checkpoint: Path) -> int | None:
@@ -47,8 +59,8 @@ def iteration_of(checkpoint: Path) -> int | None:
             return int(manifest["iteration"]) if is_whole else None
         if (checkpoint.parents[1] / WRITER_FILE).exists():  # an upload may have stopped between any two files
             return None
-        if all(map(_is_complete, _own_files(checkpoint))):
-            return int(_unpickled(checkpoint / _STATE_FILE)["training_iteration"])
+        if all(map(_is_complete, _rllib_files(checkpoint))):
+            return int(pickles.read_inertly(checkpoint / _STATE_FILE)[0]["training_iteration"])
     except InputError:
         raise
     except _DAMAGE:
@@ -57,22 +69,13 @@ def iteration_of(checkpoint: Path) -> int | None:
 
 
 def module_names(checkpoint: Path) -> list[str]:
-    return sorted(
-        _unpickled(checkpoint / MODULES_IN_CHECKPOINT / _CLASS_FILE)["ctor_args_and_kwargs"][1][
-            "rl_module_specs"
-        ]
-    )
-
-
-def stored_config(checkpoint: Path) -> Mapping[str, Any]:
-    """The algorithm's settings. A checkpoint that was cut down to its weights has none."""
-    path = checkpoint / _CLASS_FILE
-    return _unpickled(path)["ctor_args_and_kwargs"][0][0] if path.is_file() else {}
+    stored = pickles.read_inertly(checkpoint / MODULES_IN_CHECKPOINT / CLASS_FILE)[0]
+    return sorted(stored["ctor_args_and_kwargs"][1]["rl_module_specs"])
 
 
 def weight_files(checkpoint: Path) -> dict[str, Path]:
     return {
-        name: checkpoint / MODULES_IN_CHECKPOINT / name / "module_state.pkl"
+        name: checkpoint / MODULES_IN_CHECKPOINT / name / MODULE_STATE_FILE
         for name in module_names(checkpoint)
     }
 
@@ -81,6 +84,16 @@ def require_undamaged(checkpoint: Path) -> None:
     """For one that is named by its path. Without a manifest, its weights are all that it needs."""
     if _manifest(checkpoint) and iteration_of(checkpoint) is None:
         raise InputError(f"{checkpoint} is damaged: its files differ from those in its {MANIFEST}")
+
+
+def require_safe_to_restore(checkpoint: Path) -> None:
+    """RLlib unpickles every state in it, and none of the classes."""
+    if not is_trusted(checkpoint):
+        for path in checkpoint.rglob("*.pkl"):
+            if path.name != CLASS_FILE:
+                pickles.read(path, lambda: False)
+        for path in checkpoint.rglob("*.msgpack"):  # whose arrays can hold pickles
+            raise trust.Untrusted(checkpoint, [path.name])
 
 
 def _manifest(checkpoint: Path) -> dict[str, Any] | None:
@@ -95,19 +108,19 @@ def _manifest(checkpoint: Path) -> dict[str, Any] | None:
     return read_record(path, MANIFEST_FORMAT)
 
 
-def _own_files(checkpoint: Path) -> Iterator[Path]:
+def _rllib_files(checkpoint: Path) -> Iterator[Path]:
     """Tune makes a checkpoint's folders first, and then fills them in any order."""
-    yield from (checkpoint / name for name in (_STATE_FILE, _CLASS_FILE, "rllib_checkpoint.json"))
+    yield from (checkpoint / name for name in (_STATE_FILE, CLASS_FILE, "rllib_checkpoint.json"))
     runners = [
         checkpoint / name for name in ("env_runner", "eval_env_runner") if (checkpoint / name).is_dir()
     ]
     connectors = [
-        owner / name for owner in (checkpoint, *runners) for name in _CONNECTORS if (owner / name).is_dir()
+        owner / name for owner in (checkpoint, *runners) for name in CONNECTORS if (owner / name).is_dir()
     ]
     modules = checkpoint / MODULES_IN_CHECKPOINT
     for folder in (*runners, *connectors, modules.parents[1], modules.parent):
-        yield from (folder / name for name in ("state.pkl", _CLASS_FILE, "metadata.json"))
-    in_module = ("module_state.pkl", _CLASS_FILE, "metadata.json")
+        yield from (folder / name for name in ("state.pkl", CLASS_FILE, "metadata.json"))
+    in_module = (MODULE_STATE_FILE, CLASS_FILE, "metadata.json")
     yield from (modules / name for name in in_module)
     yield from (modules / module / name for module in module_names(checkpoint) for name in in_module)
 
@@ -118,16 +131,3 @@ def _is_complete(path: Path) -> bool:
         return content.rstrip().endswith(b"}")
     # Writes are cut between pages, so only there can a part happen to end like a whole.
     return content.endswith(pickle.STOP) and bool(len(content) % 4096 or all(pickletools.genops(content)))
-
-
-@contextlib.contextmanager
-def naming_absent_code(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (ImportError, AttributeError) as error:
-        raise InputError(f"cannot load {path}, which names code that is not here: {error}") from None
-
-
-def _unpickled(path: Path) -> Any:
-    with naming_absent_code(path):
-        return pickle.loads(path.read_bytes())

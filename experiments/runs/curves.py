@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rllib_envs.experiments.runs.trials import Result
+from rllib_envs.experiments.runs.trials import Result, mean_return
 
-_RETURNS = ("episode_return_mean", "episode_len_mean")
 _LEARNING = ("entropy", "policy_loss", "vf_loss", "vf_explained_var")
 
 
@@ -21,7 +20,10 @@ def curve_values(result: Result, payoffs: Iterable[str] = ()) -> dict[str, Any]:
         for group in runners.values():
             if isinstance(group, Mapping) and "episodes" in group:
                 metrics |= _outcome_metrics(group, side, payoffs)
-        metrics |= {f"{side}/{name}": runners[name] for name in _RETURNS if name in runners}
+        length = runners.get("episode_len_mean", results.get("episode_len_mean"))
+        means = {"episode_return_mean": mean_return(results), "episode_len_mean": length}
+        # An outcome of that name is the env's own return, where RLlib's is what wrappers made of it.
+        metrics = {f"{side}/{name}": mean for name, mean in means.items() if mean is not None} | metrics
     for module, learner in result.get("learners", {}).items():
         prefix = "learner/" if module == "default_policy" else f"learner/{module}/"
         metrics |= {prefix + name: learner[name] for name in _LEARNING if name in learner}

@@ -1,5 +1,6 @@
-"""Copies of a run's data and code, kept in the run so that other machines can reach them."""
+"""The data and code that a run reads: their fingerprints, and copies in the run that other machines can reach."""
 
+import dataclasses
 import filecmp
 import hashlib
 import shutil
@@ -17,9 +18,36 @@ FOLDER = "inputs"
 Inputs = dict[Path, list[Path]]  # each path that an experiment names, with the files that it stands for
 
 
-def inputs_of(variants: Iterable[Experiment], searched: Iterable[Path], run: Path) -> Inputs:
+@dataclasses.dataclass(frozen=True)
+class Fingerprints:
+    """What a run learns from, by content, so that it never goes on with something else. None is unknown."""
+
+    data: str | None = None  # that its episodes are drawn from
+    code: str | None = None  # of a user's env
+    others: dict[str, str] = dataclasses.field(default_factory=dict)  # of each other input, by a name for it
+
+
+def searched_paths(experiment: Experiment) -> list[tuple[str, str]]:
+    """The scenario files and data that a search chooses among, each with its key."""
+
+    def paths_in(value: object) -> Iterable[str]:
+        if isinstance(value, list):
+            return (path for part in value for path in paths_in(part))
+        is_stored = isinstance(value, str) and storage.is_uri(value) and not value.startswith("http")
+        return [value] if isinstance(value, str) and (is_stored or Path(value).is_absolute()) else []
+
+    space = experiment.search.space
+    return [(key, path) for key, dimension in space.items() for path in paths_in(list(dimension.values()))]
+
+
+def inputs_of(searching: Experiment, variants: Iterable[Experiment], run: Path) -> Inputs:
     """Those on this machine and outside the run. Of `module_folder`, only the modules that have been imported."""
-    data, folders = set(searched), set()
+    data, folders = set(), set()
+    for key, name in searched_paths(searching):
+        is_read = (
+            name.lower().endswith(".toml") or key.removeprefix("env_config.") in searching.path_arguments
+        )
+        data |= {Path(name)} if is_read and not storage.is_uri(name) else set()
     for experiment in (each for variant in variants for each in (variant, variant.live())):
         given = (experiment.env_config.get(key) for key in experiment.path_arguments)
         data |= {Path(value) for value in given if value and not storage.is_uri(value)}
@@ -52,7 +80,7 @@ def copy_into(run: Path, inputs: Inputs) -> dict[str, str]:
         names = {Path(path.name, file.relative_to(path)): file for file in files}
         with writing(run):
             if not all(_is_same(file, home / name) for name, file in names.items()):
-                shutil.rmtree(home, ignore_errors=True)
+                storage.set_aside(run, [home] if home.exists() else [])
                 home.parent.mkdir(exist_ok=True)
                 with appearing_whole(home) as unfinished:
                     for name, file in names.items():

@@ -8,22 +8,15 @@ import platform
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from rllib_envs.core.task import EnvSpec, Metric
-from rllib_envs.experiments.runs import inputs
+from rllib_envs.experiments.runs import inputs, upgrade
 from rllib_envs.experiments.runs.checkpoints import MODULES_IN_CHECKPOINT, numbered_checkpoints
-from rllib_envs.experiments.runs.trials import (
-    ITERATION,
-    STEPS,
-    Trial,
-    best_score,
-    own_score,
-    score_of,
-    trial_name,
-)
+from rllib_envs.experiments.runs.inputs import Fingerprints
+from rllib_envs.experiments.runs.trials import STEPS, Trial, best_score, score_of, trial_name
 from rllib_envs.experiments.spec.experiment import STORED, Experiment, Overrides, Source
-from rllib_envs.utils import storage
+from rllib_envs.utils import storage, trust
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import (
     appearing_whole,
@@ -31,63 +24,63 @@ from rllib_envs.utils.files import (
     locked,
     read_record,
     replace_file,
-    set_aside,
     to_json,
     writing,
 )
 
 RUN_FILE = "run.json"
 OWN_DATASET = "dataset"  # the folder of what a run records for itself
-FORMAT = 1  # of every JSON file that we put in a run
+FORMAT = 2  # of every JSON file that we put in a run
+
+Record: TypeAlias = dict[str, Any]  # one of those files
 
 _CONCLUSIONS = ("evaluation", "episodes", "cross_play", "exploitability")
+_NAMING_CODE = ("run", "variants", "lineage", "inputs")  # the files that decide what a run executes
 _NAMING_INPUTS = ("env_config", "live_env_config", "module_folder")
 _LIBRARIES = ("rllib-envs", "ray", "torch", "gymnasium", "numpy", "numba", "pyppmd", "zstandard", "brotli")
 
 
-def stored(folder: Path, name: str) -> dict[str, Any] | None:
+def _read(folder: Path, name: str) -> Record | None:
     path = folder / f"{name}.json"
     return read_record(path, FORMAT) if path.is_file() else None
-
-
-def store(folder: Path, name: str, record: dict[str, Any]) -> None:
-    replace_file(folder / f"{name}.json", to_json({"version": FORMAT} | record))
-    storage.publish(folder / f"{name}.json")
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
     path: Path
     experiment: Experiment
-    fingerprint: str | None  # of its data
-    other_inputs: dict[str, str]  # the same of any other files that it reads
-    stored_spec: Mapping[str, Any] | None = None  # runs of version 0.1.0 have none
+    spec: EnvSpec  # the metrics and roles of its env, which are known even where its plug-in is not installed
+    fingerprints: Fingerprints
+    episodes_id: str  # of its final evaluation
+    is_trusted: bool = True
     stand_ins: Mapping[str, str] = dataclasses.field(
         default_factory=dict
     )  # copies of inputs that are not here
 
-    @property
-    def spec(self) -> EnvSpec:
-        """The metrics and roles of its env, which are known even where its plug-in is not installed."""
-        if self.stored_spec is None:
-            return self.experiment.spec
-        metrics = [Metric(**metric) for metric in self.stored_spec["metrics"]]
-        return EnvSpec(
-            id=self.experiment.env,
-            metrics=metrics,
-            roles=self.stored_spec["roles"],
-            meanings=self.stored_spec.get("meanings", {}),
-        )
+    def read(self, name: str) -> Record | None:
+        record = _read(self.path, name)
+        return record and upgrade.record(name, record, self)
+
+    def write(self, name: str, record: Mapping[str, Any]) -> None:
+        content = to_json({"version": FORMAT, **record}).encode()
+        if self.is_trusted and name in _NAMING_CODE:
+            trust.remember(content)
+        replace_file(self.path / f"{name}.json", content)
+        storage.publish(self.path / f"{name}.json")
+
+    def adopt(self) -> None:
+        """Makes a run that the user has chosen to trust their own, so that they need not say so again."""
+        for content in _what_names_code(self.path):
+            trust.remember(content)
 
     def create(self, own_dataset: Path | None = None) -> None:
-        spec = self.spec.given(self.experiment.env_config)
         record = {
+            "version": FORMAT,
             "experiment": self.experiment.model_dump(mode="json", exclude={"seeds"}),
             "seeds": self.experiment.seeds,
-            "spec": {"metrics": list(map(dataclasses.asdict, spec.metrics)), "roles": spec.roles}
-            | {"meanings": spec.meanings},
-            "fingerprint": self.fingerprint,
-            "other_inputs": self.other_inputs,
+            "spec": self.spec.as_stored(),
+            "fingerprints": dataclasses.asdict(self.fingerprints),
+            "episodes_id": self.episodes_id,
             "libraries": {"python": platform.python_version()}
             | {name: importlib.metadata.version(name) for name in _LIBRARIES},
         }
@@ -101,7 +94,7 @@ class Run:
                 with appearing_whole(self.path / OWN_DATASET) as unfinished:
                     shutil.copytree(own_dataset, unfinished, dirs_exist_ok=True)
                 storage.publish(self.path / OWN_DATASET)
-            store(self.path, "run", record)
+            self.write("run", record)
 
     def locked(self) -> contextlib.AbstractContextManager[None]:
         mirror = storage.mirror_of(self.path)
@@ -110,7 +103,9 @@ class Run:
     def keep_copies(self, originals: inputs.Inputs) -> None:
         places = inputs.copy_into(self.path, originals)
         storage.publish(self.path / inputs.FOLDER)
-        store(self.path, "inputs", {"copies": _copies(self.path) | places})
+        self.write("inputs", {"copies": _copies(self.path) | places})
+        if self.is_trusted:
+            self.adopt()
 
     def for_trials(self, experiment: Experiment) -> Experiment:
         """With the run's own copies in place of the originals, since every node can reach those."""
@@ -123,19 +118,27 @@ class Run:
     def with_resources(self, resources: Overrides) -> "Run":
         changed = self.experiment.with_resources(resources).model_dump(mode="json")
         with self.locked():
-            record = stored(self.path, "run") or {}
+            record = self.read("run") or {}
             record["experiment"] |= {
                 name: changed[name] for name in ("learners", "env_runners", "by_algorithm")
             }
-            store(self.path, "run", record)
+            self.write("run", record)
         return open_run(self.path)
 
     def variants(self) -> list[dict[str, Any]]:
         """The settings that the search has chosen so far. Without a search there is one, which is empty."""
         if not self.experiment.search.space:
             return [{}]
-        chosen = (stored(self.path, "variants") or {"variants": []})["variants"]
+        chosen = (self.read("variants") or {"variants": []})["variants"]
         return list(inputs.replaced(chosen, self.stand_ins))
+
+    def experiment_of(self, trial: Trial) -> Experiment:
+        settings = dict(enumerate(self.variants())).get(trial.variant or 0)
+        return self.experiment.overridden(settings) if settings else self.experiment
+
+    def trials(self) -> list[Trial]:
+        """Every one that the run is to have, started or not."""
+        return [t for variant in range(self.experiment.search.variants) for t in self.trials_of(variant)]
 
     def trials_of(self, variant: int) -> list[Trial]:
         number = variant if self.experiment.search.space else None
@@ -145,48 +148,53 @@ class Run:
     def is_population(self) -> bool:
         return self.experiment.search.scheduler == "pbt"
 
-    def lineage(self) -> list[dict[str, Any]]:
+    def lineage(self) -> list[Record]:
         """Each generation that has ended: its `steps`, and its `members` with their scores, parents and settings."""
-        return list((stored(self.path, "lineage") or {"generations": []})["generations"])
+        return list((self.read("lineage") or {"generations": []})["generations"])
 
-    def best_members(self) -> list[Trial]:
-        """One for each population, so that each counts as one seed."""
+    def best_trials(self) -> list[Trial]:
+        """One for each seed: those of the best variant, or each population's best member."""
+        if not self.is_population:
+            trials = max(map(self.trials_of, range(len(self.variants()))), key=best_score, default=[])
+            return [trial for trial in trials if trial.checkpoints()]
         begun = [trial for trial in self.trials() if trial.checkpoints()]
         populations = ([trial for trial in begun if trial.seed == seed] for seed in self.experiment.seeds)
         return [max(members, key=lambda trial: best_score([trial])) for members in populations if members]
 
+    def stop_score(self) -> float | None:
+        """The `score` at which a trial ends. For a cost, that is minus the one that the user gave."""
+        limit = self.experiment.stop.score
+        return None if limit is None else limit * self.spec.metrics[0].sign
+
     def lengthened(self, steps: int) -> "Run":
         """With more steps for every trial that nothing else has ended. Doing it again changes nothing."""
-        experiment, record = self.experiment, stored(self.path, "run") or {}
+        experiment, record = self.experiment, self.read("run") or {}
         if any(key.lower() == "steps" for key in experiment.search.space):
             raise InputError("this run searches steps, so it cannot be made longer")
-        most = max([experiment.steps, *(own["steps"] for own in experiment.by_algorithm.values())])
+        most = max([experiment.steps, *(tuned["steps"] for tuned in experiment.by_algorithm.values())])
         if steps < most:
             raise InputError(f"steps is the run's new total, so it must be at least {most:,}")
         with self.locked():
             for table in (record["experiment"], *record["experiment"].get("by_algorithm", {}).values()):
                 table["steps"] = steps
-            store(self.path, "run", record)
+            self.write("run", record)
             for trial in filter(Trial.is_finished, self.trials()):
-                last, stop = [*trial.results()][-1], experiment.stop
+                last, score, seconds = [*trial.results()][-1], self.stop_score(), experiment.stop.seconds
                 is_stopped = (
                     self.stopped_at(trial.variant or 0)
-                    or (stop.score is not None and score_of(last) >= stop.score)
-                    or (stop.seconds and last["time_total_s"] >= stop.seconds)
+                    or (score is not None and score_of(last) >= score)
+                    or (seconds and last["time_total_s"] >= seconds)
                 )
                 if last[STEPS] < steps and not is_stopped:
-                    set_aside(self.path, [p for name in _CONCLUSIONS for p in self.path.glob(f"{name}.json")])
+                    conclusions = [path for name in _CONCLUSIONS for path in self.path.glob(f"{name}.json")]
+                    storage.set_aside(self.path, conclusions)
                     trial.reopen()
         return open_run(self.path)
 
     def stopped_at(self, variant: int) -> int | None:
         """The steps at which ASHA ended this variant, if it did."""
-        decisions = (stored(self.path, "halving") or {"passed": {}})["passed"].get(str(variant), {})
+        decisions = (self.read("halving") or {"passed": {}})["passed"].get(str(variant), {})
         return min((int(rung) for rung, passed in decisions.items() if not passed), default=None)
-
-    def trials(self) -> list[Trial]:
-        """Every one that the run is to have, started or not."""
-        return [t for variant in range(self.experiment.search.variants) for t in self.trials_of(variant)]
 
 
 @contextlib.contextmanager
@@ -210,7 +218,7 @@ def unused_folder(out: Source | None, name: str) -> Path:
         return path.resolve()
     path = storage.place_of(out)
     if storage.is_uri(out) and (mirror := storage.mirror_of(path)):
-        if "/" not in mirror.remote.strip("/") and mirror.filesystem.type_name in ("s3", "gcs"):
+        if "/" not in mirror.remote.strip("/") and mirror.is_bucket:
             raise InputError(f"{out} is a whole bucket; add a name, as in {mirror.uri_of(path / 'NAME')}")
         if not mirror.is_unused():
             raise InputError(
@@ -241,40 +249,42 @@ def is_run(source: Source) -> bool:
 
 
 def _copies(run: Path) -> dict[str, str]:
-    return dict((stored(run, "inputs") or {"copies": {}})["copies"])
+    return dict((_read(run, "inputs") or {"copies": {}})["copies"])
+
+
+def _what_names_code(run: Path) -> Iterator[bytes]:
+    """Yields the content of each file that decides what the run executes, and of its copies of modules."""
+    yield from (path.read_bytes() for name in _NAMING_CODE if (path := run / f"{name}.json").is_file())
+    folder = (_read(run, "run") or {}).get("experiment", {}).get("module_folder")
+    if place := _copies(run).get(folder):
+        for compiled in list((run / place).rglob("__pycache__")):  # Python would trust these over the source
+            shutil.rmtree(compiled, ignore_errors=True)
+        yield trust.listing(run / place)
 
 
 def open_run(source: Source) -> Run:
+    """Reads data alone. What someone else's run names is refused when a `Plan` comes to need it."""
     path = storage.local(source)
-    if (record := stored(path, "run")) is None:
+    if (record := _read(path, "run")) is None:
         raise InputError(f"{path} is not a run folder: it has no {RUN_FILE}")
     try:
+        record = upgrade.run_record(record)
         stand_ins = inputs.copies_in(path, _copies(path), only_absent=True)
         fields = inputs.replaced(record["experiment"], stand_ins) | {"seeds": record["seeds"]}
-        experiment = Experiment.parse(fields, RUN_FILE, STORED)
-        if (
-            "spec" not in record and (spec := experiment.spec).env
-        ):  # version 0.1.0 accepted these, and ignored them
-            idle = spec.load("arguments").parse(experiment.env_config, RUN_FILE).idle_arguments()
-            kept = {key: value for key, value in experiment.env_config.items() if key not in idle}
-            experiment = experiment.model_copy(update={"env_config": kept})
-        if "spec" not in record and not spec.game and not spec.is_text:
-            experiment = experiment.model_copy(update={"flatten": True})
         recorded_here = (
-            Path((experiment.env_config.get("dataset_path") or "").partition("?")[0]).name == OWN_DATASET
+            Path((fields["env_config"].get("dataset_path") or "").partition("?")[0]).name == OWN_DATASET
         )
         if recorded_here and any(path.glob(f"{OWN_DATASET}/episodes-*.parquet")):  # the run may have moved
-            moved = experiment.env_config | {"dataset_path": str(storage.as_given(path / OWN_DATASET))}
-            experiment = experiment.model_copy(update={"env_config": moved})
-        return Run(
-            path,
-            experiment,
-            record["fingerprint"],
-            record.get("other_inputs", {}),
-            record.get("spec"),
-            stand_ins,
-        )
-    except (KeyError, TypeError) as error:
+            fields["env_config"]["dataset_path"] = str(storage.as_given(path / OWN_DATASET))
+        experiment = Experiment.parse(fields, RUN_FILE, STORED)
+        if not (is_trusted := all(map(trust.is_trusted, _what_names_code(path)))):
+            experiment = experiment.untrusted(path)
+        metrics = [Metric(**metric) for metric in record["spec"]["metrics"]]
+        roles, meanings = record["spec"]["roles"], record["spec"]["meanings"]
+        spec = EnvSpec(id=experiment.env, metrics=metrics, roles=roles, meanings=meanings)
+        fingerprints = Fingerprints(**record["fingerprints"])
+        return Run(path, experiment, spec, fingerprints, record["episodes_id"], is_trusted, stand_ins)
+    except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path / RUN_FILE} is damaged: {error!r}") from None
 
 
@@ -306,13 +316,8 @@ def best_checkpoint(run: Source, seed: int | None = None) -> Path:
         seed: Look only at the trials with this seed.
     """
     folder = storage.local(run)
-    ranked = [
-        (own_score(result), result[ITERATION], path)
-        for trial in trials_in(folder)
-        if seed in (None, trial.seed)
-        for path, result in trial.checkpoints().items()
-    ]
-    if not ranked:
+    trials = [trial for trial in trials_in(folder) if seed in (None, trial.seed)]
+    if not (ranked := [best for trial in trials if (best := trial.best_checkpoint())]):
         raise InputError(f"{folder} has no checkpoint" + ("" if seed is None else f" for seed {seed}"))
     return max(ranked)[2]
 

@@ -14,7 +14,8 @@ import pydantic_core
 from rllib_envs.core.outcomes import NO_SCORE
 from rllib_envs.experiments.runs.checkpoints import iteration_of, numbered_checkpoints
 from rllib_envs.utils.errors import InputError
-from rllib_envs.utils.files import replace_file, set_aside, whole_lines, writing
+from rllib_envs.utils.files import replace_file, whole_lines, writing
+from rllib_envs.utils.storage import set_aside
 
 STEPS = "num_env_steps_sampled_lifetime"
 ITERATION = "training_iteration"
@@ -39,21 +40,34 @@ def _config_in(line: bytes) -> bytes:
     return text[: json.JSONDecoder().raw_decode(text, len(_CONFIG) - 1)[1]].encode()
 
 
+def steps_of(result: Result) -> int | None:
+    """Other programs, and RLlib's old API stack, have other names for them."""
+    names = (STEPS, "timesteps_total", "num_env_steps_sampled")
+    places = (result, result.get("env_runners", {}))
+    return next((place[name] for name in names for place in places if place.get(name) is not None), None)
+
+
+def mean_return(result: Result) -> float | None:
+    names = ("episode_return_mean", "episode_reward_mean")
+    places = (result.get("env_runners", {}), result, result.get("sampler_results", {}))
+    return next((place[name] for name in names for place in places if place.get(name) is not None), None)
+
+
 def score_of(result: Result) -> float:
     """Minus infinity if there is none, so that it never ranks first."""
-    score = result.get("score", result.get("env_runners", {}).get("episode_return_mean"))
-    return score if score is not None and NO_SCORE < score < math.inf else -math.inf
+    score = result.get("score", mean_return(result))
+    return score if isinstance(score, int | float) and NO_SCORE < score < math.inf else -math.inf
 
 
-def own_score(result: Result) -> float:
+def measured_score(result: Result) -> float:
     """The score only if this iteration's weights earned it. Between evaluations, results repeat the last one."""
-    for metrics in result.get("evaluation", result).get("env_runners", {}).values():
+    measured_at = result.get("scored_at", result[ITERATION])
+    runners = result.get("evaluation", result).get("env_runners", {})
+    for metrics in runners.values() if "scored_at" not in result else ():
         if isinstance(metrics, Mapping) and "episodes" in metrics:
-            is_own = (
-                metrics["episodes"] and metrics.get("evaluated_at", result[ITERATION]) == result[ITERATION]
-            )
-            return score_of(result) if is_own else -math.inf
-    return score_of(result)
+            has_played = metrics["episodes"] or math.isfinite(runners.get("episode_return_mean", math.nan))
+            measured_at = metrics.get("evaluated_at", measured_at) if has_played else None
+    return score_of(result) if measured_at == result[ITERATION] else -math.inf
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +105,11 @@ class Trial:
         # Of copies of one checkpoint, the first is Tune's own.
         whole = {at: path for path, at in reversed(found.items()) if at is not None}
         return {whole[at]: results.get(at, {ITERATION: at}) for at in sorted(whole)}
+
+    def best_checkpoint(self) -> tuple[float, int, Path] | None:
+        """Its score, iteration and path. Of equals, or if none was evaluated, it is the latest."""
+        kept = self.checkpoints().items()
+        return max(((measured_score(result), result[ITERATION], path) for path, result in kept), default=None)
 
     def is_finished(self) -> bool:
         done = [result[ITERATION] for result in self.results() if result.get("done")]
@@ -135,5 +154,5 @@ class Trial:
 
 def best_score(trials: list[Trial]) -> float:
     """What variants are ranked by: the mean, over seeds, of the best validation score that was kept."""
-    scores = [max(map(own_score, kept.values())) for trial in trials if (kept := trial.checkpoints())]
+    scores = [best[0] for trial in trials if (best := trial.best_checkpoint())]
     return statistics.fmean(scores) if scores else -math.inf

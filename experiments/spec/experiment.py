@@ -1,12 +1,10 @@
-"""An experiment: everything that decides what is trained, checked and free of Ray."""
+"""An experiment: everything that decides what is trained, as checked data. `Plan` turns it into code."""
 
 import copy
-import dataclasses
 import os
 import re
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import (
     AfterValidator,
@@ -14,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PositiveInt,
+    PrivateAttr,
     ValidationInfo,
     model_validator,
 )
@@ -21,24 +20,22 @@ from pydantic import (
 from rllib_envs import registry
 from rllib_envs.core.lifecycle import MAX_EPISODE_STEPS
 from rllib_envs.core.settings import Checked, Location, Section, lower_keys
-from rllib_envs.core.task import USER_TASK, EnvSpec, Metric
-from rllib_envs.experiments.algorithms.table import Algorithm, algorithm_name, algorithm_of
+from rllib_envs.core.task import USER_TASK, EnvSpec, Task
 from rllib_envs.experiments.spec.sections import (
     MAX_TRIALS,
     SEARCHABLE,
     Evaluating,
     Search,
     Stopping,
+    algorithm_name,
     any_case,
 )
-from rllib_envs.grpo.settings import POLICIES, Training
+from rllib_envs.grpo.settings import POLICIES
 from rllib_envs.text.chat import Prompting
 from rllib_envs.utils import storage
 from rllib_envs.utils.errors import InputError, refuse_unknown
 from rllib_envs.utils.imports import import_named
-
-if TYPE_CHECKING:
-    from rllib_envs.adapters.datasets.opening import Flattened
+from rllib_envs.utils.trust import Untrusted
 
 MAX_SEEDS = 1000
 STORED = "stored"  # as the context of a validation: the file is a run's, whose plug-in may be gone
@@ -62,7 +59,6 @@ RESOURCES = (
     *(f"env_runners.num_{name}" for name in ("env_runners", "cpus_per_env_runner", "gpus_per_env_runner")),
 )
 TUNED = ("steps", "training", "env_runners", "model", "evaluation")  # what has defaults by env and algorithm
-_SHOWN_AGENTS = 6
 BATCH_SIZES = {"train_batch_size", "train_batch_size_per_learner"}  # RLlib reads the second if it has both
 MAYBE_FOLDERS = (("model", "name"), *(("training", key) for key in POLICIES))  # or else names
 
@@ -157,7 +153,7 @@ class Experiment(Checked):
         None,
         description="`flat` joins an action's choices into one; by default, only where the algorithm needs it",
     )
-    flatten: bool = Field(False, description="treat masks and images as plain features, as version 0.1.0 did")
+    flatten: bool = Field(False, description="treat masks and images as plain features")
     max_episode_steps: int | None = Field(
         None, ge=1, le=MAX_EPISODE_STEPS, description="for your own env, where to cut an episode"
     )
@@ -184,6 +180,8 @@ class Experiment(Checked):
     mlflow: str | None = Field(None, description="an MLflow tracking URI, or the path of an SQLite store")
     wandb: str | None = Field(None, description="a Weights & Biases project")
 
+    _untrusted: str | None = PrivateAttr(None)  # where it is from, if this user is not known to have made it
+
     @model_validator(mode="before")
     @classmethod
     def _without_absent_sections(cls, given: Any) -> Any:
@@ -198,90 +196,90 @@ class Experiment(Checked):
         sections = {name: task for task in registry.tasks().values() for name in task.sections}
         refuse_unknown("key", self.model_extra or (), [*type(self).model_fields, *sections])
         searched = [key.partition(".")[0].lower() for key in self.search.space]
-        refuse_unknown("section to search", searched, [*SEARCHABLE, *registry.task_of(self.spec).sections])
-        if self.headline and self.spec.task != USER_TASK:
-            raise ValueError(f"{self.env} has its own headline, {self.spec.headline}")
-        if self.env_paths and self.spec.is_declared:
+        refuse_unknown("section to search", searched, [*SEARCHABLE, *self.task.sections])
+        if self.headline and self.task.name != USER_TASK:
+            raise ValueError(f"{self.env} has its own headline, {self.declared.headline}")
+        if self.env_paths and self.declared.is_declared:
             raise ValueError(
                 f"env_paths is for your own env; {self.env} knows which of its arguments are paths"
             )
-        if self.transcripts and self.is_offline:
-            raise ValueError(f"{self.algorithm} plays no episodes to keep transcripts of")
-        if self.wrappers and (self.spec.multi_agent or self.spec.offline or self.model_extra):
-            misfit = f"[{next(iter(self.model_extra))}]" if self.model_extra else self.env
-            raise ValueError(
-                f"wrappers are for a single agent in a live env, and cannot be used with {misfit}"
-            )
+        if self.wrappers and self.model_extra:
+            raise ValueError(f"wrappers cannot be used with [{next(iter(self.model_extra))}]")
         if self.search.scheduler == "pbt" and self.stop != Stopping():
             raise ValueError("a population's members all train for the same steps, so [stop] cannot be used")
         return self
 
     @property
-    def spec(self) -> EnvSpec:
-        spec = (
-            registry.default_spec(self.env) if registry.is_user_env(self.env) else registry.spec_of(self.env)
-        )
-        if self.agents and not spec.is_declared:
-            roles = {agent: f"{agent}_return" for agent in self.agents}
-            returns = map(Metric, roles.values()) if len(roles) <= _SHOWN_AGENTS else ()
-            spec = dataclasses.replace(spec, roles=roles, multi_agent=True, metrics=(*spec.metrics, *returns))
-        if self.opponent and spec.multi_agent:  # what the model is paid, and not what all are
-            pay = spec.roles.get(str(self.training.get("role")).lower(), next(iter(spec.roles.values())))
-            own = [metric for metric in spec.metrics if metric.name == pay] or [Metric(pay)]
-            return dataclasses.replace(spec, metrics=tuple(dict.fromkeys([*own, *spec.metrics])), bound=None)
-        if self.headline is None or spec.task != USER_TASK:
-            return spec
-        return dataclasses.replace(spec, metrics=tuple(dict.fromkeys([Metric(self.headline), *spec.metrics])))
+    def declared(self) -> EnvSpec:
+        """What a task declares of its env. A user's own env has the defaults."""
+        return EnvSpec(id=self.env) if registry.is_user_env(self.env) else registry.spec_of(self.env)
+
+    @property
+    def task(self) -> Task:
+        return registry.task_of(self.declared)
 
     @property
     def opponent(self) -> str | None:
         """The policy that a language model trains against, and that it and the baselines are evaluated against."""
         return self.training.get("opponent")
 
-    def seats(self, agents: Sequence[Any]) -> list[Any]:
-        """The agents that the trained policy plays."""
-        chosen = {key: self.training.get(key) for key in ("opponent", "role")}
-        return Training.parse(chosen, "training").seats(agents, self.spec.roles)
-
     @property
-    def algorithm_row(self) -> Algorithm:
-        return algorithm_of(self.algorithm, self.module_folder or Path.cwd())
+    def path_arguments(self) -> list[str]:
+        """The keys of `env_config` that name a file or a folder."""
+        return [*self.env_paths, *self.declared.settings.path_fields()]
 
-    @property
-    def is_offline(self) -> bool:
-        return self.algorithm_row.is_offline
+    def env_code(self) -> list[str]:
+        """What playing its env would import or run, beyond installed tasks and Gymnasium."""
+        code = [name for name in (self.env, str(self.opponent)) if ":" in name] + self.wrapper_code()
+        return code + (self.declared.parse(self.env_config).runs_code() if self.declared.is_declared else [])
+
+    def wrapper_code(self) -> list[str]:
+        return [name for name in self.wrappers if not re.fullmatch(r"gymnasium\.wrappers:[A-Z]\w+", name)]
+
+    def training_code(self) -> list[str]:
+        """The same for training it."""
+        policies = (str(self.training.get(key)) for key in POLICIES)
+        named = [
+            self.algorithm,
+            *self.search.algorithms,
+            *self.callbacks,
+            self.module,
+            self.learner,
+            *policies,
+        ]
+        return [name for name in named if name and ":" in name]
 
     @property
     def names_code(self) -> bool:
         """Whether anything is looked for in `module_folder`."""
-        hooks = (
-            self.callbacks,
-            self.wrappers,
-            self.module,
-            self.learner,
-            ":" in "".join([self.algorithm, *self.search.algorithms]),
-        )
-        policies = (":" in str(self.training.get(key)) for key in POLICIES)
-        return self.spec.task == USER_TASK or any(hooks) or any(policies)
+        return self.task.name == USER_TASK or bool(self.wrappers or self.training_code())
 
-    @property
-    def path_arguments(self) -> list[str]:
-        """The keys of `env_config` that name a file or a folder."""
-        return [*self.env_paths, *self.spec.load("arguments").path_fields()]
+    def untrusted(self, source: object) -> Self:
+        """Marks it as someone else's. Its folder is dropped, since even looking there for a module can run one."""
+        marked = self.model_copy(update={"module_folder": None})
+        marked._untrusted = str(source)
+        return marked
 
-    @property
-    def uses_server(self) -> bool:
-        return self.spec.is_declared and self.spec.parse(self.env_config).uses_server()
+    def require_trust(self, code: list[str]) -> None:
+        if self._untrusted and code:
+            raise Untrusted(self._untrusted, code)
+
+    def _derived(self, fields: Mapping[str, Any], source: str) -> Self:
+        experiment = self.parse(fields, source)
+        return experiment.untrusted(self._untrusted) if self._untrusted else experiment
 
     def sections(self) -> dict[str, Section]:
         """Its task's own tables."""
-        own, sections = registry.task_of(self.spec).sections, {}
-        for name, table in (self.model_extra or {}).items():
-            if name not in own:
-                owner = next(task for task in registry.tasks().values() if name in task.sections)
-                own = {**own, name: owner.sections[name]}  # whose `resolved` may say which env it is for
-            sections[name] = import_named(own[name]).parse(table, name)
-        return sections
+        # Another task's table is parsed too, since its `resolved` may say which env it is for.
+        known = {
+            name: ref
+            for task in (*registry.tasks().values(), self.task)
+            for name, ref in task.sections.items()
+        }
+        return {
+            name: import_named(known[name]).parse(table, name)
+            for name, table in (self.model_extra or {}).items()
+        }
 
     @property
     def rungs(self) -> list[int]:
@@ -289,21 +287,6 @@ class Experiment(Checked):
         generations = self.search.generations
         shares = {"asha": (1 / 8, 1 / 4, 1 / 2), "pbt": [n / generations for n in range(1, generations)]}
         return sorted({max(int(self.steps * share), 1) for share in shares.get(self.search.scheduler, ())})
-
-    def dataset(self) -> "Flattened":
-        """What an offline algorithm learns from."""
-        from rllib_envs.adapters.datasets.opening import Flattened, open_dataset  # Numba would slow `--help`
-
-        arguments: Any = self.spec.parse(self.env_config | {"flatten": False})
-        return Flattened(open_dataset(arguments))
-
-    def user_env_config(self, wrappers: Sequence[str] = ()) -> dict[str, Any]:
-        """What `own_env` takes."""
-        name = registry.importing_id(self.env) if self.spec.is_declared else self.env
-        config: dict[str, Any] = {"name": name, "folder": storage.as_given(self.module_folder)}
-        config |= {"arguments": self.env_config} | ({"paths": self.env_paths} if self.env_paths else {})
-        config |= {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
-        return config | ({"wrappers": list(wrappers)} if wrappers else {})
 
     def live(self) -> "Experiment":
         """The experiment whose env a trained policy acts in."""
@@ -314,7 +297,7 @@ class Experiment(Checked):
             "evaluation": self.evaluation,
             "max_episode_steps": self.max_episode_steps,
         }
-        return self.parse({"env": self.live_env, "env_config": self.live_env_config, **kept}, "live_env")
+        return self._derived({"env": self.live_env, "env_config": self.live_env_config, **kept}, "live_env")
 
     def schedule(self, setting: Any) -> Any:
         """RLlib's form of `{start = a, end = b}`, a straight line over the run. Other values pass through."""
@@ -328,8 +311,10 @@ class Experiment(Checked):
         fields = copy.deepcopy(self.model_dump())
         changed = {dotted.lower(): value for dotted, value in (overrides or {}).items()}
         if self.by_algorithm and "algorithm" in changed:
-            own = self.by_algorithm.get(algorithm_name(changed["algorithm"]), {})
-            fields |= copy.deepcopy(own) if own.keys() == {*TUNED} else {}  # once loading has filled it in
+            tuned = self.by_algorithm.get(algorithm_name(changed["algorithm"]), {})
+            fields |= (
+                copy.deepcopy(tuned) if tuned.keys() == {*TUNED} else {}
+            )  # once loading has filled it in
         if {f"training.{name}" for name in BATCH_SIZES} & changed.keys():
             fields["training"] = {
                 key: value for key, value in fields["training"].items() if key not in BATCH_SIZES
@@ -343,7 +328,7 @@ class Experiment(Checked):
                 if not isinstance(table := table[parent], dict):
                     raise InputError(f"cannot set {dotted}: {parent} is not a table")
             table[_spelt_as_in(table, key)] = value
-        return self.parse(fields, "experiment").resolved()
+        return self._derived(fields, "experiment").resolved()
 
     def with_resources(self, resources: Overrides) -> Self:
         """For every algorithm that it compares, too."""
@@ -351,30 +336,43 @@ class Experiment(Checked):
             key.split(".")[1].lower(): v for key, v in resources.items() if key.lower().startswith("env_r")
         }
         tables = {
-            name: own | {"env_runners": own["env_runners"] | runners}
-            for name, own in self.by_algorithm.items()
+            name: tuned | {"env_runners": tuned["env_runners"] | runners}
+            for name, tuned in self.by_algorithm.items()
         }
         return self.overridden({"by_algorithm": tables, **resources}) if resources else self
 
     def resolved(self) -> Self:
         """With the env's arguments checked, scenarios written out and paths absolute."""
-        spec, tables = self.spec, {}
+        spec, tables = self.declared, {}
         arguments = self.env_config
         if spec.is_declared:
             arguments = spec.parse(arguments).as_stored()
         arguments = arguments | {key: _absolute(arguments[key]) for key in self.env_paths if key in arguments}
         for name, section in self.sections().items():
             section, arguments = section.resolved(self.env, self.algorithm, arguments)
-            if name not in registry.task_of(spec).sections:
+            if name not in self.task.sections:
                 raise InputError(f"[{name}] is another task's table, and not for {self.env}")
             tables[name] = section.model_dump(mode="json")
         for name, key in MAYBE_FOLDERS:
-            own = tables.get(name, getattr(self, name))
-            if isinstance(given := own.get(key), str | os.PathLike) and os.path.isdir(
+            table = tables.get(name, getattr(self, name))
+            if isinstance(given := table.get(key), str | os.PathLike) and os.path.isdir(
                 os.path.expanduser(given)
             ):
-                tables[name] = own | {key: os.path.abspath(os.path.expanduser(given))}
+                tables[name] = table | {key: os.path.abspath(os.path.expanduser(given))}
         return self.model_copy(update={"env_config": arguments, **tables})
+
+
+def sets(overrides: Overrides | None, dotted: str) -> bool:
+    """Whether these change the key, or a table that holds it, in any letter case."""
+    return any(
+        key.lower() == dotted
+        or (
+            dotted.startswith(prefix := f"{key.lower()}.")
+            and isinstance(value, Mapping)
+            and sets(value, dotted.removeprefix(prefix))
+        )
+        for key, value in (overrides or {}).items()
+    )
 
 
 def refuse_other_overrides(overrides: Overrides | None, sections: tuple[str, ...], job: str) -> None:

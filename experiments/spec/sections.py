@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from rllib_envs.core.settings import Checked, lower_keys
-from rllib_envs.experiments.algorithms.table import algorithm_name
+from rllib_envs.utils.errors import refuse_unknown
+
+ALGORITHM_NAMES = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC", "MARWIL", "IQL", "CQL", "GRPO")
 
 MAX_TRIALS = 10_000
 SEARCHABLE = (
@@ -30,6 +32,13 @@ _LISTS, _RANGES = ("grid", "choice"), ("uniform", "loguniform", "integer")
 any_case = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
 
 
+def algorithm_name(name: object) -> str:
+    if ":" in str(name):
+        return str(name)
+    refuse_unknown("algorithm", [str(name).upper()], ALGORITHM_NAMES)
+    return str(name).upper()
+
+
 class Evaluating(Checked):
     interval: NonNegativeInt = Field(
         10,
@@ -42,7 +51,7 @@ class Evaluating(Checked):
 
 
 class Stopping(Checked):
-    score: float | None = Field(None, description="end a trial once its validation `score` reaches this")
+    score: float | None = Field(None, description="end a trial once its headline in validation is this good")
     minutes: PositiveFloat | None = Field(None, description="end a trial once it has trained for this long")
 
     @property

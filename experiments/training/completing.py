@@ -2,7 +2,7 @@
 
 import contextlib
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -10,18 +10,20 @@ from typing import Any
 from rich.console import Console
 from rich.progress import track
 
-from rllib_envs.experiments.dashboard import report
+from rllib_envs.experiments.console import waiting
+from rllib_envs.experiments.envs.factory import EnvFactory
 from rllib_envs.experiments.errors import TrainingFailed
-from rllib_envs.experiments.evaluation.cross_playing import cross_play
-from rllib_envs.experiments.evaluation.of_runs import conclude, reference
+from rllib_envs.experiments.evaluation.evaluate import reference, save_evaluation
 from rllib_envs.experiments.evaluation.printing import print_evaluation
+from rllib_envs.experiments.evaluation.result import lacking
+from rllib_envs.experiments.plan import Plan
+from rllib_envs.experiments.reports.page import report
 from rllib_envs.experiments.runs.inputs import Inputs
-from rllib_envs.experiments.runs.store import Run, store, stored
-from rllib_envs.experiments.spec.experiment import Experiment
+from rllib_envs.experiments.runs.store import Run
+from rllib_envs.experiments.self_play import cross_play
 from rllib_envs.experiments.training import tuning
 from rllib_envs.experiments.training.progress import TrainingProgress
 from rllib_envs.experiments.training.remote import RemoteRun
-from rllib_envs.experiments.waiting import waiting
 from rllib_envs.rllib.compat.cluster import any_ray
 from rllib_envs.rllib.compat.noise import ray_output_to
 from rllib_envs.rllib.compat.tune_trials import DriverCallback
@@ -34,21 +36,21 @@ LOG_FILE = "ray.log"
 _CROSS_PLAYED_TRIALS = 10
 
 
-def complete(run: Run, inputs: Inputs, callbacks: list[object], console: Console) -> Path:
-    name = printable(storage.as_given(run.path))
+def complete(run: Run, inputs: Inputs, callbacks: Sequence[DriverCallback], console: Console) -> Path:
+    name, plan = printable(storage.as_given(run.path)), Plan(run.experiment)
     with run.locked(), _kept_in_storage(run, console) as remote:
         try:
             if inputs:
                 with waiting(console, "Copying data and code into the run"):
                     run.keep_copies(inputs)
-            _train_trials(run, [*callbacks, *filter(None, [remote])], console)
+            _train_trials(run, plan, [*callbacks, *filter(None, [remote])], console)
             trials = run.trials()
             left = [trial for trial in trials if not trial.is_finished()]
             failed = [trial for trial in left if trial.failure()]
             if len(failed) < len(left) and not (failed and run.is_population):  # whose others wait for them
                 raise KeyboardInterrupt  # Tune catches Ctrl-C, saves its state and returns
             if len(left) < len(trials):
-                _evaluate(run, console)
+                _evaluate(run, plan.envs, console)
         except KeyboardInterrupt:
             console.print(f"Stopped. To go on: rllib-envs resume {shlex.quote(name)}")
             report(run.path)
@@ -73,7 +75,7 @@ def _kept_in_storage(run: Run, console: Console) -> Iterator[RemoteRun | None]:
         try:
             yield remote
         except BaseException:
-            remote.close()  # its log is worth sending, but not worth waiting for
+            remote.stop_waiting()  # its log is worth sending, but not worth waiting for
             with contextlib.suppress(InputError):
                 remote.push(run.path)
             raise
@@ -91,56 +93,48 @@ class _WhileMeasuring(DriverCallback):
             self._measured.result()
 
 
-def _train_trials(run: Run, callbacks: list[object], console: Console) -> None:
+def _train_trials(run: Run, plan: Plan, callbacks: Sequence[DriverCallback], console: Console) -> None:
     if all(trial.is_finished() for trial in run.trials()):
         return
     with contextlib.ExitStack() as stack:
-        if not run.experiment.is_offline and not stored(run.path, "reference"):
-            _prepare(run.experiment, console)
-            if (
-                run.experiment.spec.game
-            ):  # this compiles its rules too, while Ray and the trial's process start
+        if not plan.held_out and not run.read("reference"):
+            _prepare(plan.envs, console)
+            if plan.envs.is_batched:  # this compiles its rules too, while Ray and the trial's process start
                 measured = stack.enter_context(ThreadPoolExecutor(1)).submit(_measure_baselines, run)
                 stack.callback(measured.result)
                 callbacks = [_WhileMeasuring(measured), *callbacks]
             else:  # someone's own env may not bear a thread
                 with waiting(console, "Measuring the baselines"):
                     _measure_baselines(run)
-        progress = TrainingProgress(run, console)
+        progress = TrainingProgress(run, plan.envs.spec, console)
         with progress.showing(), _output_to(run.path / LOG_FILE), any_ray():
             progress.activity = "Starting a trial, and compiling what is not yet cached"
-            tuning.fit(run, [*callbacks, progress], console)
+            tuning.fit(run, plan, [*callbacks, progress], console)
             progress.activity = "Stopping"
 
 
 def _measure_baselines(run: Run) -> None:
-    store(run.path, "reference", reference(run.experiment))
+    run.write("reference", reference(run.experiment))
 
 
-def _evaluate(run: Run, console: Console) -> None:
+def _evaluate(run: Run, envs: EnvFactory, console: Console) -> None:
     with waiting(console, "Evaluating beside the baselines"):
-        summary = conclude(run)
-        experiment = run.experiment
-        if (
-            experiment.spec.multi_agent
-            and experiment.spec.game
-            and len(run.trials()) <= _CROSS_PLAYED_TRIALS
-            and not experiment.search.space
-        ):
-            cross_play(run.path, episodes=min(summary["episodes"], 2000))
-    print_evaluation(console, summary)
+        evaluation = save_evaluation(run)
+        is_few = len(run.trials()) <= _CROSS_PLAYED_TRIALS and not run.experiment.search.space
+        if is_few and envs.is_batched and envs.spec.multi_agent:
+            cross_play(run.path, episodes=min(evaluation["episodes"], 2000))
+    print_evaluation(console, evaluation)
+    if left_out := lacking(evaluation):
+        console.print(printable(f"{left_out}."))
 
 
-def _prepare(experiment: Experiment, console: Console) -> None:
-    if not experiment.spec.game:
-        return
-    game = experiment.spec.make_game(experiment.env_config, 1)
-    count, steps = game.preparation()
+def _prepare(envs: EnvFactory, console: Console) -> None:
+    name, count, steps = envs.preparation()
     if count and not console.is_terminal:
-        console.print(f"{game.preparing} (kept for later runs)")
+        console.print(f"{name} (kept for later runs)")
     hidden = not (count and console.is_terminal)
-    with waiting(console, game.preparing) if hidden else contextlib.nullcontext():
-        for _ in track(steps, game.preparing, total=count, console=console, transient=True, disable=hidden):
+    with waiting(console, name) if hidden else contextlib.nullcontext():
+        for _ in track(steps, name, total=count, console=console, transient=True, disable=hidden):
             pass
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 
-from rllib_envs.experiments.runs.checkpoints import write_manifest
+from rllib_envs.experiments.runs.checkpoints import remember, write_manifest
 from rllib_envs.experiments.runs.trials import ITERATION, STEPS, Trial
 from rllib_envs.rllib.compat.tensorboard import TensorBoardLogger
 from rllib_envs.rllib.compat.tune_trials import DriverCallback, TrialView, restored_iteration
@@ -49,6 +49,7 @@ class RunLogs(DriverCallback):
     def on_checkpoint(self, iteration: int, trials: Any, trial: Any, checkpoint: Any, **_: Any) -> None:
         if checkpoint.filesystem.type_name == "local":
             write_manifest(Path(checkpoint.path), trial.last_result[ITERATION])
+            remember(Path(checkpoint.path))
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         self._close(trial)

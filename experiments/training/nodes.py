@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import importlib.metadata
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,46 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rllib_envs.experiments.runs.inputs import Inputs
+from rllib_envs.rllib.compat.cluster import available_resources
 from rllib_envs.utils import storage
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import writing
 
 _SECONDS = 300
+
+
+class TooFewResources(InputError):
+    pass
+
+
+def _resources_by_node() -> list[Mapping[str, float]]:
+    return (
+        [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        if ray.is_initialized()
+        else [available_resources()]
+    )
+
+
+def cpus_beside(gpus: float) -> int:
+    """The most CPUs that one process can have together with this many GPUs."""
+    return int(
+        max((node.get("CPU", 0) for node in _resources_by_node() if node.get("GPU", 0) >= gpus), default=0)
+    )
+
+
+def require_room(bundles: Sequence[Mapping[str, float]]) -> None:
+    """A bundle is what one of a trial's processes needs, so it has to fit in one node."""
+    available, nodes = available_resources(), _resources_by_node()
+    fix = "so Tune would wait forever; lower env_runners.num_env_runners or the [learners] settings"
+    for resource in dict.fromkeys(name for bundle in bundles for name in bundle):
+        if (amount := sum(bundle.get(resource, 0) for bundle in bundles)) > available.get(resource, 0):
+            raise TooFewResources(
+                f"each trial needs {amount:g} {resource}(s) and Ray has {available.get(resource, 0):g}, {fix}"
+            )
+    for bundle in bundles:
+        if not any(all(node.get(name, 0) >= amount for name, amount in bundle.items()) for node in nodes):
+            needs = " and ".join(f"{amount:g} {name}(s)" for name, amount in bundle.items())
+            raise TooFewResources(f"one of a trial's processes needs {needs}, which no one node has, {fix}")
 
 
 def _digests(groups: list[list[Path]]) -> list[str | None]:

@@ -8,7 +8,7 @@ import numpy as np
 from ray import tune
 from ray.tune.search.variant_generator import generate_variants
 
-from rllib_envs.experiments.runs.store import Run, store
+from rllib_envs.experiments.runs.store import Run
 from rllib_envs.experiments.runs.trials import Trial, best_score
 from rllib_envs.experiments.spec.sections import Search
 from rllib_envs.utils.extras import require
@@ -77,4 +77,4 @@ class Variants:
 
     def _keep(self, variants: list[dict[str, Any]]) -> None:
         self._chosen += variants
-        store(self._run.path, "variants", {"variants": self._chosen})
+        self._run.write("variants", {"variants": self._chosen})

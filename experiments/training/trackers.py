@@ -8,7 +8,7 @@ import ray
 from ray.tune.utils import flatten_dict
 from rich.console import Console
 
-from rllib_envs.experiments.evaluation.printing import plain_console
+from rllib_envs.experiments.console import plain_console
 from rllib_envs.experiments.runs.curves import curve_values
 from rllib_envs.experiments.runs.store import Run
 from rllib_envs.experiments.runs.trials import ITERATION, STEPS
@@ -30,6 +30,7 @@ class _Tracker(DriverCallback):
 
     def __init__(self, name: str, logger: Any, run: Run, console: Console) -> None:
         self._name, self._logger, self._experiment, self._console = name, logger, run.experiment, console
+        self._payoffs = run.spec.roles.values()
         self._trials: dict[str, TrialView] = {}
         self._uploads: set[Any] = set()
         self._failed = False
@@ -47,7 +48,7 @@ class _Tracker(DriverCallback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any
     ) -> None:
-        values = curve_values(result, self._experiment.spec.roles.values())
+        values = curve_values(result, self._payoffs)
         # MLflow refuses other characters in a name, and a label can hold any.
         metrics = {re.sub(r"[^\w/-]", "_", name): value for name, value in values.items()}
         counts = {ITERATION: result[ITERATION], "timesteps_total": int(result[STEPS])}
@@ -89,7 +90,7 @@ class _Tracker(DriverCallback):
             )
 
 
-def trackers(run: Run) -> list[Any]:
+def trackers(run: Run) -> list[DriverCallback]:
     """Each is set up here, so that a missing library, store or key is told before training starts."""
     experiment, loggers = run.experiment, {}
     if experiment.mlflow:

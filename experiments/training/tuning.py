@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,83 +15,52 @@ from rich.console import Console
 from rllib_envs import registry
 from rllib_envs.callbacks.milestones import EvaluateAtMilestones
 from rllib_envs.callbacks.restarts import StopEndlessRestarts
-from rllib_envs.experiments.algorithms import language
-from rllib_envs.experiments.algorithms.configs import add_hook, experiment_config
-from rllib_envs.experiments.algorithms.honoured import refuse_ignored
-from rllib_envs.experiments.algorithms.offline import offline_config
-from rllib_envs.experiments.algorithms.own_module import rehearse_own_module
-from rllib_envs.experiments.algorithms.spaces import refuse_spaces
-from rllib_envs.experiments.algorithms.table import ALGORITHMS
+from rllib_envs.experiments.algorithms.base import Algorithm
+from rllib_envs.experiments.plan import ALGORITHMS, Plan
 from rllib_envs.experiments.runs.store import Run
 from rllib_envs.experiments.runs.trials import STEPS, Trial
 from rllib_envs.experiments.spec.experiment import Experiment
-from rllib_envs.experiments.training.halving import Halving
+from rllib_envs.experiments.training.asha import Halving
 from rllib_envs.experiments.training.logs import RunLogs
-from rllib_envs.experiments.training.population import Populations
+from rllib_envs.experiments.training.nodes import cpus_beside, require_room
+from rllib_envs.experiments.training.pbt import Populations
 from rllib_envs.experiments.training.search import Variants
 from rllib_envs.rllib.compat.cluster import available_resources, environment
 from rllib_envs.rllib.compat.noise import ray_output_to
-from rllib_envs.rllib.compat.reuse import allow_reuse
 from rllib_envs.rllib.compat.tune_trials import (
     DriverCallback,
-    Plan,
+    PlannedTrial,
     PlannedTrials,
     without_counting_callbacks,
 )
+from rllib_envs.rllib.hooks import add_hook
 from rllib_envs.utils import storage
 from rllib_envs.utils.errors import InputError
-from rllib_envs.utils.files import SET_ASIDE, set_aside, writing
+from rllib_envs.utils.files import writing
 
 _ITERATIONS = 50  # Tune's bookkeeping costs as much as a small batch, so an iteration holds several
 _RETRIES_ON_A_CLUSTER = 3
 
 
-class TooFewResources(InputError):
-    pass
-
-
-def trial_config(experiment: Experiment, is_new: bool = False) -> AlgorithmConfig:
-    """Checked, so that a trial neither fails on its settings nor waits for what Ray does not have.
-
-    A new experiment is also refused any setting that has no effect.
-    """
-    per_iteration = experiment.steps // _ITERATIONS
-    refuse_spaces(experiment)
-    if experiment.is_offline:
-        config = offline_config(experiment).reporting(
-            min_train_timesteps_per_iteration=per_iteration, min_time_s_per_iteration=0
-        )
-    elif experiment.algorithm_row.is_text:
-        config = language.language_config(experiment)
-        if not (config.num_env_runners or config.num_learners):  # a lone trial computes on every core
-            trials = len(experiment.seeds) * experiment.search.variants
-            config.resources(num_cpus_for_main_process=max(_cpus_of_a_node() // trials, 1))
-    else:
-        config = experiment_config(experiment)
-        config.reporting(min_sample_timesteps_per_iteration=per_iteration, min_time_s_per_iteration=0)
-    if is_new:
-        refuse_ignored(experiment, config)
-        (language.rehearse if experiment.algorithm_row.is_text else rehearse_own_module)(experiment, config)
+def trial_config(algorithm: Algorithm) -> AlgorithmConfig:
+    """It is checked, so that a trial neither fails on its settings nor waits for what Ray does not have."""
+    experiment, config = algorithm.experiment, algorithm.build_config()
+    share = cpus_beside(config.num_gpus_per_learner) // (len(experiment.seeds) * experiment.search.variants)
+    algorithm.size_iterations(config, experiment.steps // _ITERATIONS, max(share, 1))
     ends = functools.partial(
         EvaluateAtMilestones, [*experiment.rungs, experiment.steps], experiment.stop.seconds
     )
     config.callbacks([ends, *force_list(config.callbacks_class), StopEndlessRestarts])
-    add_hook(config, "on_algorithm_init", allow_reuse)
+    add_hook(config, "allow_reuse")
     config.fault_tolerance(
         delay_between_env_runner_restarts_s=1
     )  # RLlib's minute guards against endless ones
     try:
         with ray_output_to(None):  # validation announces which API stack it is on
-            needed = config.algo_class.default_resource_request(config.to_dict()).required_resources
+            request = config.algo_class.default_resource_request(config.to_dict())
     except (ValueError, TypeError, AssertionError, ZeroDivisionError) as error:
         raise InputError(f"RLlib refuses these settings: {error}") from None
-    available = available_resources()
-    for resource, amount in needed.items():
-        if amount > available.get(resource, 0):
-            raise TooFewResources(
-                f"each trial needs {amount:g} {resource}(s) and Ray has {available.get(resource, 0):g}, "
-                "so Tune would wait forever; lower env_runners.num_env_runners or the [learners] settings"
-            )
+    require_room(request.bundles)
     return config
 
 
@@ -114,17 +83,11 @@ def _cpus() -> int:
     return int(available_resources().get("CPU", 0))
 
 
-def _cpus_of_a_node() -> int:
-    if not ray.is_initialized():
-        return _cpus()
-    return int(max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]))
-
-
-def _plans(run: Run, variants: Variants, most_runners: int | None) -> Iterator[Plan]:
+def _planned_trials(run: Run, variants: Variants, most_runners: int | None) -> Iterator[PlannedTrial]:
     populations = Populations(run) if run.is_population else None
     goal = populations.goal if populations else None
     for number, drawn in variants:
-        built: dict[str, Any] = {}
+        built: dict[str, tuple[Experiment, AlgorithmConfig]] = {}
         for trial in run.trials_of(number):
             settings = populations.settings_of(trial) if populations else drawn
             try:
@@ -136,18 +99,18 @@ def _plans(run: Run, variants: Variants, most_runners: int | None) -> Iterator[P
             built[repr(settings)] = experiment, config
             limits = {
                 STEPS: goal or experiment.steps,
-                "score": experiment.stop.score,
+                "score": run.stop_score(),
                 "time_total_s": experiment.stop.seconds,
             }
             if finished := trial.is_finished():
                 variants.note_end_of(trial)
             if populations and goal:
                 finished |= populations.has_arrived(trial, goal)
-                if hook := populations.inheritance_of(trial):
+                if inheritance := populations.inheritance_of(trial):
                     config = config.copy(copy_frozen=False)
-                    add_hook(config, "on_checkpoint_loaded", hook)
+                    add_hook(config, "inherit", **inheritance)
             interval = experiment.evaluation.interval or 1
-            yield Plan(
+            yield PlannedTrial(
                 name=trial.path.name,
                 config=config.to_dict() | {"seed": trial.seed},
                 stop={key: limit for key, limit in limits.items() if limit is not None},
@@ -166,7 +129,7 @@ def _built(
     experiment = run.for_trials(run.experiment.overridden(settings))
     if most_runners is not None and experiment.env_runners.get("num_env_runners", 0) > most_runners:
         experiment = experiment.overridden({"env_runners.num_env_runners": most_runners})
-    return experiment, trial_config(experiment)
+    return experiment, trial_config(Plan(experiment).algorithm)
 
 
 class _Ends(DriverCallback):
@@ -194,12 +157,12 @@ def _plain_errors(run: Path) -> Iterator[None]:
         raise InputError(f"{cause}. Once that is fixed, resume the run") from None
 
 
-def fit(run: Run, callbacks: list[Any], console: Console) -> None:
+def fit(run: Run, plan: Plan, callbacks: Sequence[DriverCallback], console: Console) -> None:
     most_runners, mirror = None, storage.mirror_of(run.path)
     while True:
         outages = mirror.outages if mirror else 0
         try:
-            _fit(run, callbacks, most_runners)
+            _fit(run, plan, callbacks, most_runners)
             if mirror and mirror.outages > outages and any(trial.failure() for trial in run.trials()):
                 continue  # Tune does not retry a trial that failed while it was starting
             if not (run.is_population and Populations(run).advance()):
@@ -209,24 +172,39 @@ def fit(run: Run, callbacks: list[Any], console: Console) -> None:
             console.print(
                 f"The cluster lost a node, so trials go on with at most {most_runners} remote runner(s)."
             )
+        except InputError:
+            if not (mirror and mirror.has_lost_files()):
+                raise
+            console.print(
+                "The cache has lost its copy of the run, so training goes on from what the storage has."
+            )
+            mirror.fetch_all()
 
 
-def _trainable(config: AlgorithmConfig) -> Any:
-    """By its name if Tune knows it."""
-    algorithm = config.algo_class
+def _trainable(config: AlgorithmConfig) -> str | type:
+    """Gives its name if Tune knows that."""
+    algorithm: type = config.algo_class
     is_named = algorithm.__module__.startswith("ray.") and algorithm.__name__ in ALGORITHMS
     return algorithm.__name__ if is_named else algorithm
 
 
-def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
+def _can_share_processes(plan: Plan) -> bool:
+    """Someone else's code may keep state in its module. And Tune tells actors apart by their resources alone."""
+    experiment = plan.experiment
+    is_ours = registry.is_built_in(experiment.task) and not (experiment.names_code or experiment.env_code())
+    return is_ours and plan.algorithm.reuses_processes and not experiment.search.algorithms
+
+
+def _fit(run: Run, plan: Plan, callbacks: Sequence[DriverCallback], most_runners: int | None) -> None:
     experiment, variants = run.experiment, Variants(run)
     registry.register()
-    snapshots = list(run.path.glob("experiment_state-*.json"))
-    set_aside(run.path, snapshots)  # Tune reads whichever sorts last
+    storage.set_aside(run.path, run.path.glob("experiment_state-*.json"))  # Tune reads whichever sorts last
     place: dict[str, Any] = {"storage_path": str(run.path.parent)}
     if mirror := storage.mirror_of(run.path):
-        mirror.push([run.path / SET_ASIDE, *snapshots])
-        place = {"storage_path": mirror.remote.rpartition("/")[0], "storage_filesystem": mirror.filesystem}
+        place = {
+            "storage_path": mirror.remote.rpartition("/")[0],
+            "storage_filesystem": mirror.filesystem_for_others(),
+        }
     search = experiment.search
     # Optuna is asked as late as possible, when it knows most.
     waiting = 1 if search.searcher == "optuna" else max(_cpus(), 1)
@@ -238,14 +216,13 @@ def _fit(run: Run, callbacks: list[Any], most_runners: int | None) -> None:
         environment({"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}),
     ):
         tune.Tuner(
-            _trainable(experiment.algorithm_row.new_config()),
+            _trainable(plan.algorithm.new_config()),
             tune_config=tune.TuneConfig(
                 metric="score",
                 mode="max",
-                search_alg=PlannedTrials(_plans(run, variants, most_runners), experiment.uses_server),
+                search_alg=PlannedTrials(_planned_trials(run, variants, most_runners), plan.envs.uses_server),
                 scheduler=Halving(run) if search.scheduler == "asha" else None,
-                # Tune tells actors apart by their resources alone, and a language model's memory is best freed.
-                reuse_actors=not (search.algorithms or experiment.algorithm_row.is_text),
+                reuse_actors=_can_share_processes(plan),
             ),
             run_config=tune.RunConfig(
                 name=run.path.name,

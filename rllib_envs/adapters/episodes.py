@@ -6,8 +6,7 @@ import copy
 import dataclasses
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -16,14 +15,14 @@ import numpy as np
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.episodes import EpisodeResults, as_results, play_episodes
 from rllib_envs.core.lifecycle import ENV_FAILURE, MAX_EPISODE_STEPS, NoRoom, endless_episode
-from rllib_envs.core.policy import Batch, Policy
+from rllib_envs.core.policy import Agent, Batch, Policy
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.text.turns import FailedCall, Turn, complaint_in
 from rllib_envs.utils.errors import InputError
-from rllib_envs.utils.files import checked_version, whole_lines
 from rllib_envs.utils.finite import require_finite
+from rllib_envs.utils.imports import cause_of
 
-FORMAT = 1
+FORMAT = 2
 KEPT_NUMERIC_STEPS = 200
 _FAILURES_IN_A_ROW = 32  # then the rest are not tried
 
@@ -43,13 +42,19 @@ class Episode:
         narrator: Narrator | None = None,
         options: dict[str, Any] | None = None,
     ) -> None:
-        self.env, self.number, self._narrator = env, number, narrator
+        self.env, self.number, self.seed, self._narrator = env, number, seed, narrator
         self._multi_agent = hasattr(env, "possible_agents")
-        self._observations, self._infos = map(self._per_agent, env.reset(seed=seed, options=options))
+        self.agents: list[Agent] = list(getattr(env, "possible_agents", [None]))
+        try:
+            self._observations, self._infos = map(self._per_agent, env.reset(seed=seed, options=options))
+        except (InputError, NoRoom):
+            raise
+        except Exception as error:  # it is the user's code
+            raise InputError(self.blame(error)) from error
         if not self._multi_agent:
             env.action_space.seed(derive_seed("actions", seed))
         elif hasattr(env, "spaces_of"):
-            for agent in env.possible_agents:
+            for agent in self.agents:
                 env.spaces_of(agent)[1].seed(derive_seed("actions", seed, agent))
         self._takes_text = isinstance(env.action_space, gym.spaces.Text)
         self._waiting, self._actions = list(self._observations), dict[Any, Any]()
@@ -62,6 +67,11 @@ class Episode:
         self.outcome: dict[str, Any] | None = None  # until it is over
         self.is_truncated = False
         self.cluster: object = number
+        self._ended: set[Agent] = set()
+        self._step_until_due()
+
+    def blame(self, error: Exception) -> str:
+        return f"the env raised {cause_of(error)}, in the episode with seed {self.seed}"
 
     @property
     def total(self) -> float:
@@ -97,10 +107,16 @@ class Episode:
         if isinstance(observation, str):
             self._unanswered[agent] = len(self.steps)
         reward = {} if self._waiting else self._step()
+        self._step_until_due()
         if is_kept:
             self.steps.append({"agent": agent, "observation": seen, "reply": said, "reward": reward})
             if self._narrator and (refusal := self.env.unwrapped.game.refusal(0)):
                 self._refusals[len(self.steps) - 1] = refusal
+
+    def _step_until_due(self) -> None:
+        """With several agents, there can be steps at which none is to move."""
+        while not self._waiting and self.outcome is None:
+            self._step()
 
     def _step(self) -> Any:
         actions, self._actions = self._actions, {}
@@ -115,9 +131,9 @@ class Episode:
             if complaint := complaint_in(self._infos[agent]):
                 self.invalid_steps.add(place)
                 self._refusals[place] = str(complaint)
-        ended = {agent for flags in (terminated, truncated) for agent, flag in flags.items() if flag}
-        self._waiting = [agent for agent in self._observations if agent not in ended]
-        if ended & {None, "__all__"}:
+        self._ended |= {agent for flags in (terminated, truncated) for agent, flag in flags.items() if flag}
+        self._waiting = [agent for agent in self._observations if agent not in self._ended]
+        if self._ended & {None, "__all__"}:
             info = next(
                 (info for info in self._infos.values() if "outcome" in info), self._infos.get(None, {})
             )
@@ -138,6 +154,8 @@ class Episode:
             step | {"refused": self._refusals[place]} if place in self._refusals else step
             for place, step in enumerate(self.steps)
         ]
+        # A reply that was cut off is played as empty, and is still worth reading.
+        steps = [step | {"reply": getattr(step["reply"], "written", step["reply"])} for step in steps]
         record = {"version": FORMAT, "episode": self.number, "steps": steps, "final_observation": final}
         plain = json.dumps(record | {"return": self.total, "outcome": outcome}, default=_plain)
         return dict(json.loads(plain, parse_constant=str))
@@ -166,7 +184,8 @@ class EnvEpisodes(contextlib.ExitStack):
         self._waiting, self._failures_in_a_row = collections.deque(self._numbers), 0
         self._envs: list[Any] = []
         self._running: dict[int, Episode] = {}  # by the place of its env
-        self._ended: dict[int, tuple[dict[str, Any], object, float]] = {}
+        self._ended: dict[int, tuple[dict[str, Any], object, list[float]]] = {}
+        self._failures = collections.Counter[str]()
 
     def start(self) -> Array:
         begun, free = [], (slot for slot in range(self._at_once) if slot not in self._running)
@@ -192,27 +211,35 @@ class EnvEpisodes(contextlib.ExitStack):
         return Batch(
             np.array(list(self._running)),
             np.array(agents, object),
-            np.stack(seen) if _are_alike(seen) else list(seen),
+            stacked(seen),
             np.array([episode.returns[agent] for episode, agent in zip(episodes, agents, strict=True)]),
             [episode.env for episode in episodes],
         )
 
     def step(self, batch: Batch, actions: Any) -> None:
         for slot, action in zip(batch.slots.tolist(), actions, strict=True):
-            (episode := self._running[slot]).play(action)
+            episode = self._running[slot]
+            try:
+                episode.play(action)
+            except InputError:
+                raise
+            except Exception as error:  # it is the user's code, and the other episodes still count
+                episode.failure = episode.blame(error)
             self._failures_in_a_row = 0 if episode.failure is None else self._failures_in_a_row + 1
-            if episode.failure is None and episode.outcome is not None:
-                self._ended[episode.number] = episode.outcome, episode.cluster, episode.total
+            if episode.failure is not None:
+                self._failures[str(episode.failure)] += 1
+            elif episode.outcome is not None:
+                returns = [episode.returns[agent] for agent in episode.agents]
+                self._ended[episode.number] = episode.outcome, episode.cluster, returns
             if episode.failure is not None or episode.outcome is not None:
                 self._on_end(self._running.pop(slot))
 
     def results(self) -> EpisodeResults:
-        outcomes, clusters, totals = (
-            zip(*(self._ended.get(number, (None, number, math.nan)) for number in self._numbers), strict=True)
-            if self._numbers
-            else ((), (), ())
-        )
-        return dataclasses.replace(as_results(outcomes, clusters), returns=np.array(totals)[:, None])
+        unpaid = [math.nan] * max((len(returns) for *_, returns in self._ended.values()), default=1)
+        rows = [self._ended.get(number, (None, number, unpaid)) for number in self._numbers]
+        results = as_results([row[0] for row in rows], [row[1] for row in rows])
+        returns = np.array([row[2] for row in rows]).reshape(len(rows), len(unpaid))
+        return dataclasses.replace(results, returns=returns, failures=dict(self._failures))
 
 
 def transcribed(
@@ -226,12 +253,15 @@ def transcribed(
         seeds,
         on_end=lambda episode: kept.append(episode.transcript()),
     ) as episodes:
-        play_episodes(episodes, policy)
+        for cause in play_episodes(episodes, policy).failures:
+            raise InputError(cause)
     return kept
 
 
-def _are_alike(observations: Sequence[Any]) -> bool:
-    return all(isinstance(each, np.ndarray) and each.shape == observations[0].shape for each in observations)
+def stacked(observations: Sequence[Any]) -> Any:
+    """One array if they are arrays of one shape, and otherwise a list."""
+    are_alike = all(isinstance(a, np.ndarray) and a.shape == observations[0].shape for a in observations)
+    return np.stack(observations) if are_alike else list(observations)
 
 
 def _is_nan(value: object) -> bool:
@@ -242,12 +272,3 @@ def _plain(value: object) -> object:
     if isinstance(value, np.ndarray):
         return np.array2string(value, precision=3, suppress_small=True, threshold=40, max_line_width=100)
     return value.item() if isinstance(value, np.generic) else repr(value)
-
-
-def read_transcripts(path: Path) -> Iterator[Transcript]:
-    for number, line in enumerate(whole_lines(path), 1):
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"line {number} of {path} is not a transcript: {error}") from None
-        yield checked_version(record, FORMAT, path)

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.game import OBSERVATION_LIMIT, Game, as_choices, whole_numbers
+from rllib_envs.core.game import OBSERVATION_LIMIT, Game, as_choices, require_options, whole_numbers
 from rllib_envs.core.lifecycle import no_episode
 from rllib_envs.core.outcomes import outcome_text
 from rllib_envs.utils.errors import InputError
@@ -81,6 +81,7 @@ class OneSlot:
         if not self._running:
             raise no_episode()
         game = self.game
+        require_options(game)
         self._actions[0] = whole_numbers(action, self._shape)
         game.step(self._actions)
         if not game.slots["done"][0]:
@@ -150,6 +151,7 @@ class GameVectorEnv(gym.vector.VectorEnv[Array, Array, Array]):
             raise no_episode()
         if len(actions) != game.size:
             raise InputError(f"got {len(actions)} actions for {game.size} envs")
+        require_options(game)
         game.step(as_choices(actions, game.action_shape))
         done = game.slots["done"].copy()
         info = self._turn_info()

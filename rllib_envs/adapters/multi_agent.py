@@ -36,25 +36,19 @@ class TakingTurns(MultiAgentEnv, ABC):
         return {self._current_player: observation}, {self._current_player: info}
 
     def step(self, actions: PerAgent) -> tuple[PerAgent, PerAgent, PerAgent, PerAgent, PerAgent]:
+        self.game.rewards[:] = 0  # an invalid reply may not step the game
         outcome = self.play_turn(actions.get(self._current_player) if isinstance(actions, Mapping) else None)
+        agents, mover = self.game.agents, self._current_player
+        rewards = dict(zip(agents, self.game.rewards[0].tolist(), strict=True))
         if outcome is None:
-            current_player = self._current_player
-            (observation, info), running = (
-                self._show(current_player),
-                {current_player: False, "__all__": False},
-            )
-            return (
-                {current_player: observation},
-                {current_player: 0.0},
-                running,
-                dict(running),
-                {current_player: info},
-            )
-        agents = self.game.agents
+            observation, info = self._show(mover)
+            paid = {agent: reward for agent, reward in rewards.items() if reward or agent == mover}
+            running = {mover: False, "__all__": False}
+            return {mover: observation}, paid, running, dict(running), {mover: info}
         shown = {agent: self._show(agent) for agent in agents}
         return (
             {agent: observation for agent, (observation, _) in shown.items()},
-            dict(zip(agents, self.game.rewards[0].tolist(), strict=True)),
+            rewards,
             dict.fromkeys([*agents, "__all__"], True),
             dict.fromkeys([*agents, "__all__"], False),
             {agent: info | {"outcome": dict(outcome)} for agent, (_, info) in shown.items()},

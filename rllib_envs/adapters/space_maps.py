@@ -7,19 +7,21 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
 
 from rllib_envs.adapters.datasets.columns import leaves, map_leaves
 from rllib_envs.core.compiled import Array
+from rllib_envs.core.lifecycle import EmptyMask
 from rllib_envs.utils.errors import InputError
 
 MASK = "action_mask"
 MAPS = "rllib_envs.space_maps"  # the key of each module's map in a config's `learner_config_dict`
 MAX_FLAT_ACTIONS = 65_536
+FORMAT = 2
 
 Path = tuple[Any, ...]  # the keys that lead to a part of an observation
 
@@ -31,151 +33,188 @@ class Layout:
     flatten: bool = False  # masks and images are features like any other, in the space's own order
 
 
+@dataclasses.dataclass(frozen=True)
 class ActionMap:
     """Choices become a `MultiDiscrete`, or with `flat_actions` one `Discrete`; real numbers become one `Box`."""
 
-    def __init__(self, own: spaces.Space[Any], layout: Layout) -> None:
-        self.own, parts = own, [leaf for (leaf,) in leaves(own)]
+    env_space: Any
+    space: Any  # the module's
+    sizes: list[int]  # the options of each part, if all are choices
+    is_joint: bool = False  # whether several choices have become one
+
+    @classmethod
+    def of(cls, env_space: spaces.Space[Any], layout: Layout) -> Self:
+        parts = [leaf for (leaf,) in leaves(env_space)]
         for part in parts:
             if not (_is_choice(part) or _is_real(part)):
                 raise InputError(f"actions must be choices or real numbers, and {part} is neither")
-        self.sizes: list[int] = []  # the options of each part, if all are choices
-        self.space: Any
-        if layout.flatten and isinstance(own, spaces.Dict | spaces.Tuple) and not layout.flat_actions:
-            self.space = _from_zero(own)
-        elif all(map(_is_choice, parts)):
-            self.sizes = [size for part in parts for size in choices_of(part)[1].ravel().tolist()]
-            is_one = layout.flat_actions or isinstance(own, spaces.Discrete)
-            if layout.flat_actions and math.prod(self.sizes) > MAX_FLAT_ACTIONS:
-                raise InputError(
-                    f"{own} makes {math.prod(self.sizes):,} flat actions, and the limit is {MAX_FLAT_ACTIONS:,}"
-                )
-            self.space = (
-                spaces.Discrete(math.prod(self.sizes)) if is_one else spaces.MultiDiscrete(self.sizes)
+        if layout.flatten and isinstance(env_space, spaces.Dict | spaces.Tuple) and not layout.flat_actions:
+            return cls(env_space, _from_zero(env_space), [])
+        if all(map(_is_real, parts)):
+            return cls(env_space, spaces.flatten_space(env_space), [])
+        if not all(map(_is_choice, parts)):
+            return cls(env_space, _from_zero(env_space), [])
+        sizes = [size for part in parts for size in choices_of(part)[1].ravel().tolist()]
+        if not layout.flat_actions and not isinstance(env_space, spaces.Discrete):
+            return cls(env_space, spaces.MultiDiscrete(sizes), sizes)
+        if layout.flat_actions and (count := math.prod(sizes)) > MAX_FLAT_ACTIONS:
+            raise InputError(
+                f"{env_space} makes {count:,} flat actions, and the limit is {MAX_FLAT_ACTIONS:,}"
             )
-        else:
-            self.space = spaces.flatten_space(own) if all(map(_is_real, parts)) else _from_zero(own)
-        self.is_joint = layout.flat_actions and len(self.sizes) > 1
-        self._is_same = self.space == own
+        return cls(env_space, spaces.Discrete(math.prod(sizes)), sizes, len(sizes) > 1)
 
-    def leave_alone(self) -> None:
-        """For a module that was trained on the env's own actions."""
-        self.space, self._is_same = self.own, True
+    @functools.cached_property
+    def _is_same(self) -> bool:
+        return bool(self.space == self.env_space)
+
+    @functools.cached_property
+    def _is_open(self) -> bool:
+        """RLlib keeps an action inside its space only if that is bounded on every side."""
+        return any(_is_real(part) and not part.is_bounded() for (part,) in leaves(self.env_space))
 
     def decode(self, action: Any) -> Any:
         if self._is_same:
-            return action
+            return inside(self.env_space, action) if self._is_open else action
         if isinstance(self.space, spaces.Dict | spaces.Tuple):
-            return map_leaves(self.own, _shifted, action)
+            return map_leaves(self.env_space, _shifted, action)
         numbers = iter(np.ravel(np.unravel_index(action, self.sizes) if self.is_joint else action))
-        return map_leaves(self.own, lambda leaf: _shifted(leaf, [next(numbers) for _ in range(_size(leaf))]))
+        return map_leaves(
+            self.env_space, lambda leaf: _shifted(leaf, [next(numbers) for _ in range(_size(leaf))])
+        )
 
-    def flags(self, mask: Any) -> Array:
-        """One for each option of each part. A last observation may allow nothing, which stands for anything."""
+    def by_part(self, mask: Any, is_last: bool = False) -> list[Array]:
+        """A flag for each option of each part. A last observation may allow nothing, which stands for anything."""
         if mask is None:
-            return np.ones(sum(self.sizes), np.bool_)
+            return [np.ones(size, np.bool_) for size in self.sizes]
         flags = np.concatenate([*map(np.ravel, mask)]) if isinstance(mask, tuple) else np.ravel(mask)
         if len(flags) != sum(self.sizes):
             raise InputError(
-                f"the {MASK} has {len(flags)} flags, and {self.own} has {sum(self.sizes)} options to mask; "
+                f"the {MASK} has {len(flags)} flags, and {self.env_space} has {sum(self.sizes)} options to mask; "
                 "if it is not a mask, set flatten = true"
             )
-        return flags > 0 if flags.any() else self.flags(None)
+        parts = np.split(flags > 0, np.cumsum(self.sizes[:-1], dtype=int))
+        if not is_last and not all(part.any() for part in parts):
+            raise EmptyMask
+        return [part if part.any() else ~part for part in parts]
 
-    def by_part(self, mask: Any) -> list[Array]:
-        return np.split(self.flags(mask), np.cumsum(self.sizes[:-1], dtype=int))
-
-    def module_flags(self, mask: Any) -> Array:
-        if not self.is_joint:
-            return self.flags(mask)
-        return functools.reduce(np.logical_and.outer, self.by_part(mask)).ravel()
+    def module_flags(self, mask: Any, is_last: bool = False) -> Array:
+        parts = self.by_part(mask, is_last)
+        return (
+            functools.reduce(np.logical_and.outer, parts).ravel() if self.is_joint else np.concatenate(parts)
+        )
 
 
+@dataclasses.dataclass(frozen=True)
 class SpaceMap:
-    """A module's observation is `frames` times: the images, the other numbers, then the mask.
+    """A module's observation is `frames` times: the images, the other numbers, then the mask."""
 
-    `has_mask` says that the env gives a mask beside its observations, and `mask_size` that they end with one.
-    """
+    inputs: list[
+        tuple[Path, Any]
+    ]  # the parts that are read, images first, each with the keys that lead to it
+    images: list[tuple[int, ...]]  # height, width and channels
+    frames: int
+    actions: ActionMap
+    needs_mask: bool  # whether the env gives a mask, in a field or beside its observations
+    mask_size: int  # of a mask that a flat observation ends with
+    left_out: list[str]
 
-    def __init__(
-        self, seen: Any, acted: Any, layout: Layout, has_mask: bool = False, mask_size: int = 0
-    ) -> None:
-        self.version = 1  # checkpoints hold this object
+    @classmethod
+    def of(
+        cls, observations: Any, actions: Any, layout: Layout, has_mask: bool = False, mask_size: int = 0
+    ) -> Self:
+        """For an env with these spaces. `has_mask` says that it gives a mask beside its observations."""
         is_read = functools.partial(_is_numbers, reads_text=layout.flatten)
-        if not any(is_read(part) for _, part in parts_of(seen)):
-            raise InputError(f"the observations, {seen}, are not a fixed set of numbers")
-        self.frames, self.actions = layout.frames, ActionMap(acted, layout)
-        self.action_space, self._tail = self.actions.space, mask_size
-        has_field = isinstance(seen, spaces.Dict) and MASK in seen.spaces
-        self.needs_mask = (has_mask or has_field) and not layout.flatten and bool(self.actions.sizes)
-        self.is_masked = self.needs_mask or bool(mask_size)
-        found = [each for each in parts_of(seen) if not (self.needs_mask and each[0][:1] == (MASK,))]
-        self.left_out = [".".join(map(str, path)) for path, part in found if not is_read(part)]
-        self._parts = [(path, part) for path, part in found if is_read(part)]
+        if not any(is_read(part) for _, part in parts_of(observations)):
+            raise InputError(f"the observations, {observations}, are not a fixed set of numbers")
+        action_map = ActionMap.of(actions, layout)
+        has_field = isinstance(observations, spaces.Dict) and MASK in observations.spaces
+        needs_mask = (has_mask or has_field) and not layout.flatten and bool(action_map.sizes)
+        found = [each for each in parts_of(observations) if not (needs_mask and each[0][:1] == (MASK,))]
+        left_out = [".".join(map(str, path)) for path, part in found if not is_read(part)]
+        inputs = [(path, part) for path, part in found if is_read(part)]
         if not layout.flatten:
-            self._parts.sort(key=lambda each: not _image_shape(each[1]))
-        shapes = (_image_shape(part) for _, part in self._parts if not layout.flatten)
-        self.images = [shape for shape in shapes if shape]  # height, width and channels
-        self._appends_mask = self.needs_mask or bool(mask_size and self.actions.is_joint)
-        size = sum(spaces.flatdim(part) for _, part in self._parts)
-        size += len(self.actions.module_flags(None)) if self._appends_mask else 0
-        self.observation_space = spaces.Box(-np.inf, np.inf, (size * self.frames,))
+            inputs.sort(key=lambda each: not _image_shape(each[1]))
+        images = [shape for _, part in inputs if not layout.flatten and (shape := _image_shape(part))]
+        return cls(inputs, images, layout.frames, action_map, needs_mask, mask_size, left_out)
+
+    def as_data(self) -> dict[str, Any]:
+        """The form that configs, and so checkpoints, keep."""
+        actions = {
+            field.name: getattr(self.actions, field.name) for field in dataclasses.fields(self.actions)
+        }
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {"version": FORMAT, **fields, "actions": actions}
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Self:
+        if data["version"] > FORMAT:
+            raise InputError("this checkpoint is from a later version of rllib-envs; upgrade to open it")
+        fields = {name: value for name, value in data.items() if name != "version"}
+        fields["actions"] = ActionMap(**fields["actions"])
+        return cls(**fields)
 
     @property
-    def inputs(self) -> list[tuple[Path, Any]]:
-        """The parts of an observation that are read, images first, each with the keys that lead to it."""
-        return self._parts
+    def action_space(self) -> Any:
+        return self.actions.space
+
+    @functools.cached_property
+    def observation_space(self) -> spaces.Box:
+        size = sum(spaces.flatdim(part) for _, part in self.inputs)
+        size += 0 if self.appended_mask is None else len(self.actions.module_flags(None))
+        return spaces.Box(-np.inf, np.inf, (size * self.frames,))
+
+    @property
+    def is_masked(self) -> bool:
+        return self.needs_mask or bool(self.mask_size)
 
     @property
     def appended_mask(self) -> int | None:
-        """If flags follow them: 0 where the env gives a mask, and else the size of the one that ends observations."""
-        return self._tail if self._appends_mask else None
+        """If flags follow the inputs: 0 where the env gives a mask, and else the size of the one that ends them."""
+        return self.mask_size if self.needs_mask or (self.mask_size and self.actions.is_joint) else None
 
-    def fits(self, seen: Any, acted: Any) -> bool:
+    def fits(self, observations: Any, actions: Any) -> bool:
         """Whether an env with these spaces has what this reads, in whatever order."""
         sizes = {
             path: (part.shape, spaces.flatdim(part))
-            for path, part in parts_of(seen)
+            for path, part in parts_of(observations)
             if _is_numbers(part, reads_text=True)
         }
-        is_read = all(sizes.get(path) == (part.shape, spaces.flatdim(part)) for path, part in self._parts)
-        return is_read and acted == self.actions.own
+        is_read = all(sizes.get(path) == (part.shape, spaces.flatdim(part)) for path, part in self.inputs)
+        return is_read and actions == self.actions.env_space
 
     def is_like(self, other: "SpaceMap") -> bool:
         """Whether one module can serve both."""
-        shapes = (
-            [[(path, part.shape) for path, part in each._parts], each.images, each.action_space]
-            for each in (self, other)
-        )
-        return operator.eq(*shapes) and (self.observation_space, self.actions.own) == (
-            other.observation_space,
-            other.actions.own,
-        )
+
+        def shapes(each: SpaceMap) -> object:
+            inputs = [(path, part.shape) for path, part in each.inputs]
+            return inputs, each.images, each.observation_space, each.action_space, each.actions.env_space
+
+        return shapes(self) == shapes(other)
 
     @property
     def is_flat(self) -> bool:
         """Whether the env's observation is the module's as it is."""
-        return [(path, part.shape) for path, part in self._parts] == [((), self.observation_space.shape)]
+        return [(path, part.shape) for path, part in self.inputs] == [((), self.observation_space.shape)]
 
     @property
     def mask_among_features(self) -> int | None:
         """Where a mask that is flattened like any other field begins."""
-        starts = np.cumsum([0, *(spaces.flatdim(part) for _, part in self._parts)])
-        for start, (path, part) in zip(starts.tolist(), self._parts, strict=False):
+        starts = np.cumsum([0, *(spaces.flatdim(part) for _, part in self.inputs)])
+        for start, (path, part) in zip(starts.tolist(), self.inputs, strict=False):
             if path == (MASK,) and spaces.flatdim(part) == sum(self.actions.sizes):
                 return int(start)
         return None
 
-    def features(self, observation: Any, mask: Any = None) -> Array:
+    def features(self, observation: Any, mask: Any = None, is_last: bool = False) -> Array:
         """One frame."""
         pieces: list[Any] = []
-        for place, (path, part) in enumerate(self._parts):
+        for place, (path, part) in enumerate(self.inputs):
             value = functools.reduce(operator.getitem, path, observation)
             if place < len(self.images):
                 value = _image(part, np.asarray(value))
             pieces.append(value if isinstance(part, spaces.Box) else spaces.flatten(part, value))
-        if self._appends_mask:
-            pieces.append(self.actions.module_flags(observation[-self._tail :] if self._tail else mask))
+        if (tail := self.appended_mask) is not None:
+            pieces.append(self.actions.module_flags(observation[-tail:] if tail else mask, is_last))
         return np.concatenate(pieces, axis=None, dtype=np.float32, casting="unsafe")
 
     def stacked(self, before: Array | None, frame: Array) -> Array:
@@ -189,15 +228,31 @@ class SpaceMap:
 
     def dimensions_of(self, observation: Any) -> tuple[int, ...] | None:
         """Empty for one of the env's own observations, a length for a batch of them, and otherwise None."""
-        path, part = self._parts[0] if self._parts else ((MASK,), None)
+        path, part = self.inputs[0] if self.inputs else ((MASK,), None)
         try:
             value = np.asarray(functools.reduce(operator.getitem, path, observation))
         except (LookupError, TypeError, ValueError):
             return None
-        own = value.shape[-1:] if part is None else part.shape
+        one = value.shape[-1:] if part is None else part.shape
         if isinstance(part, spaces.Discrete | spaces.MultiDiscrete) and value.dtype.kind == "f":
             return None
-        return () if value.shape == own else value.shape[:1] if value.shape[1:] == own else None
+        return () if value.shape == one else value.shape[:1] if value.shape[1:] == one else None
+
+
+def maps_as_data(maps: Mapping[Any, SpaceMap]) -> tuple[tuple[Any, dict[str, Any]], ...]:
+    """Pairs, since RLlib would merge one dictionary into another."""
+    return tuple((name, each.as_data()) for name, each in maps.items())
+
+
+def maps_from_data(pairs: Iterable[tuple[Any, Mapping[str, Any]]]) -> dict[Any, SpaceMap]:
+    return {name: SpaceMap.from_data(data) for name, data in pairs}
+
+
+def inside(space: Any, action: Any) -> Any:
+    """Clips an action, or a batch of them, to the bounds of its real parts."""
+    return map_leaves(
+        space, lambda part, value: np.clip(value, part.low, part.high) if _is_real(part) else value, action
+    )
 
 
 def mask_in(*places: Any) -> Any:
@@ -273,8 +328,9 @@ def choices_of(space: Any) -> tuple[Any, Array]:
 
 
 def _shifted(space: Any, numbers: Any) -> Any:
-    first = 0 if _is_real(space) else choices_of(space)[0]
-    return np.asarray(np.reshape(numbers, space.shape) + first, space.dtype)[()]
+    values = np.reshape(numbers, space.shape)
+    values = np.clip(values, space.low, space.high) if _is_real(space) else values + choices_of(space)[0]
+    return np.asarray(values, space.dtype)[()]
 
 
 def _from_zero(space: Any) -> Any:

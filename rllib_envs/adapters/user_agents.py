@@ -2,23 +2,28 @@
 
 import collections
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
+import numpy as np
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from rllib_envs.adapters.space_maps import SpaceMap, mask_in
-from rllib_envs.adapters.user_env import own_env
+from rllib_envs import registry
+from rllib_envs.adapters.space_maps import maps_from_data, mask_in
+from rllib_envs.adapters.user_env import EnvSource, RandomLegal, checked_env
+from rllib_envs.adapters.wrappers import Spaces
 from rllib_envs.core.compiled import Array
+from rllib_envs.core.episodes import EpisodeResults
 from rllib_envs.core.lifecycle import is_past_limit
 from rllib_envs.core.outcomes import check_outcome, joint_outcome, outcomes_in
+from rllib_envs.core.policy import Agent, MultiAgentPolicy, Policy
+from rllib_envs.core.task import AGAINST_RANDOM, return_of
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.finite import require_finite
 
-PerAgent = dict[Any, Any]
-Step = tuple[PerAgent, PerAgent, PerAgent, PerAgent, PerAgent]
-
-_ALL = "__all__"
+PerAgent: TypeAlias = dict[Any, Any]
+Step: TypeAlias = tuple[PerAgent, PerAgent, PerAgent, PerAgent, PerAgent]
+ALL, COMMON = "__all__", "__common__"
 
 
 class _Parallel:
@@ -34,8 +39,12 @@ class _Parallel:
     def step(self, actions: PerAgent) -> Step:
         observations, rewards, terminated, truncated, infos = self._step(actions)
         is_over, is_cut = not self.env.agents, any(truncated.values())
-        ends = {**terminated, _ALL: is_over and not is_cut}, {**truncated, _ALL: is_over and is_cut}
+        ends = {**terminated, ALL: is_over and not is_cut}, {**truncated, ALL: is_over and is_cut}
         return observations, rewards, *ends, infos
+
+    def views(self) -> PerAgent:
+        """What the agents that are not due to move would see now, where the env can tell."""
+        return {}
 
     def _step(self, actions: PerAgent) -> Any:
         return self.env.step(actions)
@@ -47,28 +56,33 @@ class _InTurn(_Parallel):
         observations, *_, infos = self._until_a_move()
         return observations, infos
 
+    def views(self) -> PerAgent:
+        return {agent: self.env.observe(agent) for agent in self.env.agents}
+
     def _step(self, actions: PerAgent) -> Any:
         self.env.step(actions[self.env.agent_selection])
-        return self._until_a_move()
+        # `last()` would hold an agent's reward back until its next turn, which a time limit may never let come.
+        rewards = dict(self.env.rewards)
+        observations, terminated, truncated, infos = self._until_a_move()
+        return observations, rewards, terminated, truncated, infos
 
     def _until_a_move(self) -> list[PerAgent]:
-        results: list[PerAgent] = [{}, {}, {}, {}, {}]
+        results: list[PerAgent] = [{}, {}, {}, {}]
         while self.env.agents:
-            agent, last = self.env.agent_selection, self.env.last()
-            for result, value in zip(results, last, strict=True):
+            agent, (observation, _, terminated, truncated, info) = self.env.agent_selection, self.env.last()
+            for result, value in zip(results, (observation, terminated, truncated, info), strict=True):
                 result[agent] = value
-            if not (last[2] or last[3]):
+            if not (terminated or truncated):
                 break
             self.env.step(None)
         return results
 
 
-class OwnAgents(MultiAgentEnv):
+class CheckedMultiAgentEnv(MultiAgentEnv):
     """With the env's own spaces. The last step's outcome has each agent's return and outcomes."""
 
-    def __init__(self, env: Any, config: Mapping[str, Any]) -> None:
-        self._name, self._limit = config["name"], config.get("max_episode_steps")
-        self._is_task = self._name.startswith("rllib_envs:")  # whose outcome is one for all already
+    def __init__(self, env: Any, source: EnvSource) -> None:
+        self._name, self._limit = source["name"], source.get("max_episode_steps")
         self._schema = getattr(env.unwrapped, "outcome_schema", None)
         self.env = env
         if isinstance(about := env.unwrapped, MultiAgentEnv):
@@ -77,26 +91,27 @@ class OwnAgents(MultiAgentEnv):
         else:
             self.env = about = (_InTurn if hasattr(env, "agent_iter") else _Parallel)(env)
             agents = about.possible_agents
-        self._names = {agent: _name_of(agent) for agent in agents}
+        self._names = {agent: agent_name(agent) for agent in agents}
         self._ids = {name: agent for agent, name in self._names.items()}
         if len(self._ids) < len(self._names):
             raise InputError(f"{self._name}'s agents must differ in their letters or digits: {list(agents)}")
         self.possible_agents, self.agents = list(self._ids), list(self._ids)
-        self.observation_spaces = {name: about.get_observation_space(own) for name, own in self._ids.items()}
-        self.action_spaces = {name: about.get_action_space(own) for name, own in self._ids.items()}
+        self.observation_spaces = {name: about.get_observation_space(id_) for name, id_ in self._ids.items()}
+        self.action_spaces = {name: about.get_action_space(id_) for name, id_ in self._ids.items()}
         super().__init__()
 
-    def spaces_of(self, agent: str) -> tuple[Any, Any]:
+    def spaces_of(self, agent: str) -> Spaces:
         return self.observation_spaces[agent], self.action_spaces[agent]
 
     def mask_of(self, agent: str) -> Any:
-        return mask_in(self._seen.get(agent), self._infos.get(agent))
+        return mask_in(self._latest.get(agent), self._infos.get(agent))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[PerAgent, PerAgent]:
         self._steps, self._returns = 0, dict.fromkeys(self._ids, 0.0)
-        self._seen: PerAgent = {}  # the latest of each agent that is still playing
+        self._latest: PerAgent = {}  # the observation of each agent that has had one
         self._infos: PerAgent = {}
         self._outcomes: PerAgent = {}
+        self._ended: set[str] = set()
         return self._observe(*self.env.reset(seed=seed, options=options))
 
     def step(self, actions: PerAgent) -> Step:
@@ -108,75 +123,93 @@ class OwnAgents(MultiAgentEnv):
         for agent, reward in rewards.items():
             self._returns[agent] += float(reward)
         self._outcomes |= {self._names.get(agent): each for agent, each in outcomes_in(infos).items()}
-        observations, infos = self._observe(observations, infos)
         self._steps += 1
-        terminated[_ALL], truncated[_ALL] = bool(terminated.get(_ALL)), bool(truncated.get(_ALL))
-        if not (terminated[_ALL] or truncated[_ALL]):
-            truncated[_ALL] = is_past_limit(self._steps, self._limit)
-        if terminated[_ALL] or truncated[_ALL]:  # RLlib wants a last observation of every agent
-            observations, outcome = dict(self._seen), self._outcome(terminated[_ALL])
-            infos = {agent: infos.get(agent, {}) | {"outcome": outcome} for agent in observations}
-        for agent in [agent for agent in self._seen if terminated.get(agent) or truncated.get(agent)]:
-            observations.setdefault(agent, self._seen.pop(agent))
+        leaving = {agent for agent in self._ids if terminated.get(agent) or truncated.get(agent)}
+        truncated[ALL] = bool(truncated.get(ALL))
+        is_empty = len(self._ended | leaving) == len(self._ids)
+        terminated[ALL] = bool(terminated.get(ALL)) or (is_empty and not truncated[ALL])
+        if not (terminated[ALL] or truncated[ALL]) and is_past_limit(self._steps, self._limit):
+            truncated[ALL] = True
+            observations = (self.env.views() if isinstance(self.env, _Parallel) else {}) | observations
+        observations, infos = self._observe(observations, infos)
+        if terminated[ALL] or truncated[ALL]:
+            last = {"outcome": self._outcome(terminated[ALL])}
+            observations = {agent: seen for agent, seen in self._latest.items() if agent not in self._ended}
+            infos = {agent: infos.get(agent, {}) | last for agent in observations} | {COMMON: last}
+        self._ended |= leaving
         return observations, rewards, terminated, truncated, infos
 
     def close(self) -> None:
         self.env.close()
 
     def _observe(self, observations: PerAgent, infos: PerAgent) -> tuple[PerAgent, PerAgent]:
-        observations = self._renamed(observations)
-        require_finite(observations, self._name, "an observation")
-        infos = {name: dict(infos.get(self._ids[name]) or {}) for name in observations}
-        self._seen, self._infos = self._seen | observations, self._infos | infos
-        return observations, infos
+        present = {
+            name: seen for name, seen in self._renamed(observations).items() if name not in self._ended
+        }
+        require_finite(present, self._name, "an observation")
+        infos = {name: dict(infos.get(self._ids[name]) or {}) for name in present}
+        self._latest, self._infos = self._latest | present, self._infos | infos
+        return present, infos
 
     def _renamed(self, values: Mapping[Any, Any]) -> PerAgent:
-        if strangers := values.keys() - self._names.keys() - {_ALL}:
+        if strangers := values.keys() - self._names.keys() - {ALL}:
             raise InputError(
                 f"{self._name} gave a value for {strangers.pop()!r}, which possible_agents lacks"
             )
         return {self._names.get(agent, agent): value for agent, value in values.items()}
 
     def _outcome(self, is_terminated: bool) -> dict[str, Any]:
-        if self._is_task:
+        if registry.find_spec(self._name):  # a task's outcome is one for all already
             return dict(next(iter(self._outcomes.values()), {}))
         if self._schema and (is_terminated or self._outcomes):
             check_outcome(collections.ChainMap(*self._outcomes.values()), self._schema)
-        return {f"{agent}_return": total for agent, total in self._returns.items()} | joint_outcome(
-            self._outcomes
-        )
+        returns = {return_of(agent): total for agent, total in self._returns.items()}
+        return returns | joint_outcome(self._outcomes)
 
 
-def _name_of(agent: object) -> str:
-    """One that can name a module's folder and a metric."""
+def against_random(
+    play: Callable[[Policy], EpisodeResults], policy: Policy, agents: Sequence[Agent]
+) -> dict[str, Array]:
+    """Seats the policy as each agent in turn, with random moves for the rest, and gives its returns and their mean."""
+    columns, random = {}, RandomLegal()
+    for place, agent in enumerate(agents):
+        results = play(MultiAgentPolicy(dict.fromkeys(agents, random) | {agent: policy}))
+        columns[f"{agent}_{AGAINST_RANDOM}"] = np.asarray(results.returns)[:, place]
+    return {AGAINST_RANDOM: np.mean(list(columns.values()), axis=0), **columns}
+
+
+def agent_name(agent: object) -> str:
+    """Gives a name that can also name a module's folder and a metric."""
     return re.sub(r"\W+", "_", agent if isinstance(agent, str) else f"agent_{agent}")
 
 
-class UserAgents(MultiAgentEnv):
-    """What RLlib trains on. `config` is `own_env`'s, with each agent's `maps`."""
+class FlatMultiAgentEnv(MultiAgentEnv):
+    """What RLlib trains on: the env behind each agent's space map."""
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
-        self.env, self._maps = own_env(config), dict[str, SpaceMap](config["maps"])
+    def __init__(self, source: EnvSource) -> None:
+        self.env, self._maps = checked_env(source), maps_from_data(source["maps"])
         self.possible_agents, self.agents = list(self._maps), list(self._maps)
         self.observation_spaces = {agent: each.observation_space for agent, each in self._maps.items()}
         self.action_spaces = {agent: each.action_space for agent, each in self._maps.items()}
         super().__init__()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[PerAgent, PerAgent]:
-        self._seen: dict[str, Array] = {}
+        self._frames: dict[str, Array] = {}
         observations, infos = self.env.reset(seed=seed, options=options)
-        return self._observe(observations), infos
+        return self._observe(observations, set()), infos
 
     def step(self, actions: PerAgent) -> Step:
-        own = {agent: self._maps[agent].actions.decode(action) for agent, action in actions.items()}
-        observations, rewards, terminated, truncated, infos = self.env.step(own)
-        return self._observe(observations), rewards, terminated, truncated, infos
+        decoded = {agent: self._maps[agent].actions.decode(action) for agent, action in actions.items()}
+        observations, rewards, terminated, truncated, infos = self.env.step(decoded)
+        ended = {agent for flags in (terminated, truncated) for agent, flag in flags.items() if flag}
+        return self._observe(observations, ended), rewards, terminated, truncated, infos
 
     def close(self) -> None:
         self.env.close()
 
-    def _observe(self, observations: PerAgent) -> PerAgent:
+    def _observe(self, observations: PerAgent, ended: set[str]) -> PerAgent:
         for agent, observation in observations.items():
-            frame = self._maps[agent].features(observation, self.env.mask_of(agent))
-            self._seen[agent] = self._maps[agent].stacked(self._seen.get(agent), frame)
-        return {agent: self._seen[agent] for agent in observations}
+            is_last = agent in ended or ALL in ended
+            frame = self._maps[agent].features(observation, self.env.mask_of(agent), is_last)
+            self._frames[agent] = self._maps[agent].stacked(self._frames.get(agent), frame)
+        return {agent: self._frames[agent] for agent in observations}

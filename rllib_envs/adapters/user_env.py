@@ -1,52 +1,70 @@
-"""Any env that an experiment names: built and checked, and for one agent, in the form that a module takes."""
+"""Any env that an experiment names: built, checked, and for one agent in the form that a module takes."""
 
 import inspect
 import math
-from collections.abc import Mapping
-from typing import Any, SupportsFloat
+from collections.abc import Mapping, Sequence
+from typing import Any, NotRequired, Protocol, TypedDict
 
 import gymnasium as gym
 import numpy as np
 
-from rllib_envs.adapters.space_maps import ActionMap, Layout, SpaceMap, mask_in
+from rllib_envs import registry
+from rllib_envs.adapters.space_maps import ActionMap, Layout, SpaceMap, maps_from_data
+from rllib_envs.adapters.wrappers import Observed, Spaces, Step, WrapperStack, WrapperState
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.lifecycle import is_past_limit
 from rllib_envs.core.outcomes import check_outcome
-from rllib_envs.core.policy import Batch, Memoryless
+from rllib_envs.core.policy import Agent, Batch, Memoryless
 from rllib_envs.core.task import RETURN
 from rllib_envs.utils import storage
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.finite import require_finite
-from rllib_envs.utils.imports import cause_of, import_named
-
-Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+from rllib_envs.utils.imports import import_named
 
 
-def own_env(config: Mapping[str, Any]) -> Any:
-    """An `OwnEnv` or, for several agents, an `OwnAgents`.
+class EnvSource(TypedDict):
+    """How to build an env, as data. It is the `env_config` of `FlatEnv` and `FlatMultiAgentEnv`."""
 
-    `config` has the env's `name`, the `folder` of its module, its `arguments`, and perhaps `wrappers`,
-    `max_episode_steps`, and `paths`, which lists the arguments that are files.
-    """
-    name = config["name"]
+    name: str
+    folder: str | None  # where its module is looked for
+    arguments: dict[str, Any]
+    paths: NotRequired[list[str]]  # the arguments that are files
+    max_episode_steps: NotRequired[int]
+    wrappers: NotRequired[list[str]]
+    maps: NotRequired[Sequence[tuple[Agent, Mapping[str, Any]]]]
+
+
+class NumericEnv(Protocol):
+    """What a policy may ask of the env that it plays in, whether that has one agent or several."""
+
+    def spaces_of(self, agent: Any) -> Spaces: ...
+
+    def mask_of(self, agent: Any) -> Any: ...
+
+
+def checked_env(source: EnvSource) -> Any:
+    """A `CheckedEnv` or, for several agents, a `CheckedMultiAgentEnv`. It has none of the wrappers."""
+    name = source["name"]
     try:
-        env = _build(name, config)
+        env = _build(name, source)
     except (gym.error.Error, TypeError) as error:
         raise InputError(f"cannot make {name}: {error}") from None
     if hasattr(getattr(env, "unwrapped", env), "possible_agents"):
-        from rllib_envs.adapters.user_agents import OwnAgents  # which needs Ray
+        from rllib_envs.adapters.user_agents import CheckedMultiAgentEnv  # which needs Ray
 
-        if config.get("wrappers"):
+        if source.get("wrappers"):
             raise InputError(f"wrappers are for a single agent, and {name} has several")
-        return OwnAgents(env, config)
+        return CheckedMultiAgentEnv(env, source)
     if not isinstance(env, gym.Env):
         raise InputError(f"{name} gave a {type(env).__name__}: not a Gymnasium, PettingZoo or RLlib env")
-    return OwnEnv(env, config)
+    return CheckedEnv(env, source)
 
 
-def _build(name: str, config: Mapping[str, Any]) -> Any:
-    (module, _, short_name), folder, arguments = name.rpartition(":"), config["folder"], config["arguments"]
-    for key in config.get("paths", ()):
+def _build(name: str, source: EnvSource) -> Any:
+    (module, _, short_name), folder, arguments = name.rpartition(":"), source["folder"], source["arguments"]
+    if registry.find_spec(name):
+        return registry.make(name, **arguments)
+    for key in source.get("paths", ()):
         if storage.is_uri(arguments.get(key)):
             arguments = {**arguments, key: str(storage.local(arguments[key], once=True))}
     if not module or not short_name.isidentifier():
@@ -59,125 +77,138 @@ def _build(name: str, config: Mapping[str, Any]) -> Any:
     from ray.rllib.env.env_context import EnvContext
 
     place = ("worker_index", "vector_index", "num_workers")
-    return creator(EnvContext(dict(arguments), **{key: getattr(config, key, 0) or 0 for key in place}))
+    return creator(EnvContext(dict(arguments), **{key: getattr(source, key, 0) or 0 for key in place}))
 
 
-class _Paid(gym.Wrapper[Any, Any, Any, Any]):
-    """Keeps the env's own return, so that a wrapper that shapes rewards cannot raise the score."""
+class CheckedEnv(Observed):
+    """A single agent's env with its own spaces, which refuses bad values and keeps to the time limit."""
 
-    def reset(self, **options: Any) -> Any:
-        self.total = 0.0
-        return super().reset(**options)
-
-    def step(self, action: Any) -> Any:
-        result = super().step(action)
-        self.total += float(result[1])
-        return result
-
-
-def _wrapped(env: gym.Env[Any, Any], name: str, folder: object) -> gym.Env[Any, Any]:
-    wrapper = import_named(name, folder, "the wrapper")
-    try:
-        wrapped = wrapper(env)
-    except Exception as error:  # it is the user's code
-        raise InputError(f"the wrapper {name} failed, given the env alone: {cause_of(error)}") from None
-    if not isinstance(wrapped, gym.Env):
-        raise InputError(f"the wrapper {name} gave a {type(wrapped).__name__}, and not a gymnasium.Env")
-    return wrapped
-
-
-class OwnEnv(gym.Wrapper[Any, Any, Any, Any]):
-    """A single agent's env with its own spaces, behind the experiment's wrappers."""
-
-    def __init__(self, env: gym.Env[Any, Any], config: Mapping[str, Any]) -> None:
-        self._paid = env = _Paid(env) if config.get("wrappers") else env
-        for wrapper in config.get("wrappers", ()):
-            env = _wrapped(env, wrapper, config["folder"])
+    def __init__(self, env: gym.Env[Any, Any], source: EnvSource) -> None:
         super().__init__(env)
-        self._name, self._schema = config["name"], getattr(env.unwrapped, "outcome_schema", None)
-        self._limit, self._steps = config.get("max_episode_steps"), 0
-        method = "action_mask" if getattr(env.unwrapped, "mask_size", 0) else "action_masks"
-        self._ask = env.get_wrapper_attr(method) if env.has_wrapper_attr(method) else None
-
-    def spaces_of(self, agent: None) -> tuple[Any, Any]:
-        return self.observation_space, self.action_space
-
-    def mask_of(self, agent: None) -> Any:
-        """From the observation, the `info` or the env's `action_masks()`, whichever has one."""
-        mask = mask_in(*self._latest)
-        return self._ask() if mask is None and callable(self._ask) else mask
+        self._name, self._schema = source["name"], getattr(env.unwrapped, "outcome_schema", None)
+        self._limit, self._steps = source.get("max_episode_steps"), 0
+        self.is_over = False
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        self._steps, self._latest = 0, self.env.reset(**options)
-        require_finite(self._latest[0], self._name, "an observation")
-        return self._latest
+        self._steps, (observation, info) = 0, super().reset(**options)
+        require_finite(observation, self._name, "an observation")
+        return observation, info
 
     def step(self, action: Any) -> Step:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = super().step(action)
         require_finite(observation, self._name, "an observation")
         require_finite(reward, self._name, "a reward")
-        self._steps, self._latest = self._steps + 1, (observation, info)
+        self._steps += 1
         truncated = truncated or (not terminated and is_past_limit(self._steps, self._limit))
         if self._schema and (terminated or (truncated and "outcome" in info)):  # a time limit gives none
             check_outcome(info.get("outcome", {}), self._schema)
-        if isinstance(self._paid, _Paid) and (terminated or truncated):
-            info = info | {"outcome": {RETURN: self._paid.total, **info.get("outcome", {})}}
+        self.is_over = bool(terminated or truncated)
         return observation, reward, terminated, truncated, info
 
 
-class UserEnv(gym.Wrapper[Any, Any, Any, Any]):
-    """What RLlib trains on. `config` is `own_env`'s, with each agent's `maps`, which version 0.1.0 lacked."""
+class _Scored(gym.Wrapper[Any, Any, Any, Any]):
+    """Sits under the wrappers and keeps the env's own return and outcome, so that no wrapper can change the score."""
 
-    env: OwnEnv
+    is_over = True
+    holds = False  # while this is set, a reset leaves the episode running
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
-        super().__init__(own_env(config))
-        maps = dict(config.get("maps", ()))
-        self._map = maps.get(None) or SpaceMap(*self.env.spaces_of(None), Layout(flatten=True))
+    def reset(self, **options: Any) -> Any:
+        if not self.holds:
+            self._latest, self.is_over = super().reset(**options), False
+            self._total, self._outcome = 0.0, dict[str, Any]()
+        return self._latest
+
+    def step(self, action: Any) -> Any:
+        result = observation, reward, terminated, truncated, info = super().step(action)
+        self._latest, self.is_over = (observation, info), bool(terminated or truncated)
+        self._total += float(reward)
+        self._outcome = dict(info.get("outcome", {}))
+        return result
+
+    def outcome(self) -> dict[str, Any]:
+        return {RETURN: self._total, **self._outcome}
+
+
+class FlatEnv(gym.Wrapper[Any, Any, Any, Any]):
+    """What RLlib trains on: the env behind its wrappers and its space map. By default, spaces are flattened."""
+
+    env: Observed
+
+    def __init__(self, source: EnvSource) -> None:
+        env, self._stack = checked_env(source), None
+        if wrappers := source.get("wrappers"):
+            self._scored = _Scored(env)
+            env = self._stack = WrapperStack(self._scored, wrappers, source["folder"])
+        super().__init__(env)
+        stored = maps_from_data(source.get("maps", ())).get(None)
+        observations, actions = self.env.spaces_of(None)
+        self._map = stored or SpaceMap.of(observations, actions, Layout(flatten=True))
         self.observation_space, self.action_space = self._map.observation_space, self._map.action_space
-        self._seen: Array | None = None
+        self._frames: Array | None = None
+
+    def wrapper_state(self) -> WrapperState | None:
+        return self._stack.state() if self._stack else None
+
+    def set_wrapper_state(self, state: WrapperState, is_frozen: bool) -> None:
+        if self._stack:
+            self._stack.start_from(state, is_frozen)
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        self._seen, (observation, info) = None, self.env.reset(**options)
-        return self._observe(observation), info
+        self._frames, (observation, info) = None, self.env.reset(**options)
+        return self._observe(observation, False), info
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(self._map.actions.decode(action))
-        return self._observe(observation), reward, terminated, truncated, info
+        if self._stack:
+            scored = self._scored
+            if (terminated or truncated) and self._stack.is_frozen and not scored.is_over:
+                scored.holds = True  # an evaluation plays the env's whole episode
+                observation, info = self._stack.reset_within_episode()
+                scored.holds = terminated = truncated = False
+            truncated = truncated or (scored.is_over and not terminated)
+            if terminated or truncated:
+                info = info | {"outcome": scored.outcome()}
+        return self._observe(observation, terminated or truncated), reward, terminated, truncated, info
 
-    def _observe(self, observation: Any) -> Array:
+    def _observe(self, observation: Any, is_last: bool) -> Array:
+        if self._stack:
+            require_finite(observation, "the wrappers", "an observation")
         mask = self.env.mask_of(None) if self._map.needs_mask else None
-        self._seen = self._map.stacked(self._seen, self._map.features(observation, mask))
-        return self._seen
+        self._frames = self._map.stacked(self._frames, self._map.features(observation, mask, is_last))
+        return self._frames
 
 
 class RandomLegal(Memoryless):
     """Uniform over the actions that the mask allows. An episode seeds its env's action spaces."""
 
-    def __init__(self, env: Any) -> None:
-        spaces = {agent: env.spaces_of(agent)[1] for agent in getattr(env, "possible_agents", [None])}
-        self._maps = {
-            agent: None if isinstance(space, gym.spaces.Text) else ActionMap(space, Layout())
-            for agent, space in spaces.items()
-        }
+    def __init__(self) -> None:
+        self._maps: dict[Agent, ActionMap] = {}
 
     def act(self, batch: Batch) -> list[Any]:
         actions, log_probs = zip(*map(self.draw, batch.source, batch.agents), strict=True)
         batch.note(log_probs)
         return list(actions)
 
-    def allows(self, env: Any, agent: Any, action: Any) -> bool:
+    def allows(self, env: NumericEnv, agent: Agent, action: Any) -> bool:
         """Whether the action is sure to be legal now."""
         mask, space = env.mask_of(agent), env.spaces_of(agent)[1]
-        is_one = isinstance(space, gym.spaces.Discrete) and np.shape(mask) == (space.n,)
-        return mask is None or bool(is_one and mask[action - space.start])
+        if mask is None:
+            return True
+        if not isinstance(space, gym.spaces.Discrete) or np.shape(mask) != (space.n,):
+            return False
+        return bool(mask[action - space.start])
 
-    def draw(self, env: Any, agent: Any) -> tuple[Any, float]:
+    def draw(self, env: NumericEnv, agent: Agent) -> tuple[Any, float]:
         """An action, and the log of its probability or density."""
-        space, actions = env.spaces_of(agent)[1], self._maps[agent]
-        if not actions or not actions.sizes:
-            is_even = isinstance(space, gym.spaces.Box) and space.is_bounded()
-            return space.sample(), -float(np.log(space.high - space.low).sum()) if is_even else math.nan
+        space = env.spaces_of(agent)[1]
+        if isinstance(space, gym.spaces.Text):
+            return space.sample(), math.nan
+        if agent not in self._maps:
+            self._maps[agent] = ActionMap.of(space, Layout())
+        if not (actions := self._maps[agent]).sizes:
+            if isinstance(space, gym.spaces.Box) and space.is_bounded():
+                return space.sample(), -float(np.log(space.high - space.low).sum())
+            return space.sample(), math.nan
         mask = env.mask_of(agent)
         if mask is None or (not isinstance(mask, tuple) and np.size(mask) != sum(actions.sizes)):
             return space.sample(), -float(np.log(actions.sizes).sum())
@@ -186,8 +217,5 @@ class RandomLegal(Memoryless):
         return actions.decode(chosen), -float(np.log([*map(len, legal)]).sum())
 
 
-def _random(env: Any) -> Any:
-    return RandomLegal(env) if hasattr(env, "mask_of") else lambda env: env.action_space.sample()
-
-
-BASELINES = {"random": _random}
+# A text env that wraps someone else's has no baseline but this.
+BASELINES = {"random": lambda _: lambda env: env.action_space.sample()}

@@ -2,15 +2,16 @@
 
 import dataclasses
 import operator
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.game import Game, Player, as_choices
-from rllib_envs.core.lifecycle import MAX_EPISODE_STEPS, endless_episode
-from rllib_envs.core.outcomes import as_columns
+from rllib_envs.core.game import Game, Player, as_choices, require_options
+from rllib_envs.core.lifecycle import MAX_EPISODE_STEPS, Stepping, endless_episode
+from rllib_envs.core.outcomes import as_columns, as_floats
 from rllib_envs.core.policy import Batch, GameScript, Policy
 from rllib_envs.core.task import RETURN
 from rllib_envs.utils.errors import InputError
@@ -24,14 +25,17 @@ class EpisodeResults:
     columns: Mapping[str, Array]  # one for each outcome
     clusters: Array  # equal for episodes that are not independent of each other
     unscored: Sequence[int] = ()  # the places of those that a failure cut short, which have no outcome
-    returns: Array | None = None  # a column for each of a game's agents, or one for all of an env's
+    returns: Array | None = None  # a column for each agent
+    failures: Mapping[str, int] = dataclasses.field(
+        default_factory=dict
+    )  # how often each cause cut one short
     derived: Sequence[str] = ()  # the columns that have a meaning only as a mean
 
     def __len__(self) -> int:
         return len(self.clusters)
 
     def numbers(self, outcome: str) -> Array:
-        return self.columns.get(outcome, np.full(len(self), np.nan)).astype(np.float64)
+        return as_floats(outcome, self.columns.get(outcome, np.full(len(self), np.nan)))
 
     def typed_columns(self) -> dict[str, Array]:
         """With NaN for None in a column of numbers, and flags as booleans where every episode has one."""
@@ -42,6 +46,18 @@ class EpisodeResults:
             else column.astype(bool if kinds[name] <= {bool, np.bool_} else float)
             for name, column in self.columns.items()
         }
+
+    def only(self, rows: Array) -> "EpisodeResults":
+        return dataclasses.replace(
+            self,
+            columns={name: column[rows] for name, column in self.columns.items()},
+            clusters=self.clusters[rows],
+            unscored=np.flatnonzero(np.isin(rows, self.unscored)).tolist(),
+            returns=None if self.returns is None else self.returns[rows],
+        )
+
+    def with_columns(self, columns: Mapping[str, Array]) -> "EpisodeResults":
+        return dataclasses.replace(self, columns={**self.columns, **columns})
 
     def with_return(self) -> "EpisodeResults":
         """With the agents' summed return as an outcome, unless there is one of that name."""
@@ -93,7 +109,11 @@ def play_episodes(episodes: Episodes, policy: Policy) -> EpisodeResults:
         actions: Any = policy.act(batch)
         if isinstance(actions, str | Mapping) or operator.length_hint(actions) != len(batch):
             raise InputError(f"a policy must return a list with one action per move ({len(batch)} here)")
-        episodes.step(batch, actions)
+        Stepping.since = time.monotonic()
+        try:
+            episodes.step(batch, actions)
+        finally:
+            Stepping.since = None
 
 
 class GameEpisodes:
@@ -118,6 +138,7 @@ class GameEpisodes:
             return None
         if self._steps == MAX_EPISODE_STEPS:
             raise endless_episode()
+        require_options(self.game)
         agents = self.game.slots["current_player"][slots]
         seen = self.game.observations.take(slots, axis=0)
         return Batch(slots, self._names[agents], seen, self._returns[slots, agents], self.game)

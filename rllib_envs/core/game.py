@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.fields import Field
+from rllib_envs.core.lifecycle import EmptyMask
 from rllib_envs.core.outcomes import OutcomeSchema, schema_of
 from rllib_envs.core.streams import next_draws, side_draws, stream_starts
 from rllib_envs.utils.errors import InputError
@@ -108,10 +109,6 @@ class Game(ABC):
         """Identifies the data that episodes are drawn from, if there is any beyond the arguments."""
         return None
 
-    def older_fingerprints(self) -> list[str]:
-        """What earlier releases stored for the same data."""
-        return []
-
     def advice_on_spaces(self) -> str:
         """Ends the message about a policy that was trained on other spaces."""
         return ""
@@ -133,7 +130,7 @@ class Game(ABC):
 
 
 class TurnGame(Game):
-    """A `Game` whose `agents` take turns, and are paid at the end. It takes the same arguments.
+    """A `Game` whose `agents` take turns. Any of them can be paid at any step. It takes the same arguments.
 
     Set `slots["current_player"]` to the index of the agent due to move, and `observations` to its view.
     """
@@ -141,6 +138,15 @@ class TurnGame(Game):
     @abstractmethod
     def view_of(self, agent: int) -> Array:
         """What this agent sees in every slot, whoever is due to move."""
+
+
+def require_options(game: Game) -> None:
+    """Refuses a mask that leaves an episode in progress with nothing to play."""
+    if game.mask_size:
+        starts = np.cumsum(game.choices) - game.choices
+        has_option = np.logical_or.reduceat(game.observations[:, -game.mask_size :] > 0, starts, axis=1)
+        if not (has_option.all(axis=1) | game.slots["done"]).all():
+            raise EmptyMask
 
 
 def whole_numbers(actions: object, shape: tuple[int, ...]) -> Array:

@@ -9,6 +9,12 @@ ENV_FAILURE = "env_failure"
 MAX_EPISODE_STEPS = 100_000
 
 
+class Stepping:
+    """When the step that an env is taking began, so that a progress line can tell of one that hangs."""
+
+    since: float | None = None
+
+
 def no_episode() -> Exception:
     return gym.error.ResetNeeded("no episode is running; call reset() first")
 
@@ -19,6 +25,14 @@ class NoRoom(Exception):
 
 class Endless(InputError):
     """An episode reached `MAX_EPISODE_STEPS`."""
+
+
+class EmptyMask(InputError):
+    def __init__(self, *_: object) -> None:  # unpickling passes the message back
+        super().__init__(
+            "the action mask allows nothing, in at least one part of the action, and the episode has not ended; "
+            "end it there, or allow a move that does nothing"
+        )
 
 
 def endless_episode() -> Endless:

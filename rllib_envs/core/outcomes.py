@@ -25,6 +25,8 @@ _Group: TypeAlias = tuple[str, str]
 _Totals: TypeAlias = tuple[float, float, float, float]  # count, sum, least, greatest
 _ALL: _Group = ("", "")
 _NO_VALUES: _Totals = (0, 0.0, math.inf, -math.inf)
+# What an outcome's values have shown it to be. Each overrules those before it, and only a flag is a rate.
+_ZERO_OR_ONE, _FLAG, _NUMBER = range(3)
 
 
 class WrongOutcome(InputError, TypeError):
@@ -47,15 +49,15 @@ def outcomes_in(infos: Mapping[Any, Any]) -> dict[Any, Mapping[str, Any]]:
 
 def joint_outcome(outcomes: Mapping[Any, Mapping[str, Any]]) -> dict[str, Any]:
     """Each agent's values as `AGENT_NAME`, and their mean as `NAME`. What is under None is for all."""
-    own = {agent: outcome for agent, outcome in outcomes.items() if agent is not None}
-    joint = {f"{agent}_{name}": value for agent, outcome in own.items() for name, value in outcome.items()}
-    for name, column in as_columns(list(own.values())).items():
+    by_agent = {agent: outcome for agent, outcome in outcomes.items() if agent is not None}
+    joint = {f"{agent}_{name}": value for agent, each in by_agent.items() for name, value in each.items()}
+    for name, column in as_columns(list(by_agent.values())).items():
         values = [value for value in column.tolist() if value is not None and value == value]
         if not values or any(isinstance(value, str) for value in values):
             joint |= {name: values[0]} if len(set(values)) == 1 else {}
         else:
-            mean = float(_as_floats(name, np.array(values, object)).mean())
-            is_flag = isinstance(values[0], bool | np.bool_)
+            mean = float(as_floats(name, np.array(values, object)).mean())
+            is_flag = all(isinstance(value, bool | np.bool_) for value in values)
             joint[name] = values[0] if len(set(values)) == 1 else Share(mean) if is_flag else mean
     return joint | dict(outcomes.get(None, {}))
 
@@ -98,32 +100,42 @@ def check_outcome(outcome: Mapping[str, Any], schema: OutcomeSchema) -> None:
 
 def as_columns(outcomes: Sequence[Mapping[str, Any]]) -> dict[str, NDArray[Any]]:
     names = dict.fromkeys(name for outcome in outcomes for name in outcome)
-    return {name: np.array([outcome.get(name) for outcome in outcomes], object) for name in names}
+    return {name: as_objects(_scalar(outcome.get(name)) for outcome in outcomes) for name in names}
+
+
+def as_objects(items: Iterable[object]) -> NDArray[Any]:
+    return np.fromiter(items, object)
+
+
+def _scalar(value: Any) -> Any:
+    """An array or a tensor of one element stands for that element."""
+    return value.item() if getattr(value, "shape", None) in ((), (1,)) else value
 
 
 class Tally:
     def __init__(self, schema: OutcomeSchema | None = None) -> None:
-        self._is_flag: dict[str, bool] = {}
+        self._kinds: dict[str, int] = {}
         self._episodes: dict[_Group, int] = {_ALL: 0}
         self._totals: dict[_Group, dict[str, _Totals]] = {_ALL: {}}
         for name, kind in (schema or {}).items():
             if isinstance(kind, type):
-                self._is_flag |= {} if kind is str else {name: kind is bool}
+                self._kinds |= {} if kind is str else {name: _FLAG if kind is bool else _NUMBER}
             else:
                 for value in kind:
                     self._add_group((name, value), 0, {})
 
     def add(self, columns: Columns, episodes: int) -> None:
-        """Count `episodes` outcomes. NaN and None are left out of a metric."""
+        """Count `episodes` outcomes. NaN and None are left out of a metric, and a string is counted as a label."""
         numbers: dict[str, NDArray[np.float64]] = {}
         labels: dict[str, NDArray[Any]] = {}
         for name, column in columns.items():
-            kinds = set(map(type, column.tolist())) if column.dtype == object else {column.dtype.type}
-            if any(issubclass(kind, str) for kind in kinds):
+            types = set(map(type, column.tolist())) if column.dtype == object else {column.dtype.type}
+            values = as_floats(name, column)
+            if any(issubclass(each, str) for each in types):
                 labels[name] = column
-            else:
-                self._is_flag[name] = self._is_flag.get(name, False) or bool(kinds & {bool, np.bool_, Share})
-                numbers[name] = _as_floats(name, column)
+            if name not in labels or not np.isnan(values).all():
+                numbers[name] = values
+                self._note_kind(name, _kind_of(types, values))
         table = np.array(list(numbers.values())).reshape(len(numbers), episodes)
         if np.isinf(table).any():
             name = next(name for name, column in numbers.items() if np.isinf(column).any())
@@ -138,12 +150,12 @@ class Tally:
 
     def dumps(self) -> str:
         groups = [[*group, self._episodes[group], totals] for group, totals in self._totals.items()]
-        return json.dumps([self._is_flag, groups])
+        return json.dumps([self._kinds, groups])
 
     def merge(self, dumped: str) -> None:
-        is_flag, groups = json.loads(dumped)
-        for name, flag in is_flag.items():
-            self._is_flag[name] = self._is_flag.get(name, False) or flag
+        kinds, groups = json.loads(dumped)
+        for name, kind in kinds.items():
+            self._note_kind(name, kind)
         for name, value, episodes, totals in groups:
             self._add_group((name, value), episodes, totals)
 
@@ -159,12 +171,15 @@ class Tally:
                 metrics.setdefault(f"by_{name}", {})[value] = self._metrics((name, value))
         return metrics
 
+    def _note_kind(self, name: str, kind: int) -> None:
+        self._kinds[name] = max(self._kinds.get(name, kind), kind)
+
     def _metrics(self, group: _Group) -> dict[str, Any]:
         metrics: dict[str, Any] = {"episodes": self._episodes[group]}
-        for name, is_flag in self._is_flag.items():
+        for name, kind in self._kinds.items():
             count, total, least, greatest = self._totals[group].get(name, _NO_VALUES)
             mean, least, greatest = (total / count, least, greatest) if count else (math.nan,) * 3
-            if is_flag:
+            if kind == _FLAG:
                 metrics[f"{name}_rate"] = mean
             else:
                 metrics |= {f"{name}_mean": mean, f"{name}_min": least, f"{name}_max": greatest}
@@ -180,7 +195,18 @@ class Tally:
             known[name] = (old[0] + new[0], old[1] + new[1], min(old[2], new[2]), max(old[3], new[3]))
 
 
-def _as_floats(name: str, column: NDArray[Any]) -> NDArray[np.float64]:
+def _kind_of(types: set[type], values: NDArray[np.float64]) -> int:
+    if types == {np.bool_} or Share in types:
+        return _FLAG
+    if np.nansum(np.abs(values) * np.abs(values - 1) > 0):
+        return _NUMBER
+    return _FLAG if types & {bool, np.bool_} else _ZERO_OR_ONE
+
+
+def as_floats(name: str, column: NDArray[Any]) -> NDArray[np.float64]:
+    """With NaN for None and for strings, even those that spell a number."""
+    if column.dtype.kind in "OU":
+        column = as_objects(None if isinstance(value, str) else value for value in column.tolist())
     try:
         return column.astype(np.float64).reshape(len(column))
     except (TypeError, ValueError):

@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.utils.errors import InputError
+
+Agent: TypeAlias = str | None  # None is the only agent of a single-agent env
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +93,7 @@ class GameScript(Script):
 class MultiAgentPolicy:
     """Gives each agent's moves to its own policy. One that has several seats gets their moves together."""
 
-    def __init__(self, seats: Mapping[Any, Policy]) -> None:
+    def __init__(self, seats: Mapping[Agent, Policy]) -> None:
         self.seats = seats
         self._policies = list({id(policy): policy for policy in seats.values()}.values())
 
@@ -104,8 +106,8 @@ class MultiAgentPolicy:
             return self._policies[0].act(batch)
         actions: list[Any] = [None] * len(batch)
         for policy in self._policies:
-            own = [batch.agents == agent for agent, seated in self.seats.items() if seated is policy]
-            if len(rows := np.flatnonzero(np.any(own, axis=0))):
+            is_due = [batch.agents == agent for agent, seated in self.seats.items() if seated is policy]
+            if len(rows := np.flatnonzero(np.any(is_due, axis=0))):
                 for row, action in zip(rows.tolist(), policy.act(part := batch.only(rows)), strict=True):
                     actions[row] = action
                 if batch.log_probs is not None:

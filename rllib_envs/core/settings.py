@@ -1,5 +1,6 @@
 """Checked settings, such as an env's arguments or a table of an experiment file."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
@@ -33,8 +34,11 @@ class Checked(pydantic.BaseModel):
         if cls.model_config.get("extra") != "allow":
             refuse_unknown("key", fields, cls.model_fields)
         for name, field in cls.model_fields.items():
-            if storage.is_uri(fields.get(name)) and _holds_path(field.annotation):
+            value = fields.get(name)
+            if storage.is_uri(value) and _holds(field.annotation, Path):
                 fields[name] = storage.local(fields[name], once=True)
+            elif isinstance(value, str) and value[:1] == "{" and _holds(field.annotation, pydantic.BaseModel):
+                fields[name] = json.loads(value)  # as `as_env_config` writes a table
         return fields
 
     @classmethod
@@ -87,6 +91,23 @@ class Settings(Checked):
         """Why an env with these arguments must not be served beyond loopback, if it must not."""
         return None
 
+    def runs_code(self) -> list[str]:
+        """The code that these arguments make the env run, or the servers that it contacts.
+
+        Someone else's run that has any is opened only with `--trust`.
+        """
+        return []
+
+    def as_env_config(self) -> dict[str, Any]:
+        """Those that were given, as plain data. A table is JSON text, so that RLlib cannot merge it into another."""
+        given = {name: getattr(self, name) for name in sorted(self.model_fields_set)}
+        for name, value in given.items():
+            if isinstance(value, pydantic.BaseModel):
+                given[name] = value.model_dump_json(exclude_unset=True)
+            elif isinstance(value, Path):
+                given[name] = str(storage.as_given(value))
+        return given
+
     def as_stored(self) -> dict[str, Any]:
         """Those that were given, as JSON values that mean the same on any machine."""
         given = self.model_dump(mode="json", exclude_unset=True)
@@ -97,7 +118,7 @@ class Settings(Checked):
 
     @classmethod
     def path_fields(cls) -> list[str]:
-        return [name for name, field in cls.model_fields.items() if _holds_path(field.annotation)]
+        return [name for name, field in cls.model_fields.items() if _holds(field.annotation, Path)]
 
 
 class Section(Checked):
@@ -115,8 +136,9 @@ class Section(Checked):
         return self, env_config
 
 
-def _holds_path(annotation: object) -> bool:
-    return annotation is Path or any(map(_holds_path, get_args(annotation)))
+def _holds(annotation: object, kind: type) -> bool:
+    is_class = isinstance(annotation, type) and not get_args(annotation)
+    return issubclass(annotation, kind) if is_class else any(_holds(a, kind) for a in get_args(annotation))  # type: ignore[arg-type]
 
 
 def lower_keys(given: Mapping[Any, Any]) -> dict[str, Any]:

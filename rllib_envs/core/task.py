@@ -4,19 +4,23 @@ import dataclasses
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.imports import import_named
 
 if TYPE_CHECKING:
+    from rllib_envs.core import plugin
     from rllib_envs.core.game import Game
     from rllib_envs.core.outcomes import Ranges
     from rllib_envs.core.settings import Settings
 
+_Code = TypeVar("_Code")
 Ref: TypeAlias = str  # "package.module:name", loaded on first use
+Lazy: TypeAlias = Ref | _Code  # the thing itself, or its name
 
 RETURN = "episode_return"  # a metric of every env, whatever its outcome holds
+AGAINST_RANDOM = "return_against_random"  # the headline of an env in which one agent's gain is another's loss
 USER_TASK = "outcome"  # the task, and so the metrics group, of envs that no plug-in declares
 
 on_definition: list[Callable[["Task"], None]] = []  # how the registry hears of a plug-in that is mid-import
@@ -30,7 +34,7 @@ class Metric:
         name: Its key in the outcome, or `episode_return`.
         label: Its heading. By default, the name with spaces for underscores.
         unit: A currency sign, which is put before each value, or any other unit, which follows the heading.
-        lower_is_better: Set this for an error or a cost. Checkpoints are ranked by the headline, higher first.
+        lower_is_better: Set this for an error or a cost. As the headline, it then ranks the lowest first.
         decimals: The digits to show after the point. By default, they depend on the value's size.
 
     An outcome that is a string is shown as its commonest value.
@@ -46,6 +50,11 @@ class Metric:
         default = "return" if self.name == RETURN else self.name.replace("_", " ")
         object.__setattr__(self, "label", self.label or default)
 
+    @property
+    def sign(self) -> int:
+        """What a value is multiplied by to give a score, of which more is better."""
+        return -1 if self.lower_is_better else 1
+
 
 @dataclasses.dataclass(frozen=True)
 class Recording:
@@ -58,7 +67,7 @@ class Recording:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EnvSpec:
-    """One env of a task. Every field that names code is a string, `"package.module:name"`.
+    """One env of a task. Give code as `"package.module:name"`, which is imported on first use, or as itself.
 
     Args:
         id: Its Gymnasium id, such as `Auction-v0`. Changed rules get a new version.
@@ -72,7 +81,7 @@ class EnvSpec:
         multi_agent: Follows from several roles. Set it where several agents share the only role.
         metrics: What to show. The first is the headline, which ranks checkpoints and is compared with baselines.
         meanings: A sentence on each outcome, by name, which the dashboard shows.
-        bound: The most that the headline can be. By default, the headline plus the outcome's `regret`, if any.
+        bound: The best that the headline can be. By default, the headline bettered by the outcome's `regret`, if any.
         optimum: A function from the arguments to the best expected headline of a policy that sees no secrets.
             It raises `NotApplicable` where that is unknown, as a baseline may.
         derive: A function for metrics that belong to no one episode. It is given the arguments, an evaluation's
@@ -82,7 +91,8 @@ class EnvSpec:
             `split="validation"`.
         final_episodes: The episodes of the final evaluation.
         baselines: A mapping from names to baselines. A baseline is given a game or an env once, to fit itself
-            to, and returns a function from a game to every slot's action, or from an env to one action.
+            to, and returns a function from a game to every slot's action, or from an env to one action. Every
+            numeric env also has `random`.
         opponents: A mapping from roles to more baselines by name, each for that role alone. `play` uses the
             first, and `cross-play` all.
         module: An `RLModule` class, if the default network will not do.
@@ -100,26 +110,26 @@ class EnvSpec:
 
     id: str
     summary: str = ""
-    arguments: Ref = "rllib_envs.core.settings:Settings"
-    game: Ref | None = None
-    env: Ref | None = None
+    arguments: "Lazy[type[Settings]]" = "rllib_envs.core.settings:Settings"
+    game: "Lazy[plugin.MakeGame] | None" = None
+    env: "Lazy[plugin.MakeEnv] | None" = None
     is_text: bool = False
     roles: Mapping[str, str] = dataclasses.field(default_factory=dict)
     multi_agent: bool = False
     metrics: Sequence[Metric] = (Metric(RETURN),)
     meanings: Mapping[str, str] = dataclasses.field(default_factory=dict)
     bound: float | None = None
-    optimum: Ref | None = None
-    derive: Ref | None = None
+    optimum: "Lazy[plugin.Optimum] | None" = None
+    derive: "Lazy[plugin.Derive] | None" = None
     final_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     final_episodes: int = 0
-    baselines: Ref | None = None
-    opponents: Ref | None = None
-    module: Ref | None = None
+    baselines: "Lazy[Mapping[str, plugin.Baseline]] | None" = None
+    opponents: "Lazy[Mapping[str, Mapping[str, plugin.Baseline]]] | None" = None
+    module: Lazy[type] | None = None
     default_preset: str | None = None
-    narrate: Ref | None = None
-    ending: Ref | None = None
-    charts: Ref | None = None
+    narrate: "Lazy[plugin.Narrate] | None" = None
+    ending: "Lazy[plugin.Ending] | None" = None
+    charts: "Lazy[plugin.Charts] | None" = None
     play: Ref | None = None
     served: Ref | None = None
     numeric_form: Ref | None = None
@@ -131,8 +141,6 @@ class EnvSpec:
     def __post_init__(self) -> None:
         if not self.metrics or not all(isinstance(metric, Metric) for metric in self.metrics):
             raise InputError(f"{self.id}: metrics must be one Metric or more")
-        if self.metrics[0].lower_is_better:
-            raise InputError(f"{self.id}: the first metric ranks checkpoints, so higher must be better")
         if self.multi_agent and self.game and not self.roles:
             raise InputError(f"{self.id}: a multi-agent game needs roles")
         object.__setattr__(self, "multi_agent", self.multi_agent or len(self.roles) > 1)
@@ -147,29 +155,46 @@ class EnvSpec:
     def shown(self) -> list[str]:
         return [metric.name for metric in self.metrics]
 
-    def load(self, field: str) -> Any:
-        """The object that a field names, or None if it is not set."""
-        ref = getattr(self, field)
-        return import_named(ref, owner=f"{self.id}'s {field}") if ref else None
+    def metric(self, outcome: str) -> Metric:
+        return next((metric for metric in self.metrics if metric.name == outcome), Metric(outcome))
 
-    def load_baselines(self) -> Mapping[str, Any]:
-        baselines = self.load("baselines") or {}
+    def as_stored(self) -> dict[str, Any]:
+        """What a run keeps of it, so that its report opens without the plug-in."""
+        metrics = [dataclasses.asdict(metric) for metric in self.metrics]
+        return {"metrics": metrics, "roles": dict(self.roles), "meanings": dict(self.meanings)}
+
+    def load(self, code: "Lazy[_Code]") -> _Code:
+        """Imports what one of the fields names."""
+        if not isinstance(code, str):
+            return code
+        field = next((name for name in _CODE_FIELDS if getattr(self, name) == code), "code")
+        loaded: _Code = import_named(code, owner=f"{self.id}'s {field}")
+        return loaded
+
+    def load_all(self) -> None:
+        """Meets any name that cannot be loaded."""
+        for field in _CODE_FIELDS:
+            self.load(getattr(self, field))
+
+    @property
+    def settings(self) -> "type[Settings]":
+        return self.load(self.arguments)
+
+    def load_baselines(self) -> "Mapping[str, plugin.Baseline]":
+        baselines: Mapping[str, plugin.Baseline] = self.load(self.baselines) if self.baselines else {}
         if not isinstance(baselines, Mapping) or not all(map(callable, baselines.values())):
             raise InputError(f"{self.id}'s baselines must be a mapping from names to functions")
         return baselines
 
     def parse(self, arguments: Mapping[str, Any]) -> "Settings":
-        parsed: Settings = self.load("arguments").parse(arguments, self.id)
+        parsed = self.settings.parse(arguments, self.id)
         for name, need in parsed.idle_arguments().items():
             raise InputError(f"{self.id}: {name} has no effect without {need}")
         return parsed
 
     def frozen(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Checked, with paths absolute and tables frozen, so that RLlib cannot merge one into another."""
-        from rllib_envs.utils.storage import as_given
-
-        parsed = self.parse(arguments)
-        return {name: as_given(getattr(parsed, name)) for name in parsed.model_fields_set}
+        """Checked, and in the form that an RLlib config keeps."""
+        return self.parse(arguments).as_env_config()
 
     @property
     def is_declared(self) -> bool:
@@ -191,7 +216,7 @@ class EnvSpec:
     def make_game(self, arguments: Mapping[str, Any], size: int) -> "Game":
         if not self.game:
             raise InputError(f"{self.id} is not a numeric env with a batched game")
-        game: Game = self.load("game")(self.parse(arguments), size)
+        game = self.load(self.game)(self.parse(arguments), size)
         if (len(game.agents) > 1) != self.multi_agent or (
             self.multi_agent and not {role_of(agent, self.roles) for agent in game.agents} <= {*self.roles}
         ):
@@ -200,6 +225,17 @@ class EnvSpec:
                 f"({', '.join(self.roles) or 'none'}) and multi_agent={self.multi_agent} do not describe"
             )
         return game
+
+
+_CODE_FIELDS = (
+    *("arguments", "game", "env", "optimum", "derive", "baselines", "opponents", "module"),
+    *("narrate", "ending", "charts", "play", "served", "numeric_form"),
+)
+
+
+def return_of(agent: str) -> str:
+    """The outcome that has this agent's return, in an env that no task declares."""
+    return f"{agent}_return"
 
 
 def role_of(agent: str, roles: Sequence[str] | Mapping[str, str]) -> str:

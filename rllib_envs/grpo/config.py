@@ -28,7 +28,7 @@ class GRPOConfig(AlgorithmConfig):
     """
 
     # From a policy's name, this config and some agents, to the policy. It is loaded only if one is named.
-    policy_resolver = "rllib_envs.experiments.algorithms.language:policy_in_training"
+    policy_resolver = "rllib_envs.experiments.evaluation.policies:policy_in_training"
 
     def __init__(self, algo_class: type | None = None) -> None:
         from rllib_envs.grpo.algorithm import GRPO  # which needs this class

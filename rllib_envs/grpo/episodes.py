@@ -8,9 +8,9 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from rllib_envs.adapters.episodes import Episode
 from rllib_envs.core.lifecycle import NoRoom
+from rllib_envs.core.policy import Agent
 from rllib_envs.grpo.advantages import Trajectory
 from rllib_envs.grpo.policy import SampledReply
-from rllib_envs.grpo.settings import Agent
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.imports import cause_of
 

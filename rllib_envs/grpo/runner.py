@@ -20,12 +20,12 @@ from ray.rllib.utils.framework import get_device
 from rllib_envs import registry
 from rllib_envs.adapters.episodes import EnvEpisodes, Episode
 from rllib_envs.core.episodes import play_episodes
-from rllib_envs.core.policy import MultiAgentPolicy, Policy
+from rllib_envs.core.policy import Agent, MultiAgentPolicy, Policy
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.grpo.episodes import TRAJECTORIES, ModelEpisode, naming_env_errors
 from rllib_envs.grpo.policy import Imitated, RandomValidReplies, SampledReply
 from rllib_envs.grpo.samples import Sample
-from rllib_envs.grpo.settings import Agent, Decoding, Training
+from rllib_envs.grpo.settings import Decoding, Training
 from rllib_envs.grpo.workers import PolicyOnLearners
 from rllib_envs.rllib.compat.private import tune_env_creator
 from rllib_envs.text.env import TextEnv, text_spaces

@@ -16,13 +16,13 @@ from pydantic import (
     model_validator,
 )
 
+from rllib_envs.core.policy import Agent
 from rllib_envs.core.settings import Checked
 from rllib_envs.core.task import role_of
 from rllib_envs.utils.errors import InputError, refuse_unknown
 
 MAX_EPISODES = 100_000  # of one iteration
 
-Agent: TypeAlias = str | None  # None is the only agent of a single-agent env
 Points: TypeAlias = list[tuple[NonNegativeInt, NonNegativeFloat]]
 
 

@@ -66,6 +66,16 @@ class BridgeArguments(Settings):
     def uses_server(self) -> bool:
         return bool(self.url)
 
+    def runs_code(self) -> list[str]:
+        """A server would be sent the user's token."""
+        named = (
+            self.url and f"a client of {self.url}",
+            self.env_class,
+            self.action_class,
+            self.observation_class,
+        )
+        return [str(each) for each in named if each]
+
     def idle_arguments(self) -> dict[str, str]:
         names = ("env_kwargs", "action_class", "observation_class") if self.url else ("timeout",)
         return {

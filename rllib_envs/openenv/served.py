@@ -53,7 +53,8 @@ def _extended(base: type[BaseModel], added: type[BaseModel] | None, default_name
 
 
 def _served(env_id: str) -> Served:
-    return registry.spec_of(env_id).load("served") or Served()
+    spec = registry.spec_of(env_id)
+    return spec.load(spec.served) if spec.served else Served()
 
 
 def _sendable(fields: Mapping[str, object]) -> dict[str, object]:

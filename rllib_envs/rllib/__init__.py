@@ -1,4 +1,1 @@
-"""Everything that reaches into RLlib.
-
-Checkpoints pickle the config, which names classes and functions here, so a move needs a line in `_moved.py`.
-"""
+"""Everything that reaches into RLlib."""

@@ -9,7 +9,6 @@ from ray.rllib.algorithms.marwil import MARWIL
 from ray.rllib.core.columns import Columns
 from ray.rllib.offline.offline_data import OfflineData
 
-from rllib_envs._moved import older_names
 from rllib_envs.adapters.datasets.arguments import DatasetArguments
 from rllib_envs.adapters.datasets.columns import normalised
 from rllib_envs.adapters.datasets.opening import open_dataset
@@ -75,6 +74,3 @@ class AnyBetaIQLConfig(IQLConfig):
             super().validate()
         finally:
             self.__dict__["beta"] = beta
-
-
-__getattr__ = older_names(__name__)

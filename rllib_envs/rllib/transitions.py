@@ -43,9 +43,7 @@ class TransitionBuffer:
             new = transitions_of(seen, actions, episode.get_rewards(), episode.is_terminated)
             rows = (self._added + np.arange(len(actions))) % self._capacity
             for name, column in new.items():
-                if name not in self._columns:  # pages that are never written take no memory
-                    self._columns[name] = np.zeros((self._capacity, *column.shape[1:]), column.dtype)
-                self._columns[name][rows] = column
+                self._column(name, column)[rows] = column
             self._added += len(rows)
 
     def sample(self, num_items: int, **_: Any) -> MultiAgentBatch:
@@ -56,6 +54,22 @@ class TransitionBuffer:
 
     def get_metrics(self) -> dict[str, Any]:
         return {}
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "added": self._added,
+            "columns": {name: rows[: self._added] for name, rows in self._columns.items()},
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._added, self._columns = state["added"], {}
+        for name, rows in state["columns"].items():
+            self._column(name, rows)[: len(rows)] = rows
+
+    def _column(self, name: str, like: Array) -> Array:
+        if name not in self._columns:  # pages that are never written take no memory
+            self._columns[name] = np.zeros((self._capacity, *like.shape[1:]), like.dtype)
+        return self._columns[name]
 
 
 def feed_from_arrays(*, algorithm: Any, **_: Any) -> None:

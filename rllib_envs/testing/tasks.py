@@ -14,10 +14,12 @@ from rllib_envs.core.lifecycle import MAX_EPISODE_STEPS
 from rllib_envs.core.policy import GameScript
 from rllib_envs.core.task import RETURN, EnvSpec
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
+from rllib_envs.experiments.evaluation.policies import Seating
 from rllib_envs.experiments.evaluation.recording import record
-from rllib_envs.experiments.evaluation.summaries import metrics_of
+from rllib_envs.experiments.evaluation.statistics import scores_of
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.plan import Plan
 from rllib_envs.experiments.spec.experiment import Experiment
-from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.testing.envs import checked_traces
 from rllib_envs.testing.failures import as_assertion, assert_that
 from rllib_envs.utils.errors import refuse_unknown
@@ -67,8 +69,7 @@ def _recorded(spec: EnvSpec, folder: str) -> dict[str, Any]:
 
 
 def _check_spec(spec: EnvSpec, arguments: dict[str, Any], episodes: int) -> None:
-    for field in ("module", "narrate", "charts", "play", "served", "numeric_form", "opponents", "optimum"):
-        spec.load(field)
+    spec.load_all()
     with contextlib.closing(registry.make(spec.id, **arguments)) as env:
         traces = checked_traces(env, episodes, MAX_EPISODE_STEPS)
     if spec.offline:  # its outcomes depend on the dataset, and it has no baselines
@@ -77,7 +78,7 @@ def _check_spec(spec: EnvSpec, arguments: dict[str, Any], episodes: int) -> None
     if spec.derive:
         player = GameScript(random_player(spec.make_game(arguments, 1))) if spec.game else None
         columns = as_results([trace.outcome for trace in traces]).typed_columns()
-        known |= spec.load("derive")(spec.parse(arguments), columns, player).keys()
+        known |= spec.load(spec.derive)(spec.parse(arguments), columns, player).keys()
     refuse_unknown(
         "outcome", filter(None, [*spec.given(arguments).shown, *spec.roles.values(), spec.won]), known
     )
@@ -128,22 +129,24 @@ def _check_batch(spec: EnvSpec, arguments: dict[str, Any]) -> None:
 
 def _check_baselines(spec: EnvSpec, arguments: dict[str, Any]) -> None:
     count = _BASELINE_EPISODES if spec.game else _TEXT_BASELINE_EPISODES
-    evaluator = Evaluator(Experiment(env=spec.id, env_config=arguments), count)
-    for name, baseline in evaluator.baselines.items():
+    envs = Plan(Experiment(env=spec.id, env_config=arguments)).final(count).envs
+    evaluator, sign = Evaluator(Seating(envs)), envs.spec.metrics[0].sign
+    for name, baseline in envs.baselines.items():
         with as_assertion(f"the baseline {name}"):
-            if not (script := evaluator.scripts({name: baseline}).get(name)):
+            if not (script := envs.scripts({name: baseline}).get(name)):
                 continue
-            played = evaluator.play(script)
-            scores, bound = played.numbers(spec.headline), evaluator.bound(played)
+            results = evaluator.score(script)
+            assert_that(not results.failures, "; ".join(results.failures))
+            scores, bound = results.numbers(envs.spec.headline), envs.bound(results)
             # A derived metric may not be defined for these arguments.
-            is_unmeasured = spec.derive is not None and np.isnan(scores).all()
-            score = -np.inf if is_unmeasured else np.nanmean(scores)
-            assert_that(
-                bound is None or score <= bound + _ROUNDING,
-                f"its {spec.headline} is {score}, above the bound",
-            )
-            for outcome, (low, high) in evaluator.ranges.items():
-                values = played.numbers(outcome)
+            if bound is not None and not (spec.derive and np.isnan(scores).all()):
+                score = np.nanmean(scores)
+                assert_that(
+                    sign * (score - bound) <= _ROUNDING,
+                    f"its {envs.spec.headline} is {score}, beyond the bound",
+                )
+            for outcome, (low, high) in envs.ranges.items():
+                values = results.numbers(outcome)
                 is_outside = (values < low - _ROUNDING) | (values > high + _ROUNDING)
                 assert_that(not is_outside.any(), f"{outcome} is outside its outcome_ranges, {low} to {high}")
-        evaluator.details(script, {name: metrics_of(played)["metrics"]}, is_strict=True)
+        evaluator.details(script, {name: scores_of(results)["metrics"]}, is_strict=True)

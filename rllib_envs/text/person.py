@@ -32,7 +32,7 @@ class Person(Memoryless):
         self.say(turn.observation)
         return self.read_line()
 
-    def conclude(self, env: Any, observation: str, outcome: Mapping[str, object]) -> None:
+    def conclude(self, env: Any, observation: str, outcome: Mapping[str, Any]) -> None:
         """Tells the person how the episode ended."""
         shown = {
             name: f"{value:.4g}" if isinstance(value, float) else value for name, value in outcome.items()

@@ -2,13 +2,12 @@
 
 import contextlib
 import hashlib
-import itertools
 import json
 import os
 import secrets
 import shutil
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,6 @@ import filelock
 from rllib_envs.utils.errors import InputError
 
 MAX_TOML_BYTES = 1 << 20
-SET_ASIDE = "set-aside"
 
 
 def to_json(value: object, indent: int | None = 2) -> str:
@@ -150,21 +148,6 @@ def files_in(path: Path) -> Iterable[Path]:
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def set_aside(folder: Path, paths: Iterable[Path], contents: Mapping[str, bytes] | None = None) -> None:
-    """Moves these out of the way, to a new `set-aside/N` in the folder, and writes `contents` beside them."""
-    moving = list(paths)
-    if not moving and not contents:
-        return
-    places = (folder / SET_ASIDE / str(number) for number in itertools.count(1))
-    place = next(place for place in places if not os.path.lexists(place))
-    with writing(folder):
-        place.mkdir(parents=True)
-        for name, content in (contents or {}).items():
-            replace_file(place / name, content)
-        for path in moving:
-            path.rename(place / path.name.replace("tfevents", "tf-events"))  # or TensorBoard would draw it
 
 
 def read_text(path: Path, max_bytes: int) -> str:

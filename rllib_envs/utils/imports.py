@@ -3,6 +3,7 @@
 import os
 import sys
 import traceback
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -30,6 +31,18 @@ def add_to_path(folder: object) -> None:
         sys.path.append(str(folder))
     if others:
         sys.path[:] = [each for each in sys.path if each not in others] + others
+
+
+def lazy_names(package: str, homes: Mapping[str, Iterable[str]]) -> Callable[[str], Any]:
+    """A package's `__getattr__`, which imports each name from its home in `rllib_envs` on first use."""
+
+    def find(name: str) -> Any:
+        for home, names in homes.items():
+            if name in names:
+                return resolve_name(f"rllib_envs.{home}:{name}")
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return find
 
 
 def import_named(name: str, folder: object = None, owner: str = "") -> Any:

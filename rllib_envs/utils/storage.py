@@ -2,12 +2,14 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
+import secrets
 import shutil
 import time
 import urllib.parse
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,8 +17,9 @@ import filelock
 
 from rllib_envs.utils.cache import cache_folder
 from rllib_envs.utils.errors import SHOWN_AS, InputError
-from rllib_envs.utils.files import files_in, is_clutter, locked, writing
+from rllib_envs.utils.files import files_in, is_clutter, locked, replace_file, writing
 
+SET_ASIDE = "set-aside"
 PATIENCE_SECONDS = 600
 _CHUNK = 1 << 23
 _FRESH_SECONDS = 1.0  # one command asks for the same run several times
@@ -27,7 +30,10 @@ _mirrors: dict[str, "Mirror"] = {}
 
 
 class Mirror:
-    """The storage is the record: `pull` makes the copy equal to it, and `push` sends what has changed here since."""
+    """The storage is the record: `pull` makes the copy equal to it, and `push` sends what has changed here since.
+
+    Nothing leaves the storage but through `remove`.
+    """
 
     def __init__(self, parts: urllib.parse.SplitResult) -> None:
         from pyarrow import fs
@@ -47,10 +53,10 @@ class Mirror:
         self._transfer = filelock.FileLock(home / ".transfer.lock")
         self._sent: dict[Path, tuple[int, int]] = {}
         self.pulled_at: float | None = None
-        self.on_outage: Callable[[OSError], None] | None = (
-            None  # with this, it waits for a store that is down
-        )
+        # While this is set, calls wait for a store that is down.
+        self.on_outage: Callable[[OSError], None] | None = None
         self.outages = 0
+        self.before_change: Callable[[], None] | None = None  # raises to keep the storage as it is
         SHOWN_AS[str(self.path)] = parts._replace(query="").geturl()
 
     def uri_of(self, path: Path) -> str:
@@ -70,8 +76,11 @@ class Mirror:
                 stack.enter_context(locked(self.path) if self.path.is_dir() else contextlib.nullcontext())
             except InputError:
                 return
-            self._sent.clear()
-            self.fetch(self.path)
+            self.fetch_all()
+
+    def fetch_all(self) -> None:
+        self._sent.clear()
+        self.fetch(self.path)
         self.pulled_at = time.monotonic()
 
     def fetch(self, part: Path) -> None:
@@ -97,19 +106,33 @@ class Mirror:
                 self._sent[path] = _stamp(path)
 
     def push(self, parts: Iterable[Path], last: str = "") -> None:
-        """Sends these files and folders, those named `last` after the rest, and then removes what has left them."""
+        """Sends these files and folders, those named `last` after the rest."""
         parts = list(parts)
+        self.require_whole(parts)
         present = dict.fromkeys(path for part in parts for path in files_in(part))
+        if self.before_change:
+            self.before_change()
         for path in sorted(present, key=lambda path: path.name == last):
             if self._sent.get(path) != (stamp := _stamp(path)):
                 self._call(self._upload, path)
                 self._sent[path] = stamp
-        folders = tuple(f"{part}{os.sep}" for part in parts)
-        for path in [
-            p for p in self._sent if p not in present and (p in parts or str(p).startswith(folders))
-        ]:
+
+    def remove(self, paths: Iterable[Path], kept_in: Path) -> None:
+        """Removes files that have moved to `kept_in`, once the storage has them there."""
+        stored = [path for path in paths if self._sent.pop(path, None)]
+        self.push([kept_in])
+        for path in stored:
             self._call(self._delete, path)
-            del self._sent[path]
+
+    def require_whole(self, parts: Iterable[Path]) -> None:
+        """A copy that has lost files would replace whole logs with their last lines, and train finished trials again."""
+        folders = (*(f"{part}{os.sep}" for part in parts),)
+        for path in self._sent:
+            if (path.parent == self.path or str(path).startswith(folders)) and not path.exists():
+                raise InputError(f"the cache has lost its copy of {path}; the storage has all that was saved")
+
+    def has_lost_files(self) -> bool:
+        return not all(path.exists() for path in self._sent)
 
     def read(self, path: Path) -> bytes:
         """The stored content, whatever the copy holds."""
@@ -159,31 +182,69 @@ class Mirror:
             shutil.copyfileobj(stream, file, _CHUNK)
 
     def _upload(self, path: Path) -> None:
+        """Under a hidden name first, because a stream that is interrupted still commits what it was given."""
         remote = self.remote + self._inside(path)
-        if self.filesystem.type_name not in ("s3", "gcs"):  # which have no folders to make
-            self.filesystem.create_dir(remote.rpartition("/")[0])
-        with path.open("rb") as file, self.filesystem.open_output_stream(remote, compression=None) as stream:
-            shutil.copyfileobj(file, stream, _CHUNK)
+        folder, _, name = remote.rpartition("/")
+        unfinished = f"{folder}/.{name}.{secrets.token_hex(4)}"
+        if not self.is_bucket:
+            self.filesystem.create_dir(folder)
+        try:
+            with (
+                path.open("rb") as file,
+                self.filesystem.open_output_stream(unfinished, compression=None) as stream,
+            ):
+                shutil.copyfileobj(file, stream, _CHUNK)
+            self.filesystem.move(unfinished, remote)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                self.filesystem.delete_file(unfinished)
+            raise
+
+    @property
+    def is_bucket(self) -> bool:
+        """Whether this is a store of objects, which has no folders."""
+        return self.filesystem.type_name in ("s3", "gcs")
+
+    def filesystem_for_others(self) -> Any:
+        """For code that makes folders. In a bucket that writes to each parent, which a user's keys may not reach."""
+        from pyarrow import fs
+
+        return fs.PyFileSystem(_without_folders(self.filesystem)) if self.is_bucket else self.filesystem
 
     def _delete(self, path: Path) -> None:
         with contextlib.suppress(FileNotFoundError):
             self.filesystem.delete_file(self.remote + self._inside(path))
 
     def _call(self, action: Callable[..., _Result], *arguments: Any) -> _Result:
-        deadline, is_first = time.monotonic() + PATIENCE_SECONDS * bool(self.on_outage), True
+        deadline, is_first = time.monotonic() + (PATIENCE_SECONDS if self.on_outage else 0), True
         while True:
             try:
                 return action(*arguments)
             except OSError as error:
-                is_lasting = error.errno or "ACCESS_DENIED" in str(
-                    error
-                )  # a number is this machine's own failure
+                # An error with a number is this machine's own failure.
+                is_lasting = error.errno or "ACCESS_DENIED" in str(error)
                 if is_lasting or time.monotonic() >= deadline:
                     raise InputError(f"cannot use {self.uri}: {error}") from None
                 if is_first and self.on_outage:
                     self.outages, is_first = self.outages + 1, False
                     self.on_outage(error)
                 time.sleep(2)
+
+
+def _without_folders(filesystem: Any) -> Any:
+    from pyarrow import fs
+
+    def passing_on(name: str) -> Callable[..., Any]:
+        return lambda _, *arguments, **keywords: getattr(filesystem, name)(*arguments, **keywords)
+
+    methods = {name: passing_on(name) for name in fs.FileSystemHandler.__abstractmethods__} | {
+        "create_dir": lambda *_, **__: None,
+        "get_type_name": lambda _: filesystem.type_name,
+        "get_file_info_selector": passing_on("get_file_info"),
+        "open_input_stream": lambda _, path: filesystem.open_input_stream(path, compression=None),
+        "open_output_stream": lambda _, path, metadata: filesystem.open_output_stream(path, compression=None),
+    }
+    return type("WithoutFolders", (fs.FileSystemHandler,), methods)()
 
 
 def _stamp(path: Path) -> tuple[int, int]:
@@ -196,7 +257,8 @@ def is_uri(source: object) -> bool:
 
 
 def _parts(source: object) -> urllib.parse.SplitResult:
-    parts = urllib.parse.urlsplit(re.sub(r":/(?!/)", "://", str(source), count=int("://" not in str(source))))
+    uri = str(source) if "://" in str(source) else str(source).replace(":/", "://", 1)
+    parts = urllib.parse.urlsplit(uri, allow_fragments=False)  # a key may hold a #
     if parts.password or re.search(r"(?i)(key|secret|token|sig)\w*=", parts.query):
         raise InputError(
             f"a {parts.scheme}:// address is stored and logged, so it cannot hold a key; give that in the environment"
@@ -254,3 +316,21 @@ def publish(path: Path) -> None:
     """Sends a file or a folder that has been written, if it is in a copy."""
     if mirror := mirror_of(path):
         mirror.push([path])
+
+
+def set_aside(folder: Path, paths: Iterable[Path], contents: Mapping[str, bytes] | None = None) -> None:
+    """Moves these out of the way, to a new `set-aside/N` in the folder, and writes `contents` beside them."""
+    moving = list(paths)
+    if not moving and not contents:
+        return
+    files = [file for path in moving for file in files_in(path)]
+    places = (folder / SET_ASIDE / str(number) for number in itertools.count(1))
+    place = next(place for place in places if not os.path.lexists(place))
+    with writing(folder):
+        place.mkdir(parents=True)
+        for name, content in (contents or {}).items():
+            replace_file(place / name, content)
+        for path in moving:
+            path.rename(place / path.name.replace("tfevents", "tf-events"))  # or TensorBoard would draw it
+    if mirror := mirror_of(folder):
+        mirror.remove(files, place)

@@ -13,6 +13,8 @@ def printable(text: object) -> str:
     )
 
 
-@functools.lru_cache(maxsize=100)
-def say_once(message: str) -> None:
+def warn(message: str) -> None:
     logging.getLogger("rllib_envs").warning("rllib-envs: %s", printable(message))
+
+
+say_once = functools.lru_cache(maxsize=100)(warn)

@@ -62,7 +62,10 @@ def test_metrics_equal_an_independent_count(env_id, fast, runners):
         total = sum(calls, collections.Counter())
         assert (total["step"], total["end"]) == (steps, episodes)
         assert total["spanned"] > 0
-    assert all(group.foreach_env_runner(lambda runner: getattr(runner, "obstacle", "stock") is None)) == fast
+    assert (
+        all(group.foreach_env_runner(lambda runner: getattr(runner, "fallback_reason", "stock") is None))
+        == fast
+    )
     algorithm.stop()
 
 

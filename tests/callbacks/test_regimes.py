@@ -80,7 +80,7 @@ def test_the_curriculum_moves_at_its_marks_and_transcripts_keep_the_best(fast, t
     results = [algorithm.train() for _ in range(3)]
     assert list(map(tasks_played, results)) == [["single_issue"], ["multi_issue"], ["multi_issue"]]
     assert tasks_played(results[-1]["evaluation"]) == ["adversarial"]
-    assert (getattr(algorithm.env_runner, "obstacle", "stock") is None) == fast
+    assert (getattr(algorithm.env_runner, "fallback_reason", "stock") is None) == fast
     kept = [json.loads(line) for line in log.read_text().splitlines()]
     assert [each["kept_as"] for each in kept] == ["sample"] * 3 + ["best"] * 3
     assert kept[3]["return"] == kept[3]["outcome"]["grade"] == max(each["return"] for each in kept)

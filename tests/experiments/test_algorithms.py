@@ -3,12 +3,12 @@
 import json
 
 import pytest
+from rllib_support import config_of
 from support import command, results_of
 
 from rllib_envs import InputError
 from rllib_envs.experiments import cross_play, evaluate, exploitability, load_policy, train
-from rllib_envs.experiments.spec.loading import load_experiment
-from rllib_envs.experiments.training.tuning import trial_config
+from rllib_envs.experiments.loading import load_experiment
 from rllib_envs.testing import assert_score
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -41,7 +41,7 @@ def test_asynchronous_algorithms_report_the_same_metrics(algorithm, preset, tmp_
     small = {"training.train_batch_size_per_learner": 32, "env_runners": {"rollout_fragment_length": 32}}
     overrides = {"algorithm": algorithm, "steps": 10_000, "evaluation.episodes": 5, **small}
     experiment = load_experiment(preset, overrides)
-    built, spec = trial_config(experiment).build_algo(), experiment.spec
+    built, spec = config_of(experiment).build_algo(), experiment.declared
     result = built.train()
     while not any("total_loss" in module for module in result.get("learners", {}).values()):
         assert built.iteration < 30

@@ -13,8 +13,8 @@ from support import command
 
 from rllib_envs import InputError, make
 from rllib_envs.experiments import baseline, best_checkpoint, evaluate, load_policy, ppo_config, record
-from rllib_envs.experiments.evaluation.evaluator import Evaluator
-from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.plan import Plan
 
 
 def metrics(summary):
@@ -47,7 +47,7 @@ def test_a_function_scores_as_the_baseline_that_it_copies():
 
 def test_a_policy_with_memory_starts_each_episode_afresh():
     experiment = load_experiment("Negotiation-v0")
-    played = Evaluator(experiment, 4100).play(AcceptsSecond())  # more than one batch
+    played = Plan(experiment).final(4100).envs.play(AcceptsSecond())  # more than one batch
     rounds = played.numbers("rounds")[played.columns["deal"]]
     assert len(rounds) > 3000 and rounds.min() == 2
 
@@ -144,7 +144,7 @@ def test_a_users_tune_folder_plays_through_its_filter_and_its_memory(ray_cluster
     (own_filter,) = runner._env_to_module[MeanStdFilter]
     own_filter._update_stats, reset = False, runner.env.reset
     for number in range(2):
-        seed = Evaluator(load_experiment("Pendulum-v1")).seed_of(number)
+        seed = Plan(load_experiment("Pendulum-v1")).envs.first_seed + number
         runner.env.reset = lambda seed=None, options=None, own=seed: reset(seed=own)
         returns.append(runner.sample(num_episodes=1, explore=False)[0].get_return())
     algorithm.stop()

@@ -8,7 +8,7 @@ from support import ROOT, SCENARIO, command
 
 from rllib_envs import InputError
 from rllib_envs.experiments import cli, evaluate, ppo_config
-from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.experiments.loading import load_experiment
 from rllib_envs.registry import presets
 from rllib_envs.rllib.compat import cluster
 

@@ -25,7 +25,8 @@ from rllib_envs.experiments import (
     train,
 )
 from rllib_envs.experiments.evaluation.printing import print_evaluation
-from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.plan import Plan
 from rllib_envs.experiments.training import tuning
 from rllib_envs.rllib.compat.tune_trials import PlannedTrials
 
@@ -120,7 +121,8 @@ def test_a_stored_evaluation_goes_on_with_the_goals_that_it_drew(tmp_path):
     baseline("WebShopText-v0", "first_result", episodes=2, transcripts=log)
     assert results_of(tmp_path, "log") == [
         json.loads(first),
-        json.loads(second) | {"labels": mock.ANY, "cut_off": 0},
+        json.loads(second)
+        | {"version": 2, "evaluation": mock.ANY, "labels": mock.ANY, "cut_off": 0, "planned": 2},
     ]
 
 
@@ -141,7 +143,7 @@ def test_validation_never_meets_training_goals(tmp_path, env_config):
 
 def test_agents_of_one_episode_share_a_split(shared_data):
     path = shared_data / "offline/openrl/simple_spread.pkl"
-    dataset = load_experiment("replay-bc", {"env_config.dataset_path": path}).dataset()
+    dataset = Plan(load_experiment("replay-bc", {"env_config.dataset_path": path})).envs.dataset
     splits = [set(split_of(dataset, split) // 3) for split in ("train", "validation", "test")]
     assert all(splits) and sum(map(len, splits)) == len(set.union(*splits)) == dataset.size // 3
 

@@ -5,13 +5,13 @@ import shutil
 import sys
 
 import pytest
+from rllib_support import config_of
 from support import command, results_of
 
 from rllib_envs import InputError
 from rllib_envs.experiments import evaluate, train
 from rllib_envs.experiments.errors import TrainingFailed
-from rllib_envs.experiments.spec.loading import load_experiment
-from rllib_envs.experiments.training.tuning import trial_config
+from rllib_envs.experiments.loading import load_experiment
 
 PARTS = """
 import gymnasium as gym
@@ -162,14 +162,14 @@ def test_a_hook_that_always_fails_on_a_remote_runner_ends_the_trial(write, ray_c
 
 def test_wrappers_are_refused_for_several_agents(write):
     with pytest.raises(InputError, match="wrappers are for a single agent"):
-        load_experiment(write('env = "NegotiationDuel-v0"\nwrappers = "parts:Generous"'))
+        train(write('env = "NegotiationDuel-v0"\nwrappers = "parts:Generous"'), dry_run=True)
 
 
 @pytest.mark.slow
 def test_appo_gives_anyones_module_a_target(write, ray_cluster, tmp_path):
     path = write('env = "CartPole-v1"\nalgorithm = "APPO"\nmodule = "parts:Linear"')
     experiment = load_experiment(path, {"steps": 20_000, "evaluation.interval": 0})
-    algorithm = trial_config(experiment).build_algo()
+    algorithm = config_of(experiment).build_algo()
     assert any(
         "total_loss" in algorithm.train().get("learners", {}).get("default_policy", ()) for _ in range(10)
     )

@@ -7,7 +7,7 @@ from scipy import stats
 from rllib_envs.core.episodes import EpisodeResults
 from rllib_envs.experiments.evaluation.intervals import UNBOUNDED, mean_interval, rate_interval, t_multiplier
 from rllib_envs.experiments.evaluation.printing import margin
-from rllib_envs.experiments.evaluation.summaries import difference, metrics_of, over_seeds, seed_difference
+from rllib_envs.experiments.evaluation.statistics import difference, over_seeds, scores_of, seed_difference
 
 REPEATS, SHARE = 600, (0.0, 1.0)
 
@@ -73,10 +73,10 @@ def test_a_bounded_mean_and_its_paired_difference(episodes, deal_rate):
         return EpisodeResults({"grade": grades(rng, episodes, rate)}, np.arange(episodes))
 
     def own(rng):
-        return metrics_of(played(rng, deal_rate), {"grade": SHARE})["intervals"]["grade_mean"]
+        return scores_of(played(rng, deal_rate), {"grade": SHARE})["intervals"]["grade_mean"]
 
     def paired(rng):
-        return difference(played(rng, deal_rate), played(rng, 0.01), "grade", SHARE)["interval"]
+        return difference([played(rng, deal_rate)], [played(rng, 0.01)], "grade", SHARE)["interval"]
 
     assert coverage(own, 0.4 * deal_rate) >= 0.9
     assert coverage(paired, 0.4 * (deal_rate - 0.01)) >= 0.9
@@ -133,8 +133,8 @@ def test_a_mean_over_seeds_that_share_their_episodes(seeds, episodes, deal_rate,
         rival = EpisodeResults({"grade": shared / 2}, np.arange(episodes))
         for skill in rng.normal(1, spread, seeds):
             played = EpisodeResults({"grade": skill * shared}, rival.clusters)
-            gaps = {"rival": difference(played, rival, "grade", SHARE)}
-            rows.append(metrics_of(played, {"grade": SHARE}) | {"differences": gaps})
+            gaps = {"rival": difference([played], [rival], "grade", SHARE)}
+            rows.append(scores_of(played, {"grade": SHARE}) | {"differences": gaps})
         overall = over_seeds(rows, {"grade": SHARE})
         return overall["intervals"]["grade_mean"], overall["differences"]["rival"]["interval"]
 

@@ -1,5 +1,6 @@
 """Nothing that is stored is lost or mixed, whatever else lands beside it or runs beside it."""
 
+import dataclasses
 import http.server
 import json
 import os
@@ -18,17 +19,20 @@ from rllib_envs.experiments import (
     baseline,
     best_checkpoint,
     evaluate,
+    fingerprints,
     load_policy,
     record,
     report,
     resume,
     train,
 )
-from rllib_envs.experiments.dashboard.data import page_data
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.plan import Plan
+from rllib_envs.experiments.reports.data import page_data
+from rllib_envs.experiments.runs import upgrade
 from rllib_envs.experiments.runs.checkpoints import iteration_of, write_manifest
-from rllib_envs.experiments.runs.fingerprints import fingerprint_of, other_inputs, require_same_inputs
+from rllib_envs.experiments.runs.inputs import Fingerprints
 from rllib_envs.experiments.runs.store import Run, open_run
-from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.tasks.webshop.generated import write_catalogue
 from rllib_envs.utils.files import locked, to_json
 
@@ -194,15 +198,23 @@ def test_a_minari_recording_is_whole_or_absent(tmp_path):
 
 def begun(source, overrides):
     experiment = load_experiment(source, overrides)
-    return Run(STORED, experiment, fingerprint_of(experiment), other_inputs(experiment))
+    return Run(STORED, experiment, experiment.declared, fingerprints.fingerprints_of(Plan(experiment)), "")
+
+
+def of_the_first_release(run, fingerprint):
+    record = {"version": 1, "experiment": run.experiment.model_dump(mode="json"), "fingerprint": fingerprint}
+    return dataclasses.replace(run, fingerprints=Fingerprints(**upgrade.run_record(record)["fingerprints"]))
+
+
+def require_same_inputs(run):
+    fingerprints.require_same_inputs(run, Plan(run.experiment))
 
 
 def test_a_dataset_is_known_by_its_content(tmp_path):
     rows = [f"{number // 2},{number},{number % 2},1" for number in range(8)]
     (path := tmp_path / "steps.csv").write_text("\n".join(["episode,observation,action,reward", *rows]))
     run = begun("replay-bc", {"env_config.dataset_path": path})
-    older = Run(STORED, run.experiment, "34c742d04e182006", {})  # as version 0.1.0 stored it
-    require_same_inputs(older)
+    require_same_inputs(of_the_first_release(run, "34c742d04e182006"))
     original = path.read_text()
     path.write_text(original.replace(",", ";"), newline="\r\n")
     require_same_inputs(run)
@@ -214,7 +226,7 @@ def test_a_dataset_is_known_by_its_content(tmp_path):
     run = begun("replay-bc", {"env_config.dataset_path": folder})
     shutil.copytree(STORED / "dataset", folder / ".ipynb_checkpoints")
     (folder / ".DS_Store").write_text("x"), (folder / "README.md").write_text("Ours.")
-    require_same_inputs(run), require_same_inputs(Run(STORED, run.experiment, "12ab470601e868fb", {}))
+    require_same_inputs(run), require_same_inputs(of_the_first_release(run, "12ab470601e868fb"))
 
 
 def test_a_catalogue_is_known_by_its_content(tmp_path):
@@ -230,7 +242,7 @@ def test_a_catalogue_is_known_by_its_content(tmp_path):
     shop = {"overrides": {"env_config.data": tmp_path}, "transcripts": log}
     baseline("WebShopText-v0", "first_result", episodes=1, **shop)
     (tmp_path / ".DS_Store").write_text("x")
-    require_same_inputs(run), require_same_inputs(Run(STORED, run.experiment, "3ff98825c73025cb", {}))
+    require_same_inputs(run), require_same_inputs(of_the_first_release(run, "3ff98825c73025cb"))
     rename("big sofa")
     with pytest.raises(InputError, match="the data has changed"):
         require_same_inputs(run)

@@ -12,24 +12,38 @@ from scipy import stats
 
 from rllib_envs import InputError
 from rllib_envs.experiments import report
-from rllib_envs.experiments.dashboard.names import run_names, task_names
-from rllib_envs.experiments.evaluation.across_tasks import interquartile_mean, profile, with_interval
+from rllib_envs.experiments.evaluation.across_tasks import (
+    interquartile_interval,
+    interquartile_mean,
+    profile,
+    seeds_needed,
+)
+from rllib_envs.experiments.reports.names import Task, run_names, task_names
 
 NAME = r"=a_b|$x$ <i>&%#{}\input [l](u) *s*"
 
 
-def test_the_interquartile_mean_and_its_interval_agree_with_scipy():
+def test_the_interquartile_mean_agrees_with_scipy():
     scores = np.random.default_rng(1).beta(2, 2, (4, 7)) + np.arange(4)[:, None] / 5
-    mean, low, high = with_interval(interquartile_mean, scores)
-    assert mean == pytest.approx(stats.trim_mean(scores, 0.25, axis=None))
+    assert interquartile_mean(scores) == pytest.approx(stats.trim_mean(scores, 0.25, axis=None))
+    shares, low, high = profile(np.array([0.1, 0.5, 0.5, 0.9]), np.array([0, 0.5, 1]))
+    assert shares.tolist() == [1, 0.25, 0]
+    assert (low[1], high[1]) == pytest.approx(stats.binomtest(1, 4).proportion_ci())
 
-    def pooled(*tasks, axis):
-        return stats.trim_mean(np.concatenate(tasks, axis=axis), 0.25, axis=axis)
 
-    theirs = stats.bootstrap(tuple(scores), pooled, n_resamples=20_000, method="percentile", random_state=5)
-    assert (low, high) == pytest.approx(theirs.confidence_interval, abs=0.004)
-    assert profile(np.array([0.1, 0.5, 0.5, 0.9]), np.array([0, 0.5, 1])).tolist() == [1, 0.25, 0]
-    assert np.isnan(with_interval(interquartile_mean, scores[:, :1])[1])
+@pytest.mark.parametrize("tasks", [2, 3, 5, 8])
+def test_the_interval_across_tasks_covers_the_truth_or_is_not_given(tasks):
+    random = np.random.default_rng(tasks)
+
+    def scores(seeds):
+        """A quarter of the seeds fail."""
+        noise = 0.2 * (random.random((tasks, seeds)) > 0.25) + random.normal(0, 0.03, (tasks, seeds))
+        return np.linspace(0, 0.6, tasks)[:, None] + noise
+
+    truth, needed = stats.trim_mean(scores(100_000), 0.25, axis=None), seeds_needed(tasks)
+    low, high = np.transpose([interquartile_interval(scores(needed)) for _ in range(300)])
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.9
+    assert np.isnan(interquartile_interval(scores(needed - 1))).all()
 
 
 def test_runs_and_tasks_with_one_name_are_told_apart():
@@ -40,7 +54,13 @@ def test_runs_and_tasks_with_one_name_are_told_apart():
         ("F-v0", {"n": 1}),
     ]
     tasks += [("E-v0", {"n": {"name": "s", "a": 2}, "same": 0}), tasks[0]]
-    assert task_names(tasks) == ["E-v0, n 1", "E-v0, n s", "F-v0", "E-v0, n s (2)", "E-v0, n 1"]
+    assert task_names([Task(*task, repr(task)) for task in tasks]) == [
+        "E-v0, n 1",
+        "E-v0, n s",
+        "F-v0",
+        "E-v0, n s (2)",
+        "E-v0, n 1",
+    ]
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from support import results_of, stopped
 
 from rllib_envs import InputError
 from rllib_envs.experiments import evaluate, resume, train
-from rllib_envs.experiments.dashboard.data import page_data
+from rllib_envs.experiments.reports.data import page_data
 from rllib_envs.experiments.runs.checkpoints import weight_files
 from rllib_envs.experiments.runs.store import open_run
 

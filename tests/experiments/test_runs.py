@@ -163,7 +163,7 @@ def test_webshop_learns_on_the_fast_path(ray_cluster):
         .build_algo()
     )
     results = [algorithm.train() for _ in range(20)]
-    assert algorithm.env_runner.obstacle is None
+    assert algorithm.env_runner.fallback_reason is None
     assert results[-1]["env_runners"]["webshop"]["invalid_actions_max"] == 0
     assert results[-1]["score"] > 0.7 > results[1]["score"]
 

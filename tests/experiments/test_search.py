@@ -6,8 +6,8 @@ from support import SCENARIO, results_of
 
 from rllib_envs import InputError
 from rllib_envs.experiments import TrainingFailed, resume, train
+from rllib_envs.experiments.loading import load_experiment
 from rllib_envs.experiments.runs.store import open_run
-from rllib_envs.experiments.spec.loading import load_experiment
 from rllib_envs.experiments.training.search import Variants, drawn_variants
 
 SMALL = """

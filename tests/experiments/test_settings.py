@@ -11,15 +11,14 @@ import torch
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from rich.console import Console
+from rllib_support import config_of
 from support import STORED, experiment_keys
 
 from rllib_envs import InputError
 from rllib_envs.experiments import baseline, evaluate, record
-from rllib_envs.experiments.algorithms.honoured import honoured
-from rllib_envs.experiments.evaluation.evaluator import Evaluator
-from rllib_envs.experiments.spec.loading import load_experiment
-from rllib_envs.experiments.training.starting import _checked_variants
-from rllib_envs.experiments.training.tuning import trial_config
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.plan import Plan
+from rllib_envs.experiments.training.preflight import _checked_variants
 from rllib_envs.rllib.modules.acting import Actor
 from rllib_envs.rllib.modules.off_policy import SoftModule
 
@@ -57,10 +56,10 @@ def other_than(default):
 
 def network(experiment):
     """All that a model's settings decide: its layers, its first weights and its outputs."""
-    source = experiment.dataset() if experiment.is_offline else Evaluator(experiment).maps[None]
+    source = Plan(experiment).algorithm.first_map
     spaces = {"default_policy": (source.observation_space, source.action_space)}
     torch.manual_seed(0)
-    module = trial_config(experiment).get_multi_rl_module_spec(spaces=spaces).build()["default_policy"]
+    module = config_of(experiment).get_multi_rl_module_spec(spaces=spaces).build()["default_policy"]
     actor, seen = Actor(module), np.ones((1, *source.observation_space.shape), np.float32)
     outputs = actor(seen, False, state=actor.states and actor.states.initial[None]).get(
         "action_dist_inputs", seen
@@ -120,8 +119,8 @@ def test_every_field_of_the_model_changes_the_network_or_is_refused(algorithm, e
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_other_key_of_rllibs_is_refused_by_name(algorithm):
     experiment = experiment_for(algorithm)
-    config = trial_config(experiment)
-    served = honoured(experiment, config.rl_module_spec.module_class)
+    config = config_of(experiment)
+    served = Plan(experiment).algorithm.supported_settings(config)
     for section in ("training", "env_runners", "learners"):
         methods = [getattr(owner, section) for owner in type(config).__mro__ if hasattr(owner, section)]
         keys = {key for method in methods for key in inspect.signature(method).parameters} - {
@@ -185,7 +184,7 @@ def test_every_key_that_is_accepted_is_read_by_training(ray_cluster, algorithm, 
     with watching_reads(monkeypatch) as read:
         for variant in variants:
             experiment = experiment_for(algorithm, small | variant)
-            built = (config := trial_config(experiment)).build_algo()
+            built = (config := config_of(experiment)).build_algo()
             while not any("total_loss" in each for each in built.train().get("learners", {}).values()):
                 assert built.iteration < 50
             while (
@@ -193,7 +192,7 @@ def test_every_key_that_is_accepted_is_read_by_training(ray_cluster, algorithm, 
             ):  # at a target's first update
                 built.train()
             built.stop()
-    served = honoured(experiment, config.rl_module_spec.module_class)
+    served = Plan(experiment).algorithm.supported_settings(config)
     # RLlib reads these only with a GPU, or for remote actors, which are the same code in every algorithm.
     elsewhere = (
         "gpu",
@@ -305,11 +304,9 @@ def test_a_setting_without_effect_is_named(algorithm, env, overrides, cause):
 
 
 def test_settings_that_were_ignored_are_honoured(stored_run):
-    assert trial_config(checked("APPO", {"training.train_batch_size": 1024})).total_train_batch_size == 1024
-    assert trial_config(checked("PPO", {"fast": False})).evaluation_duration == 100
-    assert (
-        trial_config(checked("PPO", {"fast": False, "evaluation.episodes": 300})).evaluation_duration == 300
-    )
+    assert config_of(checked("APPO", {"training.train_batch_size": 1024})).total_train_batch_size == 1024
+    assert config_of(checked("PPO", {"fast": False})).evaluation_duration == 100
+    assert config_of(checked("PPO", {"fast": False, "evaluation.episodes": 300})).evaluation_duration == 300
     assert checked("PPO", {"search.space": {"training.use_kl_loss": [False, True]}, "training.kl_coeff": 0.5})
     with pytest.raises(InputError, match=r"model\.fcnet_hiddens is \[9\], but the weights"):
         experiment_for("PPO", {"start_from": stored_run, "model.fcnet_hiddens": [9]})
@@ -325,11 +322,11 @@ def test_other_commands_refuse_what_they_would_ignore(stored_run, tmp_path):
     for call, cause in [
         (lambda: evaluate(stored_run, overrides={"training.lr": 1}), "training.lr has no effect"),
         (lambda: baseline("NegotiationText-v0", "accept", temperature=1), "temperature has no effect"),
-        (lambda: baseline("NegotiationText-v0", "hf:any", retries=1), "needs a text env and openai:MODEL"),
+        (lambda: baseline("NegotiationText-v0", "hf:any", retries=1), "needs openai:MODEL"),
         (lambda: baseline("Negotiation-v0", "accept", batch=2), "batch has no effect"),
         (
             lambda: baseline(
-                "CompressionCode-v0",
+                "CompressionCode-v1",
                 "zlib",
                 overrides={"env_config": {"scoring": "reference", "holdout_dir": "."}},
             ),

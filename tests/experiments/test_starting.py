@@ -13,15 +13,15 @@ from rich.console import Console
 from support import PROGRAM, ROOT, private_mounts, python, results_of, wait_for
 
 from rllib_envs import InputError, registry
-from rllib_envs.experiments import resume, train, waiting
-from rllib_envs.experiments.spec.loading import load_experiment
-from rllib_envs.experiments.spec.misspelt import refuse_misspelt
+from rllib_envs.experiments import console, resume, train
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.plan import algorithm_class
 
 SMALL = {"evaluation.episodes": 100, "evaluation.final_episodes": 100}
 MISTAKES = """
 import sys
 from rllib_envs.experiments import train
-for overrides in ({"training.gama": 1}, {"model.fcnet_hidens": [8]}, {"env_runners.runners": 1}, {"training.lr": "fast"}):
+for overrides in ({"training.gama": 1}, {"model.fcnet_hidens": [8]}, {"env_runners.num_env_runner": 1}):
     try:
         train("negotiation-single", overrides=overrides, quiet=True)
     except ValueError as error:
@@ -31,27 +31,23 @@ print({"ray", "torch"} & set(sys.modules))
 
 
 def test_a_misspelt_setting_is_refused_before_ray_and_torch_are_imported():
-    first, second, third, fourth, imported = python(MISTAKES).splitlines()
+    first, second, third, imported = python(MISTAKES).splitlines()
     assert "did you mean 'gamma'" in first and "did you mean 'fcnet_hiddens'" in second
-    assert "unknown env_runners setting 'runners'" in third and "training.lr must be a number" in fourth
-    assert imported == "set()"
+    assert "did you mean 'num_env_runners'" in third and imported == "set()"
+    with pytest.raises(InputError, match="unknown env_runners setting 'runners'"):
+        train("negotiation-single", overrides={"env_runners.runners": 1}, dry_run=True)
+    with pytest.raises(InputError, match=r"training\.lr must be a number"):
+        train("negotiation-single", overrides={"training.lr": "fast"}, dry_run=True)
 
 
 def test_the_early_check_passes_every_setting_that_can_have_an_effect():
-    from rllib_envs.experiments.algorithms import honoured
-
-    sections = {
-        "env_runners": honoured._RUNNERS,
-        "model": (*honoured._MLP, *honoured._CNN, *honoured._FUSION),
-    }
-    sections["learners"] = (*honoured._REMOTE_LEARNER, *honoured._GPU, *honoured._AGGREGATORS)
-    every = {name: dict.fromkeys(keys, 1) for name, keys in sections.items()}
-    experiment = load_experiment("negotiation-single").model_copy(update=every)
-    refuse_misspelt(experiment)
-    with pytest.raises(InputError, match="unknown learners setting 'gpus'"):
-        refuse_misspelt(experiment.model_copy(update={"learners": {"gpus": 1}}))
     for preset in registry.presets():
-        load_experiment(preset, check=refuse_misspelt)
+        experiment = load_experiment(preset)
+        algorithm = algorithm_class(experiment)
+        every = {name: dict.fromkeys(keys, 1) for name, keys in algorithm.known_settings(experiment).items()}
+        algorithm.refuse_misspelt(experiment.model_copy(update=every))
+    with pytest.raises(InputError, match="unknown learners setting 'num_learner'"):
+        load_experiment("negotiation-single", {"learners.num_learner": 1})
 
 
 def test_a_dry_run_checks_everything_and_writes_nothing(tmp_path, capsys):
@@ -64,9 +60,9 @@ def test_a_dry_run_checks_everything_and_writes_nothing(tmp_path, capsys):
 
 
 def test_a_wait_is_described_in_a_pipe_until_it_ends(monkeypatch, tmp_path):
-    monkeypatch.setattr(waiting, "_SILENCE_SECONDS", 0.01)
+    monkeypatch.setattr(console, "_SILENCE_SECONDS", 0.01)
     with (log := tmp_path / "log").open("w") as file:
-        with waiting.filling_silence(Console(file=file), lambda: "Thinking", 0.01):
+        with console.filling_silence(Console(file=file), lambda: "Thinking", 0.01):
             wait_for(lambda: log.read_text().count("Thinking (") > 1)
         lines = log.read_text()
         time.sleep(0.3)

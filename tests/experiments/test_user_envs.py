@@ -12,6 +12,7 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.connectors.env_to_module.frame_stacking import FrameStackingEnvToModule
 from ray.rllib.connectors.learner.frame_stacking import FrameStackingLearner
+from rllib_support import config_of
 from support import STORED, command
 
 import rllib_envs
@@ -19,12 +20,10 @@ from rllib_envs import InputError
 from rllib_envs.adapters.datasets.arguments import DatasetArguments
 from rllib_envs.adapters.datasets.opening import open_dataset
 from rllib_envs.experiments import add_metrics, baseline, evaluate, load_policy, record, train
-from rllib_envs.experiments.evaluation.env_setup import EnvSetup
-from rllib_envs.experiments.evaluation.examining import examined
-from rllib_envs.experiments.evaluation.showing import episode_lines
+from rllib_envs.experiments.evaluation.playing import episode_lines
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.plan import Plan
 from rllib_envs.experiments.runs.store import open_run
-from rllib_envs.experiments.spec.loading import load_experiment
-from rllib_envs.experiments.training.tuning import trial_config
 
 TICTACTOE = "pettingzoo.classic.tictactoe.tictactoe:env"
 QUICK = {"evaluation.episodes": 20, "evaluation.final_episodes": 60}
@@ -34,7 +33,7 @@ EAGER = {"training.num_steps_sampled_before_learning_starts": 100}
 def trained(env, folder, steps, **overrides):
     """A checkpoint, without the seconds that Tune takes to start a trial."""
     experiment = load_experiment(env, {"steps": steps, "evaluation.interval": 0, **overrides})
-    algorithm = trial_config(experiment, is_new=True).debugging(seed=0).build_algo()
+    algorithm = config_of(experiment, is_new=True).debugging(seed=0).build_algo()
     while algorithm.train()["num_env_steps_sampled_lifetime"] < steps:
         pass
     algorithm.save_to_path(folder)
@@ -77,7 +76,7 @@ def test_an_env_is_solved_and_its_policy_loads(ray_cluster, env, steps, override
 
 
 def test_a_field_that_is_not_numbers_is_left_out():
-    (space_map,) = EnvSetup(load_experiment("minigrid:MiniGrid-Empty-5x5-v0")).maps.values()
+    (space_map,) = Plan(load_experiment("minigrid:MiniGrid-Empty-5x5-v0")).algorithm.maps.values()
     assert (space_map.left_out, space_map.images) == (["mission"], [(7, 7, 3)])
 
 
@@ -163,7 +162,7 @@ def test_what_cannot_be_trained_is_refused_before_anything_is_written(env, overr
 
 @pytest.mark.slow
 def test_only_an_env_that_could_run_forever_is_cut(caplog):
-    assert examined(load_experiment("user_envs:Recall")).max_episode_steps is None
+    assert Plan(load_experiment("user_envs:Recall")).envs.experiment.max_episode_steps is None
     metrics = baseline("CliffWalking-v1", lambda _: 0, episodes=2)["trials"][0]["metrics"]
     assert metrics["episode_return_mean"] == -1000 and "cut at 1,000 steps" in caplog.text
     cut = baseline("CliffWalking-v1", lambda _: 0, episodes=2, overrides={"max_episode_steps": 7})

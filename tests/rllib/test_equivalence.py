@@ -152,7 +152,7 @@ def in_order(columns):
 @pytest.mark.parametrize("case", CASES)
 def test_advantages_losses_and_gradients_equal_stock(case):
     (stock_runner, stock), (runner, learner) = build(CASES[case](False)), build(CASES[case](True))
-    assert runner.obstacle is None
+    assert runner.fallback_reason is None
     # The runners keep other weights than the learners, so that ratios stray far enough to be clipped.
     torch.manual_seed(0)
     behaviour = {

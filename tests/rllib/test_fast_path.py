@@ -108,7 +108,7 @@ def test_a_users_own_vector_env_learns(env):
     config.rl_module(model_config={"fcnet_hiddens": [32]}).debugging(seed=0)
     algorithm = add_metrics(fast_path(config)).build_algo()
     scores = [algorithm.train()["score"] for _ in range(15)]
-    assert algorithm.env_runner.obstacle is None
+    assert algorithm.env_runner.fallback_reason is None
     assert scores[-1] > 1.5 * scores[0]
 
 
@@ -153,7 +153,7 @@ def test_a_remote_learner_takes_blocks():
     algorithm = small_config().learners(num_learners=1).build_algo()
     before = weights(algorithm.get_module())
     algorithm.train()
-    assert algorithm.env_runner.obstacle is None
+    assert algorithm.env_runner.fallback_reason is None
     assert (weights(algorithm.get_module()) != before).any()
     algorithm.stop()
 
@@ -165,7 +165,7 @@ def test_two_learners_take_the_step_that_one_takes():
         pass  # unequal shares would weigh the steps unequally, as they do in stock RLlib
     for algorithm in (one, two):
         algorithm.learner_group.update(episodes=blocks, num_epochs=3, timesteps={})
-    assert two.env_runner.obstacle is None
+    assert two.env_runner.fallback_reason is None
     expected = weights(one.learner_group._learner.module)
     assert (
         np.abs(

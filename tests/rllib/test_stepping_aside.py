@@ -70,7 +70,7 @@ def test_a_mask_of_minus_infinity_learns():
     config = small(Parity).rl_module(rl_module_spec=RLModuleSpec(MinusInfinity)).training(entropy_coeff=0.01)
     algorithm = add_metrics(fast_path(config)).build_algo()
     assert [algorithm.train()["score"] for _ in range(20)][-1] > 0.9
-    assert algorithm.env_runner.obstacle is None
+    assert algorithm.env_runner.fallback_reason is None
 
 
 class Counted(ConnectorV2):
@@ -136,7 +136,7 @@ def test_a_subclasss_own_part_runs(build, reason, said):
 
 
 def test_a_setting_that_is_not_listed_gets_stock(said):
-    assert small_config().environment(clip_rewards=True).build_algo().env_runner.obstacle
+    assert small_config().environment(clip_rewards=True).build_algo().env_runner.fallback_reason
     assert said() == [
         "rllib-envs: using stock RLlib, because the fast path does not serve the setting clip_rewards."
     ]
@@ -152,7 +152,7 @@ def test_a_loss_written_for_stock_ppo_keeps_the_fast_path():
     algorithm = small_config().learners(learner_class=Masking).build_algo()
     before = weights(algorithm.get_module())
     algorithm.train()
-    assert algorithm.env_runner.obstacle is None and (weights(algorithm.get_module()) != before).any()
+    assert algorithm.env_runner.fallback_reason is None and (weights(algorithm.get_module()) != before).any()
 
 
 def test_only_rllibs_plain_distributions_are_taken_for_granted():

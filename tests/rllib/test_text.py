@@ -33,7 +33,7 @@ def echoing_policy():
         ("NegotiationText-v0", 1),
         ("NegotiationDuelText-v0", 1),
         ("NegotiationText-v0", 0),
-        ("CompressionCode-v0", 0),
+        ("CompressionCode-v1", 0),
     ],
 )
 def test_text_reaches_the_policy_and_the_env_character_for_character(ray_cluster, env_id, remote):

@@ -38,11 +38,11 @@ def test_an_env_that_is_done_earns_nothing_more(ray_cluster):
 
 
 def test_validation_uses_the_test_split():
-    envs = build_text_envs("CompressionCode-v0", env_num=10, is_train=False)
+    envs = build_text_envs("CompressionCode-v1", env_num=10, is_train=False)
     held_out = {info["observation"]["essay_id"] for info in envs.reset()[1]}
     trained = {
         info["observation"]["essay_id"]
-        for info in build_text_envs("CompressionCode-v0", env_num=60).reset()[1]
+        for info in build_text_envs("CompressionCode-v1", env_num=60).reset()[1]
     }
     assert not held_out & trained
     with pytest.raises(InputError, match="not a single-agent text env"):

@@ -13,7 +13,6 @@ from gymnasium import spaces
 from rllib_envs.adapters.datasets import columns
 from rllib_envs.adapters.datasets.arguments import DatasetArguments
 from rllib_envs.adapters.datasets.dataset import Dataset, Episode, Track
-from rllib_envs.core.streams import derive_seed
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import visible_files
 from rllib_envs.utils.finite import require_finite
@@ -40,18 +39,6 @@ def fingerprint(dataset: "Flattened") -> str:
             for column in (track.observations, track.actions, track.rewards):
                 digest.update(column.tobytes())
     return digest.hexdigest()[:32]
-
-
-def older_fingerprints(path: Path) -> list[str]:
-    """Of names and sizes, as version 0.1.0 took them: with the files that hold no episodes, and without."""
-    every = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
-    visible = _files(path)
-    listings = (
-        every,
-        visible,
-        [file for file in visible if file.suffix.lower() in (*_PARQUET, ".hdf5", ".arrow", ".json")],
-    )
-    return [f"{derive_seed([(file.name, file.stat().st_size) for file in files]):016x}" for files in listings]
 
 
 def open_dataset(arguments: DatasetArguments) -> Dataset:

@@ -3,13 +3,15 @@
 import functools
 from typing import Any, NoReturn
 
-from rllib_envs.adapters.user_agents import UserAgents
-from rllib_envs.adapters.user_env import UserEnv
-from rllib_envs.core.lifecycle import Endless
+from rllib_envs.adapters.user_agents import FlatMultiAgentEnv
+from rllib_envs.adapters.user_env import FlatEnv
+from rllib_envs.core.lifecycle import EmptyMask, Endless
 from rllib_envs.core.outcomes import OutcomeSchema, WrongOutcome
 from rllib_envs.registry import find_spec
 from rllib_envs.rllib.fast.blocks import Block
 from rllib_envs.utils.finite import NotFinite, require_finite
+
+_FAULTS = (NotFinite, WrongOutcome, Endless, EmptyMask)
 
 
 class _FailedMetrics(dict[str, Any]):
@@ -29,7 +31,7 @@ class _FailedMetrics(dict[str, Any]):
 
 def checks_itself(config: Any) -> bool:
     """Whether outcomes are known to fit their schema: by the wrapper, or as a task's own records."""
-    return config.env in (UserEnv, UserAgents) or find_spec(config.env) is not None
+    return config.env in (FlatEnv, FlatMultiAgentEnv) or find_spec(config.env) is not None
 
 
 def declared_schema(runner: Any) -> OutcomeSchema | None:
@@ -47,14 +49,13 @@ def stop_on_bad_values(runner: Any) -> None:
 def _sample(runner: Any, *arguments: Any, **keywords: Any) -> Any:
     try:
         episodes = type(runner).sample(runner, *arguments, **keywords)
-        if runner.config.env not in (UserEnv, UserAgents):
+        if runner.config.env not in (FlatEnv, FlatMultiAgentEnv):
             _check(episodes)
         return episodes
-    except (NotFinite, WrongOutcome, Endless, RuntimeError) as error:
-        cause = (
-            error.__cause__ if isinstance(error, RuntimeError) else error
-        )  # RLlib wraps what a step raises
-        if not isinstance(cause, NotFinite | WrongOutcome | Endless):
+    except (*_FAULTS, RuntimeError) as error:
+        # RLlib wraps what a step raises.
+        cause = error.__cause__ if isinstance(error, RuntimeError) else error
+        if not isinstance(cause, _FAULTS):
             raise
         if runner.worker_index:
             runner.get_metrics = functools.partial(_FailedMetrics, cause)
@@ -65,8 +66,8 @@ def _sample(runner: Any, *arguments: Any, **keywords: Any) -> Any:
 def _check(episodes: list[Any]) -> None:
     for episode in episodes:
         if not isinstance(episode, Block):
-            for own in getattr(episode, "agent_episodes", {None: episode}).values():
-                require_finite(own.get_rewards(), "the env", "a reward")
-                seen = own.get_observations()
+            for each in getattr(episode, "agent_episodes", {None: episode}).values():
+                require_finite(each.get_rewards(), "the env", "a reward")
+                seen = each.get_observations()
                 for part in seen if isinstance(seen, list) else [seen]:
                     require_finite(part, "the env", "an observation")

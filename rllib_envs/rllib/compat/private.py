@@ -53,13 +53,16 @@ def has_connectors(config: Mapping[str, Any]) -> bool:
     return bool(config.get("_env_to_module_connector") or config.get("_module_to_env_connector"))
 
 
-def filter_of(connector: Any) -> Any:
-    """A single agent's `MeanStdFilter`: what to subtract, what to divide by, and where to clip."""
+def filter_of(connector: Any, agent: Any) -> tuple[Any, Any, float]:
+    """What a `MeanStdFilter` subtracts from this agent's observations, what it divides by, and where it clips."""
     if connector._filters is None:
         connector._init_new_filters()
-    own = connector._filters[None]
-    mean = own.running_stats.mean if own.demean else 0.0
-    return mean, own.running_stats.std + SMALL_NUMBER if own.destd else 1.0, own.clip or math.inf
+    stats = (each := connector._filters[agent]).running_stats
+    return (
+        stats.mean if each.demean else 0.0,
+        stats.std + SMALL_NUMBER if each.destd else 1.0,
+        each.clip or math.inf,
+    )
 
 
 def write_in_trial(algorithm: Any, name: str, content: str) -> None:

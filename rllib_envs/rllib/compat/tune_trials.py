@@ -6,6 +6,7 @@ cut short. A run's folder is therefore the record, and each start tells Tune wha
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,12 @@ from ray.air._internal import usage
 from ray.train._internal.session import _TrainingResult
 from ray.tune.experiment import Experiment, Trial
 from ray.tune.experiment.config_parser import _create_trial_from_spec, _make_parser
+from ray.tune.result import TRIAL_INFO
 from ray.tune.search import SearchAlgorithm
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class PlannedTrial:
     name: str
     config: dict[str, Any]
     stop: dict[str, float]
@@ -31,7 +33,7 @@ class Plan:
 
 
 class PlannedTrials(SearchAlgorithm):
-    def __init__(self, plans: Iterator[Plan], one_at_a_time: bool = False) -> None:
+    def __init__(self, plans: Iterator[PlannedTrial], one_at_a_time: bool = False) -> None:
         self._plans, self._parser = plans, _make_parser()
         self._one_at_a_time = one_at_a_time
         self._latest: Any = None
@@ -108,3 +110,17 @@ def restored_iteration(trial: Any) -> int:
 def pending_uploads(logger: Any) -> set[Any]:
     """The calls in which Tune's Weights & Biases logger talks to the service. Other loggers have none."""
     return set(getattr(logger, "_trial_logging_futures", {}).values())
+
+
+def allow_reuse(*, algorithm: Any, **_: Any) -> None:
+    """Lets Tune give a finished trial's process to the next trial, which saves importing RLlib again."""
+    algorithm.reset_config = functools.partial(_start_again, algorithm)
+
+
+def _start_again(algorithm: Any, config: dict[str, Any]) -> bool:
+    """Nothing of the last trial is kept: the object is emptied, and initialised as a new actor's is."""
+    storage, trial_info = algorithm._storage, algorithm._trial_info
+    algorithm.stop()
+    vars(algorithm).clear()
+    algorithm.__init__(config=config | {TRIAL_INFO: trial_info}, storage=storage)
+    return True

@@ -1,6 +1,5 @@
 """What the fast path serves. Anything that is not listed here is left to the stock runner, with the reason."""
 
-import dataclasses
 import functools
 from collections.abc import Collection
 from typing import Any
@@ -19,6 +18,7 @@ from rllib_envs.rllib.compat.private import changed_hook, tune_env_creator
 from rllib_envs.rllib.fast.learner import ArrayLearner, descends_directly
 from rllib_envs.rllib.fast.rows import fits_a_record
 from rllib_envs.rllib.fast.sgd import has_tuned_loss
+from rllib_envs.rllib.policy_mapping import EpisodeStub
 
 # The settings that may differ from RLlib's defaults. A name that ends in "_" stands for all that begin so.
 _SETTINGS = """
@@ -65,14 +65,6 @@ _OF_A_CALLBACK = """
 _ACTION_SPACES = (gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.Box)
 
 
-@dataclasses.dataclass
-class EpisodeStub:
-    """All that a `policy_mapping_fn` can learn of an episode on the fast path."""
-
-    id_: str
-    custom_data: dict[str, Any] = dataclasses.field(default_factory=dict)
-
-
 def batched_spec(config: Any) -> EnvSpec | None:
     """Our game that the config names, unless the user has chosen another creator or way to copy it."""
     spec = find_spec(config.env)
@@ -82,14 +74,14 @@ def batched_spec(config: Any) -> EnvSpec | None:
     return spec if (creator is None or is_our_creator(creator)) and mode != gym.VectorizeMode.ASYNC else None
 
 
-def config_obstacle(config: Any) -> str | None:
+def config_fallback_reason(config: Any) -> str | None:
     """What can be told before anything is built."""
     if hook := changed_hook():
         return f"this Ray has changed {hook}"
-    if obstacle := _callback_obstacle(config) or _setting_obstacle(config):
-        return obstacle
-    if not config.in_evaluation and (obstacle := _learning_obstacle(config)):
-        return obstacle
+    if reason := _callback_reason(config) or _setting_reason(config):
+        return reason
+    if not config.in_evaluation and (reason := _learning_reason(config)):
+        return reason
     if config.in_evaluation and config.custom_evaluation_function:
         return "the custom evaluation function needs episodes"
     spec = batched_spec(config)
@@ -98,15 +90,17 @@ def config_obstacle(config: Any) -> str | None:
     return None
 
 
-def algorithm_obstacle(algorithm: Any) -> str | None:
+def algorithm_fallback_reason(algorithm: Any) -> str | None:
     """What the config cannot tell: the class that was given it, and what its learner added as it was built."""
-    if obstacle := _override(type(algorithm), PPO, _OF_AN_ALGORITHM):
-        return obstacle
-    answers = algorithm.learner_group.foreach_learner(lambda learner: getattr(learner, "obstacle", None))
-    return next((obstacle for answer in answers if (obstacle := answer.get())), None)
+    if reason := _override(type(algorithm), PPO, _OF_AN_ALGORITHM):
+        return reason
+    answers = algorithm.learner_group.foreach_learner(
+        lambda learner: getattr(learner, "fallback_reason", None)
+    )
+    return next((reason for answer in answers if (reason := answer.get())), None)
 
 
-def _callback_obstacle(config: Any) -> str | None:
+def _callback_reason(config: Any) -> str | None:
     hooks = [name for name in vars(RLlibCallback) if name.startswith("on_") and name not in _OF_A_CALLBACK]
     callbacks = [cls() for cls in force_list(config.callbacks_class)]
     for hook in hooks:
@@ -121,11 +115,11 @@ def _callback_obstacle(config: Any) -> str | None:
     return None
 
 
-def _setting_obstacle(config: Any) -> str | None:
+def _setting_reason(config: Any) -> str | None:
     if not isinstance(config, PPOConfig):  # an offline algorithm's, of which only evaluation comes here
         return None
-    if obstacle := _override(type(config), PPOConfig, _OF_A_CONFIG):
-        return obstacle
+    if reason := _override(type(config), PPOConfig, _OF_A_CONFIG):
+        return reason
     for name, default in _other_settings().items():
         if getattr(config, name) != default:
             if "connector" in name:
@@ -144,11 +138,11 @@ def _other_settings() -> dict[str, Any]:
     }
 
 
-def _learning_obstacle(config: AlgorithmConfig) -> str | None:
+def _learning_reason(config: AlgorithmConfig) -> str | None:
     if isinstance(config.algo_class, type) and (
-        obstacle := _override(config.algo_class, PPO, _OF_AN_ALGORITHM)
+        reason := _override(config.algo_class, PPO, _OF_AN_ALGORITHM)
     ):
-        return obstacle
+        return reason
     if not issubclass(config.learner_class, ArrayLearner):
         return f"{config.learner_class.__name__} is not a subclass of ArrayLearner"
     if config.num_learners > 1 and config.is_multi_agent:
@@ -178,7 +172,7 @@ def _serves_memory(config: Any, module: Any) -> bool:
     )
 
 
-def built_obstacle(runner: Any) -> str | None:
+def runner_fallback_reason(runner: Any) -> str | None:
     """What shows only once the runner has its env and modules."""
     if runner.module is None:
         return "the runner has no module"
@@ -196,7 +190,7 @@ def built_obstacle(runner: Any) -> str | None:
     if runner.config.is_multi_agent:
         try:
             for agent in runner.get_spaces()["__env_single__"][0]:
-                runner.config.policy_mapping_fn(agent, EpisodeStub("0" * 32))
+                runner.config.policy_mapping_fn(agent, EpisodeStub())
         except (AttributeError, TypeError):
             return "policy_mapping_fn reads more of an episode than id_ and custom_data"
     return None

@@ -32,7 +32,7 @@ class ArrayLearner(PPOTorchLearner):
         self._stock_connectors = self._connectors()
 
     @property
-    def obstacle(self) -> str | None:
+    def fallback_reason(self) -> str | None:
         """Blocks pass through no connector, so one that a subclass adds needs episodes."""
         if self._connectors() != self._stock_connectors:
             return f"{type(self).__name__} changes the learner's connectors"
@@ -74,9 +74,9 @@ class ArrayLearner(PPOTorchLearner):
         return MultiAgentBatch(batches, env_steps=sum(map(len, training_data.episodes)))
 
     def _batches(self, blocks: list[Block]) -> _Batches:
-        if self.obstacle:
+        if self.fallback_reason:
             raise InputError(
-                f"{self.obstacle}, which need episodes; call fast_path(config) last, or leave it out"
+                f"{self.fallback_reason}, which need episodes; call fast_path(config) last, or leave it out"
             )
         return self._blocks_to_batch(rl_module=self._trained_modules(), batch={}, episodes=blocks)
 

@@ -12,13 +12,12 @@ import torch
 from ray.rllib.core import DEFAULT_AGENT_ID, DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.env.env_runner import ENV_STEP_FAILURE
-from ray.rllib.utils.spaces.space_utils import clip_action, unsquash_action
 
 from rllib_envs.core.compiled import Array, compiled
 from rllib_envs.core.lifecycle import ENV_FAILURE
 from rllib_envs.rllib.compat.bad_values import checks_itself, declared_schema
 from rllib_envs.rllib.fast.blocks import IDLE, Block, StepBuffer, Table
-from rllib_envs.rllib.fast.fallback import EpisodeStub, batched_spec
+from rllib_envs.rllib.fast.fallback import batched_spec
 from rllib_envs.rllib.fast.rows import as_rows
 from rllib_envs.rllib.fast.vector_outcomes import (
     check_vector_outcomes,
@@ -26,8 +25,8 @@ from rllib_envs.rllib.fast.vector_outcomes import (
     joined_outcomes,
     rows_with_outcomes,
 )
-from rllib_envs.rllib.modules.acting import Actor
-from rllib_envs.rllib.seating import ByRole, agent_to_own_module
+from rllib_envs.rllib.modules.acting import Actor, in_bounds
+from rllib_envs.rllib.policy_mapping import ByRole, EpisodeStub, agent_to_own_module
 from rllib_envs.utils.finite import require_finite
 
 
@@ -168,7 +167,7 @@ class Rollout:
             decisions.append((module_id, envs, outputs))
             chosen, space = outputs[Columns.ACTIONS], actor.module.action_space
             if isinstance(space, gym.spaces.Box) and (config.normalize_actions or config.clip_actions):
-                chosen = (unsquash_action if config.normalize_actions else clip_action)(chosen, space)
+                chosen = in_bounds(chosen, space, config.normalize_actions)
             actions[envs] = chosen
         return actions, decisions
 

@@ -20,7 +20,12 @@ from rllib_envs.registry import make_vector, spec_of
 from rllib_envs.rllib.compat.bad_values import stop_on_bad_values
 from rllib_envs.rllib.compat.seeding import separate_streams
 from rllib_envs.rllib.fast.blocks import Block
-from rllib_envs.rllib.fast.fallback import algorithm_obstacle, batched_spec, built_obstacle, config_obstacle
+from rllib_envs.rllib.fast.fallback import (
+    algorithm_fallback_reason,
+    batched_spec,
+    config_fallback_reason,
+    runner_fallback_reason,
+)
 from rllib_envs.rllib.fast.layers import threads_for
 from rllib_envs.rllib.fast.learner import ArrayLearner
 from rllib_envs.rllib.fast.rollout import Rollout, Sample
@@ -28,11 +33,11 @@ from rllib_envs.utils.errors import InputError
 
 
 @functools.cache
-def say_once(obstacle: str) -> None:
-    logging.getLogger("rllib_envs").warning("rllib-envs: using stock RLlib, because %s.", obstacle)
+def say_once(reason: str) -> None:
+    logging.getLogger("rllib_envs").warning("rllib-envs: using stock RLlib, because %s.", reason)
 
 
-def step_aside_for_subclasses(*, algorithm: Any, **_: Any) -> None:
+def fall_back_for_subclasses(*, algorithm: Any, **_: Any) -> None:
     """A hook for `on_algorithm_init` and `on_env_runners_recreated`."""
     config = algorithm.config
     if config.learner_class is ArrayLearner and config.get_default_learner_class() not in (
@@ -42,13 +47,13 @@ def step_aside_for_subclasses(*, algorithm: Any, **_: Any) -> None:
         raise InputError(
             f"ArrayLearner would replace {type(config).__name__}'s own learner; give fast_path that config"
         )
-    if not config_obstacle(config) and (obstacle := algorithm_obstacle(algorithm)):
-        say_once(obstacle)
-        algorithm.env_runner_group.foreach_env_runner(lambda runner: runner.step_aside(obstacle))
+    if not config_fallback_reason(config) and (reason := algorithm_fallback_reason(algorithm)):
+        say_once(reason)
+        algorithm.env_runner_group.foreach_env_runner(lambda runner: runner.fall_back(reason))
 
 
 class _ArraySampling:
-    """`obstacle` is None while sampling on arrays, and otherwise says why not."""
+    """`fallback_reason` is None while sampling on arrays, and otherwise says why not."""
 
     config: Any
     metrics: Any
@@ -61,28 +66,28 @@ class _ArraySampling:
     def __init__(self, *, config: Any, **kwargs: Any) -> None:
         if config.output:
             raise InputError("offline_data(output=...) needs RLlib's recording runner; use fast=False")
-        self.obstacle = config_obstacle(config)
+        self.fallback_reason = config_fallback_reason(config)
         self._building = True
         super().__init__(config=self._unbiased(config), **kwargs)  # type: ignore[call-arg]
         self._building = False
-        planned_arrays = not self.obstacle
-        self.obstacle = self.obstacle or built_obstacle(self)
+        planned_arrays = not self.fallback_reason
+        self.fallback_reason = self.fallback_reason or runner_fallback_reason(self)
         if self.env is not None and planned_arrays:
             self._finish_env()
-        if self.obstacle and (not kwargs.get("worker_index") or not config.create_local_env_runner):
-            say_once(self.obstacle)
+        if self.fallback_reason and (not kwargs.get("worker_index") or not config.create_local_env_runner):
+            say_once(self.fallback_reason)
         separate_streams(env_runner=self)
         stop_on_bad_values(self)
 
-    def step_aside(self, obstacle: str) -> None:
-        if not self.obstacle:
-            self.obstacle = obstacle
+    def fall_back(self, reason: str) -> None:
+        if not self.fallback_reason:
+            self.fallback_reason = reason
             if self.env is not None:
                 self._replace_env_with_stock()
 
     def _unbiased(self, config: Any) -> Any:
         """The stock runner keeps the first episodes to end, which is fair only with one env."""
-        if self.obstacle and config.in_evaluation and config.evaluation_duration_unit == "episodes":
+        if self.fallback_reason and config.in_evaluation and config.evaluation_duration_unit == "episodes":
             return config.copy(copy_frozen=False).env_runners(num_envs_per_env_runner=1)
         return config
 
@@ -103,7 +108,7 @@ class _ArraySampling:
         random_actions: bool = False,
         force_reset: bool = False,
     ) -> list[Any]:
-        if self.obstacle:
+        if self.fallback_reason:
             episodes: list[Any] = super()._sample(  # type: ignore[misc]
                 num_timesteps=num_timesteps,
                 num_episodes=num_episodes,
@@ -197,20 +202,20 @@ def _labels(sample: Sample, labels_of: Callable[[Array], dict[str, str]]) -> dic
 class ArrayEnvRunner(_ArraySampling, SingleAgentEnvRunner):
     def make_env(self) -> None:
         config, mode = self.config, self.config.gym_env_vectorize_mode
-        self._is_batched = not self.obstacle and batched_spec(config) is not None
+        self._is_batched = not self.fallback_reason and batched_spec(config) is not None
         try:  # only while it is built, so that stock RLlib gets the copies that the user chose
             config.gym_env_vectorize_mode = "vector_entry_point" if self._is_batched else mode
             super().make_env()
         finally:
             config.gym_env_vectorize_mode = mode
-        if not self._building and not self.obstacle:
+        if not self._building and not self.fallback_reason:
             self._finish_env()
 
     def _finish_env(self) -> None:
         mode = self.env.metadata.get("autoreset_mode")
         if mode not in (None, gym.vector.AutoresetMode.NEXT_STEP):
             raise InputError(f"RLlib needs a vector env with next-step autoreset, not {mode}")
-        if not self.obstacle:
+        if not self.fallback_reason:
             # RLlib's wrapper splits infos into a dictionary per env. It is kept, or it would close the env.
             self._wrapper, self.env = self.env, self.env.env
         elif self._is_batched or self._unbiased(self.config) is not self.config:
@@ -219,7 +224,7 @@ class ArrayEnvRunner(_ArraySampling, SingleAgentEnvRunner):
 
 class MultiAgentArrayEnvRunner(_ArraySampling, MultiAgentEnvRunner):
     def make_env(self) -> None:
-        if self.obstacle:
+        if self.fallback_reason:
             super().make_env()
             return
         self.num_envs = self.config.num_envs_per_env_runner
@@ -233,7 +238,7 @@ class MultiAgentArrayEnvRunner(_ArraySampling, MultiAgentEnvRunner):
             self._finish_env()
 
     def _finish_env(self) -> None:
-        if self.obstacle:
+        if self.fallback_reason:
             self._replace_env_with_stock()
             return
         context = EnvContext(

@@ -10,12 +10,12 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.spaces.space_utils import (
-    clip_action,
     get_base_struct_from_space,
     unbatch,
     unsquash_action,
 )
 
+from rllib_envs.adapters.space_maps import inside
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.policy import Batch
 from rllib_envs.rllib.fast import categorical, gaussian
@@ -88,6 +88,13 @@ class Actor:
         return {Columns.ACTIONS: actions, Columns.ACTION_LOGP: distribution.logp(actions)}
 
 
+def in_bounds(actions: Any, space: gym.Space[Any], is_normalised: bool) -> Any:
+    """Scales a module's actions as RLlib does, and also clips them where the space is bounded on one side."""
+    return inside(
+        space, unsquash_action(actions, get_base_struct_from_space(space)) if is_normalised else actions
+    )
+
+
 class ModulePolicy:
     """A trained module as a `Policy`, on the observations and actions that it was trained on.
 
@@ -118,11 +125,9 @@ class ModulePolicy:
         if states:
             self._memory.keep(batch.slots, batch.agents, outputs[Columns.STATE_OUT])
         batch.note(self._log_probs(outputs) if self._explore else 0.0)
-        actions, spaces = outputs[Columns.ACTIONS], get_base_struct_from_space(self.action_space)
-        if self._config.get("normalize_actions", True):
-            actions = unsquash_action(actions, spaces)
-        elif self._config.get("clip_actions"):
-            actions = clip_action(actions, spaces)
+        actions, is_normalised = outputs[Columns.ACTIONS], self._config.get("normalize_actions", True)
+        if is_normalised or self._config.get("clip_actions"):
+            actions = in_bounds(actions, self.action_space, is_normalised)
         return actions if isinstance(actions, np.ndarray) else unbatch(actions)
 
     def _log_probs(self, outputs: Mapping[str, Array]) -> Any:

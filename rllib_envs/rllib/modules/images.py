@@ -16,7 +16,6 @@ from ray.rllib.core.models.torch.base import TorchModel
 
 from rllib_envs.utils.errors import InputError
 
-SMALLEST_SIDE = 5  # a smaller board gets a CNN only if `conv_filters` asks for one
 _SMALL, _LAST_SIDE = 16, 8
 
 

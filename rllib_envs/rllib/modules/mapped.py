@@ -1,85 +1,113 @@
 """A trained policy on the env's own observations and actions."""
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeAlias
 
-import gymnasium as gym
 import numpy as np
 import tree
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rllib_envs.adapters.space_maps import MAPS, MASK, SpaceMap, mask_in
+from rllib_envs.adapters.space_maps import MAPS, MASK, SpaceMap, maps_from_data, parts_of
+from rllib_envs.adapters.wrappers import BehindWrappers, Env, Given, Wrappers
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.policy import Batch, MultiAgentPolicy, Policy
+from rllib_envs.core.policy import Agent, Batch, MultiAgentPolicy, Policy
 from rllib_envs.rllib.compat.private import has_connectors
-from rllib_envs.rllib.fast.fallback import EpisodeStub
 from rllib_envs.rllib.modules.acting import ModulePolicy
+from rllib_envs.rllib.modules.connected import ConnectedPolicy
 from rllib_envs.rllib.modules.states import Memory
+from rllib_envs.rllib.policy_mapping import EpisodeStub
 from rllib_envs.text.errors import brief
 from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.finite import NotFinite
+
+Network: TypeAlias = ModulePolicy | ConnectedPolicy
 
 
 class Mapped:
     """Plays a module's policy behind the map that it was trained behind."""
 
-    def __init__(self, policy: Any, space_map: SpaceMap) -> None:
-        self.policy, self.map, self._frames = policy, space_map, Memory()
+    def __init__(self, policy: Policy, space_map: SpaceMap) -> None:
+        self._policy, self._map, self._frames = policy, space_map, Memory()
 
     def reset(self, slots: Array) -> None:
         self._frames.forget(slots)
-        self.policy.reset(slots)
+        self._policy.reset(slots)
 
     def act(self, batch: Batch) -> list[Any]:
         masks: list[Any] = [None] * len(batch)
-        if self.map.needs_mask:
+        if self._map.needs_mask:
             masks = [env.mask_of(agent) for env, agent in zip(batch.source, batch.agents, strict=True)]
-        return self.play(batch, masks)
-
-    def play(self, batch: Batch, masks: list[Any]) -> list[Any]:
-        seen = list(map(self.map.features, batch.observations, masks))
-        if self.map.frames > 1:
-            seen = list(map(self.map.stacked, self._frames.recall(batch.slots, batch.agents), seen))
-            self._frames.keep(batch.slots, batch.agents, seen)
-        actions = self.policy.act(dataclasses.replace(batch, observations=np.stack(seen)))
-        return list(map(self.map.actions.decode, actions))
+            if any(mask is None for mask in masks):
+                raise InputError(f"this policy was trained with a mask; pass info, with its {MASK}")
+        features = list(map(self._map.features, batch.observations, masks))
+        if self._map.frames > 1:
+            features = list(map(self._map.stacked, self._frames.recall(batch.slots, batch.agents), features))
+            self._frames.keep(batch.slots, batch.agents, features)
+        actions = self._policy.act(dataclasses.replace(batch, observations=np.stack(features)))
+        return list(map(self._map.actions.decode, actions))
 
 
 class LoadedPolicy:
-    """What `load_policy` returns. Call it with an observation, or a batch of them, to get actions."""
+    """What `load_policy` returns. Call it with an observation, or a batch of them, to get actions.
+
+    It is the network with everything that stood between it and the env in training.
+    """
 
     env: str | None = None  # the env that it was trained in, where that has a name, and its arguments
     env_config: Mapping[str, Any] = MappingProxyType({})
 
-    def __init__(self, policy: Any, space_map: SpaceMap | None = None) -> None:
-        self._policy, self._mapped = policy, Mapped(policy, space_map) if space_map else None
-        self.observation_space = policy.observation_space
-        self.action_space = space_map.actions.own if space_map else policy.action_space
-        self._rows = 0
+    def __init__(
+        self,
+        network: Network,
+        space_map: SpaceMap | None = None,
+        wrappers: Wrappers | None = None,
+        played_in: Env | None = None,
+    ) -> None:
+        self.network, self.space_map, self.wrappers, self._played_in = network, space_map, wrappers, played_in
+        self._policy: Policy = Mapped(network, space_map) if space_map else network
+        self.observation_space = network.observation_space
+        self.action_space = space_map.actions.env_space if space_map else network.action_space
+        if wrappers:
+            self._policy = BehindWrappers(self._policy, wrappers)
+            self.observation_space, self.action_space = (
+                wrappers.like.observation_space,
+                wrappers.like.action_space,
+            )
+        self.reads_envs = bool(wrappers)
+        self._returns: dict[int, float] = {}  # of each row's episode so far, as the caller has told them
 
     def reset(self, slots: Any = None) -> None:
-        """Call this as an episode begins, if the policy has memory. `slots` picks rows of a batch."""
-        (self._mapped or self._policy).reset(np.arange(self._rows) if slots is None else np.asarray(slots))
+        """Call this as an episode begins. `slots` picks rows of a batch."""
+        slots = np.array(list(self._returns), np.int64) if slots is None else np.asarray(slots)
+        self._returns = {row: total for row, total in self._returns.items() if row not in slots}
+        self._policy.reset(slots)
 
     def act(self, batch: Batch) -> Any:
-        return (self._mapped or self._policy).act(batch)
+        return self._policy.act(batch)
 
-    def __call__(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
-        """`info` is needed only for its `action_mask`, where the policy was trained on one that is not observed."""
-        mapped, space = self._mapped, self.observation_space
-        if mapped and (count := mapped.map.dimensions_of(observation)) is not None:
-            mask = mask_in(observation, info)
-            if mapped.map.needs_mask and mask is None:
-                raise InputError(f"this policy was trained with a mask; pass info, with its {MASK}")
-            rows = _rows(observation, count)
-            masks = [None] * len(rows) if mask is None else _rows(mask, count)
-            actions = mapped.play(self._batch(rows), masks)
+    def __call__(self, observation: Any, info: Mapping[str, Any] | None = None, reward: Any = None) -> Any:
+        """`info` is needed only for a mask that is not observed, and `reward` only if the policy reads the last one."""
+        policy, space_map = self._policy, None if self.wrappers else self.space_map
+        count = space_map.dimensions_of(observation) if space_map else None
+        if is_flat := count is None:
+            count = _dimensions(self.observation_space, observation)
+            shape = self.observation_space.shape
+            rows = np.reshape(observation, (-1, *shape)) if shape else _rows(observation, count)
         else:
-            count = _dimensions(space, observation)
-            given = np.reshape(observation, (-1, *space.shape)) if space.shape else _rows(observation, count)
-            actions = self._policy.act(self._batch(given))
-            actions = list(map(mapped.map.actions.decode, actions)) if mapped else actions
+            rows = _rows(observation, count)
+        try:
+            batch = self._batch(rows, _infos(info or {}, count), reward)
+            if space_map and is_flat:  # it was given what the module sees
+                actions = list(map(space_map.actions.decode, self.network.act(batch)))
+            else:
+                actions = policy.act(batch)
+        except NotFinite as error:
+            hint = "; if the policy reads the last reward, pass it as reward=" if reward is None else ""
+            raise NotFinite(f"{error}{hint}") from None
         if not count:
             return tree.map_structure(np.asarray, actions[0])
         if isinstance(actions, np.ndarray):
@@ -89,16 +117,21 @@ class LoadedPolicy:
     def with_value(self, observation: Any, info: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
         """What a call gives, and the return that the critic expects. That is None without a critic of states."""
         values: list[Array] = []
-        self._policy.on_values = values.append
+        self.network.on_values = values.append
         try:
             action = self(observation, info)
         finally:
-            self._policy.on_values = None
+            self.network.on_values = None
         return action, values[0].squeeze()[()] if values else None
 
-    def _batch(self, observations: Any) -> Batch:
-        size, self._rows = len(observations), max(self._rows, len(observations))
-        return Batch(np.arange(size), np.full(size, None), observations, np.zeros(size), None)
+    def _batch(self, observations: Any, infos: list[Any], reward: Any) -> Batch:
+        """A reward that was not given is NaN, so that whatever reads it fails, and does not play on a guess."""
+        size = len(observations)
+        for row, paid in enumerate(np.broadcast_to(np.nan if reward is None else reward, size).tolist()):
+            self._returns[row] = self._returns[row] + paid if row in self._returns else 0.0
+        sources = [Given(pair, self._played_in) for pair in zip(observations, infos, strict=True)]
+        returns = np.array([self._returns[row] for row in range(size)])
+        return Batch(np.arange(size), np.full(size, None), observations, returns, sources)
 
 
 def _rows(value: Any, count: tuple[int, ...]) -> list[Any]:
@@ -112,13 +145,18 @@ def _rows(value: Any, count: tuple[int, ...]) -> list[Any]:
     return list(value)
 
 
+def _infos(info: Mapping[str, Any], count: tuple[int, ...]) -> list[Mapping[str, Any]]:
+    """Of a batch's `info`, only the mask is sure to have a row for each."""
+    if not count:
+        return [info]
+    return _rows({MASK: info[MASK]}, count) if MASK in info else [{}] * count[0]
+
+
 def _dimensions(space: Any, observation: Any) -> tuple[int, ...]:
     """Empty for one observation, and a length for a batch."""
     try:
-        while isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
-            key: Any = next(iter(space.spaces)) if isinstance(space, gym.spaces.Dict) else 0
-            space, observation = space[key], observation[key]
-        shape = np.asarray(observation, np.float32).shape
+        path, space = next(each for each in parts_of(space) if each[1].shape is not None)
+        shape = np.asarray(functools.reduce(operator.getitem, path, observation), np.float32).shape
     except (LookupError, TypeError, ValueError):
         raise InputError(f"this policy takes the env's observations, not {brief(observation)}") from None
     if space.shape not in (shape, shape[1:]):
@@ -126,20 +164,18 @@ def _dimensions(space: Any, observation: Any) -> tuple[int, ...]:
     return () if shape == space.shape else shape[:1]
 
 
-def live_policy(algorithm: Any, agents: Sequence[str]) -> Policy | None:
+def live_policy(algorithm: Any, agents: Sequence[Agent]) -> MultiAgentPolicy | None:
     """An algorithm's current modules, greedy and each in its seat. None if they need connectors of their own."""
     config = algorithm.config
     if has_connectors(vars(config)):
         return None
-    maps, policies, seats = dict(config.learner_config_dict.get(MAPS, ())), dict[str, Policy](), {}
+    maps, policies = maps_from_data(config.learner_config_dict.get(MAPS, ())), dict[str, Policy]()
+    seats = {}
     for agent in agents:
-        name = (
-            config.policy_mapping_fn(agent, EpisodeStub("0" * 32))
-            if config.is_multi_agent
-            else DEFAULT_MODULE_ID
-        )
+        name = config.policy_mapping_fn(agent, EpisodeStub()) if config.is_multi_agent else DEFAULT_MODULE_ID
         if name not in policies:
-            own = ModulePolicy(algorithm.get_module(name), explore=False)
-            policies[name] = Mapped(own, maps[name]) if name in maps else own
+            policies[name] = LoadedPolicy(
+                ModulePolicy(algorithm.get_module(name), explore=False), maps.get(name)
+            )
         seats[agent] = policies[name]
     return MultiAgentPolicy(seats)

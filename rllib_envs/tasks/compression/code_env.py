@@ -64,6 +64,9 @@ class CodeArguments(Settings):
     def idle_arguments(self) -> dict[str, str]:
         return {"holdout_dir": "hidden scoring"} if self.holdout_dir and self.scoring == "reference" else {}
 
+    def runs_code(self) -> list[str]:
+        return ["a policy's code with no sandbox"] if self.sandbox == "none" else []
+
     def danger_to_host(self) -> str | None:
         unconfined = "submitted code is never run unconfined for clients beyond loopback"
         return unconfined if self.sandbox == "none" else None

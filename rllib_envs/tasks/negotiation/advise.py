@@ -59,12 +59,15 @@ def advise(
     as_json: Annotated[
         bool, typer.Option("--json", help="Read a quote a line, and write an object a line.")
     ] = False,
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Run any code that someone else's run names.")
+    ] = False,
 ) -> None:
     """Type each quote that a supplier sends, and get the trained buyer's move.
 
     Advice is only as good as the scenario's model of the supplier.
     """
-    policy = import_named("rllib_envs.experiments:load_policy")(run, agent="buyer")
+    policy = import_named("rllib_envs.experiments:load_policy")(run, agent="buyer", trust=trust)
     if policy.env not in _ENVS:
         raise InputError(
             f"{run} was trained on {policy.env}, and advise needs a buyer of {' or '.join(_ENVS)}"

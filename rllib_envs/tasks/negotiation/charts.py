@@ -33,7 +33,7 @@ def charts(data: ChartData) -> list[Chart]:
 
 
 def charts_of(drawn: Mapping[str, Any], sign: str = "$") -> list[Chart]:
-    """From `deal_prices`, `shares` and `rounds`, which is also what runs of version 0.1.0 stored."""
+    """From `deal_prices`, `shares` and `rounds`."""
     made = []
     if drawn.get("deal_prices"):
         bars = Series("deals", *np.unique(drawn["deal_prices"], return_counts=True), kind="bars")

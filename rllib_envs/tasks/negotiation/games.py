@@ -71,8 +71,6 @@ class Bargaining(Game):
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_written" not in state:  # a scripted opponent of version 0.1.0 holds a game, for its terms alone
-            return Bargaining.__init__(self, state["scenario"], state["size"])
         vars(self).update(state)
         self._written = self.outcomes.view(self._written_outcome())
 

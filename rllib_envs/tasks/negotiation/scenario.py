@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
@@ -66,10 +66,6 @@ class Scenario(Checked):
     issues: tuple[NamedIssue, ...] = Field((), description="up to 6 things to bargain over besides price")
     days: Issue | None = Field(None, description="in place of `issues`, payment days: `weight` and `cost`")
     hours: Issue | None = Field(None, description="support hours, likewise")
-
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        """Checkpoints of version 0.1.0 hold scenarios without the later fields."""
-        super().__setstate__(state | {"__dict__": {"currency": "USD", "issues": (), **state["__dict__"]}})
 
     @property
     def span(self) -> float:

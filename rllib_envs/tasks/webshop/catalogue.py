@@ -58,10 +58,6 @@ class Catalogue:
         """Of the content, so that it is the same wherever the files are."""
         return f"{derive_seed(self.arrays['digest'].tobytes(), self.colors):016x}"
 
-    def older_fingerprint(self) -> str:
-        """Of lengths and prices alone, as version 0.1.0 took it."""
-        return f"{derive_seed(*(self.arrays[name].tobytes() for name in ('ends', 'low_prices'))):016x}"
-
     def search(self, query: str) -> list[int]:
         """The best matches by BM25, with ties in order of ASIN."""
         edges = itertools.chain.from_iterable(map(self._span, analyse(query)))

@@ -40,9 +40,6 @@ class WebShop(Game):
     def fingerprint(self) -> str:
         return self._goals.catalogue.fingerprint()
 
-    def older_fingerprints(self) -> list[str]:
-        return [self._goals.catalogue.older_fingerprint()]
-
     def reset(self, options: Mapping[str, object] | None = None) -> None:
         refuse_unknown("reset option", options or {}, ["goal"])
         for row in range(self.size):

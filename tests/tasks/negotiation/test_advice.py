@@ -10,8 +10,9 @@ from support import PUMPS, SCENARIO, command
 from rllib_envs import InputError, make
 from rllib_envs.experiments import load_policy, train
 from rllib_envs.experiments.evaluation.evaluator import Evaluator
-from rllib_envs.experiments.evaluation.policies import resolve
-from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.experiments.evaluation.policies import Seating, find
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.plan import Plan
 from rllib_envs.negotiation import Conversation, Move, decode, encode
 from rllib_envs.tasks.negotiation.advise import advise
 from rllib_envs.tasks.negotiation.advisor import Advisor
@@ -175,7 +176,9 @@ def test_the_command_advises_in_words_and_the_report_has_a_playbook(run):
 
 
 def test_the_playbook_finds_the_quote_at_which_a_policy_accepts():
-    evaluator = Evaluator(load_experiment("negotiation-single"), 100)
-    policy = resolve(lambda seen: [1 if seen[11] / 4 + 0.8 < 9.1 / 19 else 2, 0, 0], evaluator)
+    evaluator = Evaluator(Seating(Plan(load_experiment("negotiation-single")).final(100).envs))
+    policy = evaluator.seating.player(
+        find(lambda seen: [1 if seen[11] / 4 + 0.8 < 9.1 / 19 else 2, 0, 0], evaluator.envs)
+    )
     charts = {chart["title"]: chart for chart in evaluator.details(policy, {}, is_strict=True)["charts"]}
     assert charts["The quote to accept, by round"]["series"][-1]["y"] == [45_000] * 6

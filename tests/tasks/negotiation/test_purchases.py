@@ -15,7 +15,9 @@ from rllib_envs import InputError, make
 from rllib_envs.core.episodes import play_once
 from rllib_envs.core.game import random_player
 from rllib_envs.experiments import baseline
-from rllib_envs.experiments.evaluation.printing import plain_console, print_evaluation
+from rllib_envs.experiments.console import plain_console
+from rllib_envs.experiments.evaluation.printing import print_evaluation
+from rllib_envs.experiments.runs import upgrade
 from rllib_envs.registry import spec_of
 from rllib_envs.tasks.negotiation import baselines, packages
 from rllib_envs.tasks.negotiation.scenario import EXAMPLES, load_scenario
@@ -220,7 +222,9 @@ def test_tables_use_the_currency_and_show_the_terms(capsys):
 
 
 def test_a_scripted_opponent_that_the_first_release_pickled_plays_as_it_did():
-    script, observations, actions = pickle.loads((STORED / "scripted-buyer.pkl").read_bytes())
+    script, observations, actions = pickle.loads(
+        upgrade.pickled((STORED / "scripted-buyer.pkl").read_bytes())
+    )
     np.testing.assert_array_equal(script(observations), actions)
 
 

@@ -16,9 +16,8 @@ from support import results_of
 from rllib_envs import InputError, make
 from rllib_envs.callbacks import ReplayMetrics
 from rllib_envs.experiments import load_policy, record, resume, train
-from rllib_envs.experiments.algorithms import offline
-from rllib_envs.experiments.algorithms.configs import experiment_config
-from rllib_envs.experiments.spec.loading import load_experiment
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.plan import Plan
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -109,8 +108,8 @@ def test_bc_clones_time_based_and_ppo_starts_from_the_clone(tmp_path):
     experiment = load_experiment(
         "negotiation-multi", {"start_from": folder, "model": {"fcnet_hiddens": [64, 64]}}
     )
-    started = experiment_config(experiment).build_algo().get_module()
-    np.testing.assert_array_equal(weights(started), weights(load_policy(folder)._policy.module))
+    started = Plan(experiment).algorithm.build_config().build_algo().get_module()
+    np.testing.assert_array_equal(weights(started), weights(load_policy(folder).network.module))
     with pytest.raises(InputError, match="other spaces"):
         train("negotiation-single", tmp_path / "ppo", overrides={"start_from": folder})
 
@@ -130,7 +129,7 @@ def test_marwil_trains_on_other_peoples_datasets(shared_data, name, tmp_path):
         record(path, tmp_path / "a"), record(path, tmp_path / "b")
         path = tmp_path
     experiment = load_experiment("replay-marwil", {"env_config.dataset_path": path})
-    result = offline.offline_config(experiment).build_algo().train()
+    result = Plan(experiment).algorithm.build_config().build_algo().train()
     metrics = result["evaluation"]["env_runners"]["replay"]
     assert result["score"] == metrics.get("action_agreement_mean", -metrics.get("action_error_mean", 0))
     assert metrics["episodes"] >= 1 and metrics["invalid_actions_max"] == 0

@@ -1,0 +1,59 @@
+"""The functions that an `EnvSpec` names, as types. The arguments of the env are always its own `Settings` class."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import gymnasium as gym
+
+from rllib_envs.core.charts import Chart, ChartData
+from rllib_envs.core.compiled import Array
+from rllib_envs.core.game import Game
+from rllib_envs.core.outcomes import Columns
+from rllib_envs.core.policy import Policy
+
+Env: TypeAlias = gym.Env[Any, Any]
+
+
+class MakeGame(Protocol):
+    def __call__(self, arguments: Any, size: int, /) -> Game:
+        """Builds a batch of `size` slots."""
+
+
+class MakeEnv(Protocol):
+    def __call__(self, arguments: Any, /) -> Env:
+        """Builds one `TextEnv`, Gymnasium env or `MultiAgentEnv`."""
+
+
+class Baseline(Protocol):
+    def __call__(self, game_or_env: Any, /) -> Callable[[Any], Any] | Policy:
+        """Fits itself once, and returns a function from a game to all slots' actions, or from an env to one.
+
+        It raises `NotApplicable` if it does not exist for these arguments.
+        """
+
+
+class Optimum(Protocol):
+    def __call__(self, arguments: Any, /) -> float:
+        """Gives the best expected headline of a policy that sees no secrets, or raises `NotApplicable`."""
+
+
+class Derive(Protocol):
+    def __call__(
+        self, arguments: Any, outcomes: Columns, policy: Policy | None, /
+    ) -> Mapping[str, float | Array]:
+        """Gives metrics that belong to no one episode. The policy is None unless the env is a game."""
+
+
+class Narrate(Protocol):
+    def __call__(self, env: Any, action: Any, /) -> tuple[str, str]:
+        """Puts a numeric env's situation into words, and then the action that it is about to get."""
+
+
+class Ending(Protocol):
+    def __call__(self, arguments: Any, transcript: Any, /) -> str:
+        """Says in a sentence how an episode ended."""
+
+
+class Charts(Protocol):
+    def __call__(self, data: ChartData, /) -> Sequence[Chart]:
+        """Gives the task's own charts for the report."""
