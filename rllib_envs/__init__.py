@@ -7,6 +7,7 @@ from rllib_envs.core.task import EnvSpec, Metric, Task
 from rllib_envs.registry import make, register
 from rllib_envs.utils.errors import InputError, NotApplicable
 from rllib_envs.utils.imports import lazy_names
+from rllib_envs.utils.slim import check_install
 
 if TYPE_CHECKING:
     from rllib_envs.core.charts import Chart, ChartData, Series
@@ -56,4 +57,5 @@ def __getattr__(name: str) -> Any:
     return tuple(registry.specs()) if name == "ENV_IDS" else lazy_names(__name__, _HOMES)(name)
 
 
+check_install()
 registry.specs()  # last, since plug-ins import the names above

@@ -13,6 +13,7 @@ import gymnasium as gym
 from rllib_envs.core.task import EnvSpec, Ref, Task, on_definition
 from rllib_envs.utils.errors import InputError, refuse_unknown, unknown
 from rllib_envs.utils.imports import import_named
+from rllib_envs.utils.slim import require_full
 from rllib_envs.utils.terminal import printable, warn
 
 ENTRY_POINTS = "rllib_envs.tasks"
@@ -211,6 +212,7 @@ def is_our_creator(creator: object) -> bool:
 
 def register() -> None:
     """Register every id with Tune. Tune forgets names at `ray.shutdown()`, so this can be repeated."""
+    require_full("registering with Tune")
     from ray.tune import register_env
 
     for env_id in specs():

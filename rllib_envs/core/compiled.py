@@ -61,7 +61,7 @@ def _digest_of(function: Callable[..., object]) -> str:
                 digest.update(value.tobytes())
             elif isinstance(value, int | float | str | tuple | np.generic | np.dtype):
                 digest.update(re.sub(" at 0x[0-9a-f]+", "", repr(value)).encode())
-            elif isinstance(value, enum.EnumType):
+            elif isinstance(value, enum.EnumMeta):
                 digest.update(repr(dict(value.__members__)).encode())
     return digest.hexdigest()
 

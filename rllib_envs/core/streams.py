@@ -15,7 +15,7 @@ _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 
 def derive_seed(*parts: object) -> int:
     """A 62-bit seed. Parts that differ at all give unrelated seeds."""
-    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 2
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8], "big") >> 2
 
 
 @compiled

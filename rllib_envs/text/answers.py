@@ -11,6 +11,8 @@ import re
 import textwrap
 from collections.abc import Iterable
 
+import regex  # for possessive patterns, which `re` lacks before Python 3.11
+
 from rllib_envs.text import reasoning
 from rllib_envs.text.errors import InvalidReply
 from rllib_envs.text.loose_json import OBJECT_START, Broken, MakeDict, read_object
@@ -83,7 +85,7 @@ class Candidate:
 
 
 @functools.cache
-def _landmarks(verbs: tuple[str, ...]) -> re.Pattern[str]:
+def _landmarks(verbs: tuple[str, ...]) -> regex.Pattern[str]:
     kinds = {
         "prose": _MARK_IN_PROSE,
         "final": reasoning.FINAL_CHANNEL,
@@ -95,11 +97,12 @@ def _landmarks(verbs: tuple[str, ...]) -> re.Pattern[str]:
         "object": OBJECT_START,
         "command": rf"\b(?P<verb>{'|'.join(verbs) or '(?!)'}) ?{_ARGUMENT}",
     }
-    return re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in kinds.items()), re.IGNORECASE)
+    either = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in kinds.items())
+    return regex.compile(either, regex.IGNORECASE)
 
 
 _END_OF_REASONING = re.compile(f"{reasoning.FINAL_CHANNEL}|{reasoning.CLOSING}", re.IGNORECASE)
-_DATA_FOLLOWS = re.compile(r"\s*+[{\[<]")
+_DATA_FOLLOWS = regex.compile(r"\s*+[{\[<]")
 
 
 class FinalAnswer:
@@ -145,7 +148,7 @@ class FinalAnswer:
         self._tags, self._in_fence = 0, False
         self._is_unfilled = False
 
-    def _pass(self, mark: re.Match[str]) -> int:
+    def _pass(self, mark: regex.Match[str]) -> int:
         """This takes note of a landmark, and returns where it ends."""
         kind = mark.lastgroup
         self.has_marks |= kind not in ("fence", "object", "command")
@@ -175,7 +178,7 @@ class FinalAnswer:
         self._add(value, end)
         return self._end_of_broken(start, end) if isinstance(value, Broken) and not value.is_cut else end
 
-    def _pass_command(self, mark: re.Match[str]) -> int:
+    def _pass_command(self, mark: regex.Match[str]) -> int:
         if mark["end"]:
             self._add(Command(mark["verb"].lower(), mark["argument"]), mark.end())
             return mark.end()
@@ -189,7 +192,7 @@ class FinalAnswer:
             self._begin()
         return end
 
-    def _pass_fence(self, mark: re.Match[str]) -> int:
+    def _pass_fence(self, mark: regex.Match[str]) -> int:
         text = self._text
         if self._in_fence:
             self._in_fence = False
@@ -200,9 +203,8 @@ class FinalAnswer:
             self._in_fence = True
             self._is_unfilled |= len(text) - mark.end() < _CONTEXT and mark["marks"] not in text[mark.end() :]
             return mark.end()
-        closing = re.compile(rf"^[ \t]*+{mark['marks']}|{mark['marks']}[ \t\r]*+$", re.MULTILINE).search(
-            text, mark.end()
-        )
+        fence = rf"^[ \t]*+{mark['marks']}|{mark['marks']}[ \t\r]*+$"
+        closing = regex.search(fence, text, regex.MULTILINE, pos=mark.end())
         if closing is None:
             self._add(Broken("the code is cut short", is_cut=True), len(text))
             return self._end_of_broken(mark.start(), len(text))

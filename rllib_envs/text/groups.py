@@ -14,6 +14,7 @@ from rllib_envs import registry
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.text.turns import complaint_in
 from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.slim import require_full
 
 MAX_ENVS = 100_000
 
@@ -100,6 +101,7 @@ class GroupedEnvs:
         return list(itertools.chain.from_iterable(ray.get(pending)))
 
     def _actor_starter(self, members: type[Members]) -> Callable[..., object]:
+        require_full("num_workers")
         import ray
 
         from rllib_envs.rllib.compat.cluster import any_ray

@@ -5,11 +5,11 @@ and to keep what the library would lose: repeated keys, a number's spelling, and
 """
 
 import dataclasses
-import re
 from collections.abc import Callable
 from typing import TypeAlias
 
 import pyjson5
+import regex  # for possessive patterns, which `re` lacks before Python 3.11
 
 from rllib_envs.text.errors import InvalidReply
 
@@ -20,7 +20,7 @@ MakeDict: TypeAlias = Callable[[list[tuple[str, object]]], dict[str, object]]
 OBJECT_START = r"""\{(?=\s*+(?:["'\u201c\u2018/]|\w[\w -]{0,40}:|\w*\Z))"""
 
 _STRING = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
-_TOKEN = re.compile(
+_TOKEN = regex.compile(
     rf"""(?P<key>{_STRING}|[^\W\d]\w*+)(?=\s*+:)
     |(?P<string>{_STRING})
     |(?P<amount>:\s*+(?:\$\d++(?:,\d{{3}})*+|\d{{1,3}}(?:,\d{{3}})++|\d++(?=(?:\.\d+)?k))(?:\.\d+)?k?\b)
@@ -29,13 +29,13 @@ _TOKEN = re.compile(
     |(?P<open>[{{\[])|(?P<close>[}}\]])
     |(?P<plain>[\s,]++|:|//[^\n]*+|/\*.*?\*/)
     |(?P<cut>["']|/\*|[\w$.+/-]++\Z)""",
-    re.VERBOSE | re.DOTALL,
+    regex.VERBOSE | regex.DOTALL,
 )
-_IN_STRING = re.compile(
+_IN_STRING = regex.compile(
     r"""(?P<kept>\\["'\\/$bfnrt]|\\u(?i:d[89ab][\da-f]{2}\\ud[c-f][\da-f]{2}|(?!d[89a-f])[\da-f]{4}))
     |(?P<half_a_pair>\\u(?i:d[89a-f][\da-f]{2})|[\ud800-\udfff])
     |[\\\0-\x1f\u2028\u2029]""",
-    re.VERBOSE,
+    regex.VERBOSE,
 )
 _LITERALS = {"True": "true", "False": "false", "None": "null"}
 
@@ -77,7 +77,7 @@ def read_object(text: str, start: int, as_dict: MakeDict) -> tuple[object, int]:
         return Broken("the JSON is broken: check its commas, colons and quotes"), position
 
 
-def _as_json5(token: re.Match[str], number: int) -> str:
+def _as_json5(token: regex.Match[str], number: int) -> str:
     kind, text = token.lastgroup, token[0]
     if kind == "key":  # numbered, so that a repeated one is seen
         quoted = _escaped(text) if text[0] in "\"'" else f'"{text}"'
@@ -92,7 +92,7 @@ def _as_json5(token: re.Match[str], number: int) -> str:
 
 
 def _escaped(string: str) -> str:
-    def escape(match: re.Match[str]) -> str:
+    def escape(match: regex.Match[str]) -> str:
         return match["kept"] or ("?" if match["half_a_pair"] else f"\\u{ord(match[0]):04x}")
 
     return _IN_STRING.sub(escape, string)

@@ -6,12 +6,12 @@ import json
 import os
 import secrets
 import shutil
-import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
+import tomli
 
 from rllib_envs.utils.errors import InputError
 
@@ -146,8 +146,11 @@ def files_in(path: Path) -> Iterable[Path]:
 
 
 def digest_of(path: Path) -> str:
+    digest = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -167,6 +170,6 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path, MAX_TOML_BYTES))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return tomli.loads(read_text(path, MAX_TOML_BYTES))
+    except (tomli.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None

@@ -18,6 +18,7 @@ import filelock
 from rllib_envs.utils.cache import cache_folder
 from rllib_envs.utils.errors import SHOWN_AS, InputError
 from rllib_envs.utils.files import files_in, is_clutter, locked, replace_file, writing
+from rllib_envs.utils.slim import require_full
 
 SET_ASIDE = "set-aside"
 PATIENCE_SECONDS = 600
@@ -36,6 +37,7 @@ class Mirror:
     """
 
     def __init__(self, parts: urllib.parse.SplitResult) -> None:
+        require_full("reading from a URI")
         from pyarrow import fs
 
         self._parts, self.uri = parts, parts.geturl()

@@ -62,12 +62,12 @@ def compress(text: str) -> bytes:
 
     for symbol in [*text.encode(), END]:  # noqa: B007 - `choose` reads it
         model.code(choose)
-    return bytes(output) + low.to_bytes(PRECISION // 8)
+    return bytes(output) + low.to_bytes(PRECISION // 8, "big")
 
 
 def decompress(data: bytes) -> str:
     model, output, source = Model(), bytearray(), iter(data[PRECISION // 8 :])
-    offset, width = int.from_bytes(data[: PRECISION // 8]), 1 << PRECISION
+    offset, width = int.from_bytes(data[: PRECISION // 8], "big"), 1 << PRECISION
 
     def choose(weights: Weights, escape: int) -> int | None:
         nonlocal offset, width

@@ -110,7 +110,7 @@ class Pool:
 
 
 def _excerpt(document: Document, number: int) -> bytes:
-    rng = random.Random(document.digest + number.to_bytes(4))
+    rng = random.Random(document.digest + number.to_bytes(4, "big"))
     data = document.data
     length = int(SHORTEST * (LONGEST / SHORTEST) ** rng.random())
     start = int(rng.random() * max(len(data) - length, 0))

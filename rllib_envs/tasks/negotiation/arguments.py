@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Self
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, model_validator
+from typing_extensions import Self
 
 from rllib_envs.core.settings import Settings
 from rllib_envs.core.task import RETURN, Metric

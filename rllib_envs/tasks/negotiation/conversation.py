@@ -3,9 +3,10 @@
 import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from rllib_envs.core.compiled import Array, Record
 from rllib_envs.core.game import whole_numbers

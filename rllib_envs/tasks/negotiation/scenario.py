@@ -6,9 +6,10 @@ import os
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
+from typing_extensions import Self
 
 from rllib_envs.core.settings import Checked, lower_keys
 from rllib_envs.tasks.negotiation.issues import DAYS, HOURS, MAX_ISSUES, Issue, NamedIssue, Range, Term

@@ -1,8 +1,7 @@
 """The settings of the two ways to train a negotiator against changing opposition."""
 
-from typing import Self
-
 from pydantic import Field, PositiveInt, model_validator
+from typing_extensions import Self
 
 from rllib_envs.core.settings import Section
 from rllib_envs.tasks.negotiation.arguments import NegotiationArguments

@@ -1,10 +1,11 @@
 """The sourcing envs' arguments, and what follows from them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
+from typing_extensions import Self
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.settings import Settings

@@ -4,9 +4,10 @@ import functools
 import json
 import math
 from collections.abc import Mapping
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 import numpy as np
+from typing_extensions import NotRequired
 
 from rllib_envs.adapters.gym_envs import outcome_of
 from rllib_envs.core.compiled import Array, Record

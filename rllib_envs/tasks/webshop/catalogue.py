@@ -9,7 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from PIL import ImageColor
 
 from rllib_envs.core.compiled import Array, compiled
 from rllib_envs.core.streams import derive_seed
@@ -22,6 +21,16 @@ from rllib_envs.utils.errors import InputError
 
 INDEX_VERSION = 3
 MAX_RESULTS = 50
+# The words that the original's reward takes for colours, in the order in which it tries them.
+_COLORS = """
+    alabaster apricot aqua ash asphalt azure banana beige black blue blush bordeaux bronze brown burgundy
+    camel camo caramel champagne charcoal cheetah chestnut chocolate christmas coffee cognac copper coral
+    cranberry cream crystal dark denim eggplant elephant espresso fuchsia gold granite grape graphite
+    grass gray green grey heather indigo ivory ivy khaki lavender lemon leopard light lilac lime magenta
+    maroon mauve merlot midnight mint mocha multicolor mushroom mustard natural navy nude olive orange
+    peach pewter pink plum purple rainbow red rose royal rust sand sapphire seashell silver skull slate
+    steel stone stonewash sunflower tan taupe teal tiger turquoise violet walnut wheat white wine yellow
+"""
 
 
 def map_arrays(folder: Path) -> dict[str, Array]:
@@ -45,7 +54,7 @@ class Catalogue:
         self.size = len(self.arrays["ends"])
         with (self.folder / "products").open("rb") as file:
             self._store = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self.colors: tuple[str, ...] = tuple(read_json(sources.colors, list) or sorted(ImageColor.colormap))
+        self.colors: tuple[str, ...] = tuple(read_json(sources.colors, list) or _COLORS.split())
         self.product = functools.lru_cache(maxsize=8192)(self._read_product)
         self._span = functools.lru_cache(maxsize=1 << 16)(self._find_span)
         self._totals = np.zeros(self.size)

@@ -24,7 +24,8 @@ _QUICK_BYTES = 20 << 20
 
 def text_key(text: str) -> int:
     """64 bits that stand for a string in a mapped array."""
-    return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest(), signed=True)
+    digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(digest, "big", signed=True)
 
 
 def build_index(sources: Sources, folder: Path) -> None:
@@ -59,7 +60,7 @@ def build_index(sources: Sources, folder: Path) -> None:
                 "high_prices": product.prices[1] if len(product.prices) > 1 else math.nan,
                 "categories": text_key(product.category),
                 "queries": text_key(product.query),
-                "buckets": int.from_bytes(hashlib.sha256(product.asin.encode()).digest()) % 10,
+                "buckets": int.from_bytes(hashlib.sha256(product.asin.encode()).digest(), "big") % 10,
                 "synthetic_instructions": len(product.synthetic),
                 "combinations": combinations,
                 "human_instructions": len(product.human),

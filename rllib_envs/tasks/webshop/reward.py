@@ -12,6 +12,7 @@ from rllib_envs.tasks.webshop.products import Product
 
 OptionTest = Callable[[str], bool]  # whether a selected value meets one of a goal's options
 
+_WORD = re.compile(r"(?<!['\u2019])\b[a-z]+\b")  # and not the s of a possessive
 _NOT_NOUNS = STOP_WORDS | {"from", "up"}
 _CATEGORY_SEPARATOR = "\u203a"
 
@@ -75,7 +76,8 @@ def option_tests(goal: Goal, rules: str, colors: tuple[str, ...]) -> list[Option
 
 @functools.lru_cache(maxsize=1 << 14)
 def _guessed_nouns(name: str) -> list[str]:
-    return [word for word in re.findall(r"\b[a-z]{2,}\b", name.lower()) if word not in _NOT_NOUNS]
+    """This stands in for spaCy's tags. One letter can be a noun: the T is all that many shirts' titles share."""
+    return [word for word in _WORD.findall(name.lower()) if word not in _NOT_NOUNS]
 
 
 def _nouns(product: Product) -> list[str]:
