@@ -15,7 +15,7 @@ from rllib_envs.experiments.algorithms.base import Algorithm, import_hook
 from rllib_envs.experiments.envs.datasets import DatasetFactory
 from rllib_envs.experiments.envs.factory import EnvFactory
 from rllib_envs.experiments.envs.numeric import GameFactory, GymFactory, UserEnvFactory
-from rllib_envs.experiments.envs.text import TextFactory
+from rllib_envs.experiments.envs.text import TextFactory, UserTextFactory
 from rllib_envs.experiments.spec.experiment import Experiment, Overrides, sets
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.imports import add_to_path, import_named
@@ -51,7 +51,10 @@ class Plan:
         if spec.game:
             return GameFactory(experiment)
         if not spec.env:
-            return UserEnvFactory(experiment)
+            envs = UserEnvFactory(experiment)
+            spaces = envs.spaces().get(None, [None])
+            is_text = not experiment.wrappers and all(isinstance(each, gym.spaces.Text) for each in spaces)
+            return UserTextFactory(envs) if is_text else envs
         is_text = spec.is_text
         if spec.task == USER_TASK:  # it stands for someone else's env, which may be of either kind
             with contextlib.closing(registry.make(spec.id, **experiment.env_config)) as env:

@@ -1,9 +1,10 @@
 """Tasks for Ray RLlib. Importing this registers them with Gymnasium, and loads neither Ray nor torch."""
 
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from rllib_envs import registry
-from rllib_envs.core.task import EnvSpec, Metric, Task
+from rllib_envs.core.task import EnvSpec, Metric, Protocol, Task
 from rllib_envs.registry import make, register
 from rllib_envs.utils.errors import InputError, NotApplicable
 from rllib_envs.utils.imports import lazy_names
@@ -27,6 +28,7 @@ _HOMES = {
     "core.policy": ("Batch", "Policy"),
     "core.settings": ("Section", "Settings"),
     "text.env": ("TextEnv",),
+    "trainers.verifiers": ("VerifiersEnv", "VerifiersTaskset"),
 }
 
 __all__ = [
@@ -41,6 +43,7 @@ __all__ = [
     "Metric",
     "NotApplicable",
     "Policy",
+    "Protocol",
     "Section",
     "Series",
     "Settings",
@@ -51,6 +54,8 @@ __all__ = [
     "random_player",
     "register",
 ]
+if importlib.util.find_spec("verifiers"):  # it looks for a taskset among a top-level package's names
+    __all__ += _HOMES["trainers.verifiers"]
 
 
 def __getattr__(name: str) -> Any:

@@ -58,8 +58,8 @@ class Algorithm(ABC):
         """The same for its env's arguments."""
         spec = experiment.declared
         return (
-            spec.parse(experiment.env_config).training_defaults()
-            if spec.is_declared and not spec.is_text
+            spec.settings.parse(experiment.env_config, spec.id).training_defaults()
+            if spec.is_declared
             else {}
         )
 

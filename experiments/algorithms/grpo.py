@@ -45,10 +45,7 @@ class GRPO(Algorithm):
 
     @classmethod
     def default_arguments(cls, experiment: Experiment) -> dict[str, Any]:
-        spec = experiment.declared
-        return prompted_arguments(experiment) | (
-            spec.parse(experiment.env_config).training_defaults() if spec.is_declared else {}
-        )
+        return prompted_arguments(experiment) | super().default_arguments(experiment)
 
     @classmethod
     def known_settings(cls, experiment: Experiment) -> dict[str, Collection[str]]:

@@ -64,6 +64,9 @@ def eval_(
     episodes: Annotated[
         int | None, typer.Option(help="Fresh episodes; by default, the env's own number.")
     ] = None,
+    protocol: Annotated[
+        str | None, typer.Option(help="Play the episodes and settings that the env knows by this name.")
+    ] = None,
     transcripts: Annotated[
         Path | None, typer.Option(help="Save text episodes to this JSON lines file, or go on from it.")
     ] = None,
@@ -99,7 +102,7 @@ def eval_(
     from rllib_envs.experiments.evaluation.result import lacking, metrics_in, shortfall, verdict
     from rllib_envs.experiments.loading import is_experiment
 
-    shared: dict[str, Any] = {"episodes": episodes, "against": against, "trust": trust}
+    shared: dict[str, Any] = {"episodes": episodes, "against": against, "protocol": protocol, "trust": trust}
     shared["overrides"] = parse_assignments(assignments or [])
     options: dict[str, Any] = {"opponent": opponent, "transcripts": transcripts}
     given = {name: value for name, value in options.items() if value is not None} | _model_settings(locals())

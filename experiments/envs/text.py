@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,14 @@ import numpy as np
 from rich import progress
 from rich.console import Console
 
+from rllib_envs import registry
+from rllib_envs.adapters import user_env
 from rllib_envs.adapters.episodes import EnvEpisodes, Episode, Transcript
 from rllib_envs.adapters.gym_envs import spaces_of
+from rllib_envs.adapters.space_maps import SpaceMap
 from rllib_envs.adapters.wrappers import Spaces
 from rllib_envs.core.episodes import EpisodeResults, as_results, play_episodes
+from rllib_envs.core.outcomes import Ranges
 from rllib_envs.core.plugin import Baseline
 from rllib_envs.core.policy import Agent, Batch, Memoryless, Policy, Script
 from rllib_envs.core.streams import derive_seed
@@ -30,6 +34,7 @@ from rllib_envs.experiments.envs.factory import (
     RecordRequest,
     Usage,
 )
+from rllib_envs.experiments.envs.numeric import UserEnvFactory
 from rllib_envs.experiments.errors import EvaluationFailed
 from rllib_envs.experiments.runs.store import claimed
 from rllib_envs.experiments.runs.transcripts import TranscriptFile
@@ -92,7 +97,8 @@ class TextFactory(EnvFactory):
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
-        self.first_seed = FIRST_SEED if experiment.declared.is_text else SMALL_FIRST_SEED
+        is_ours = experiment.declared.is_text and registry.is_built_in(experiment.task)
+        self.first_seed = FIRST_SEED if is_ours else SMALL_FIRST_SEED
         self.is_ordered = (
             True  # whether the env may choose each episode by its number, and not by its seed alone
         )
@@ -226,6 +232,30 @@ class TextFactory(EnvFactory):
 
     def idle_settings(self) -> dict[str, str]:
         return super().idle_settings() | {"flatten": "your own env, or a dataset"}
+
+
+class UserTextFactory(TextFactory):
+    """A Gymnasium env with text spaces, which is built and known as any env of a user's is."""
+
+    def __init__(self, envs: UserEnvFactory) -> None:
+        super().__init__(envs.experiment)
+        self._envs, self.spec, self.baselines = envs, envs.spec, user_env.BASELINES
+
+    @property
+    def ranges(self) -> Ranges:
+        return {}
+
+    def make_env(self) -> Any:
+        return self._envs.make_env()
+
+    def code_fingerprint(self) -> str | None:
+        return self._envs.code_fingerprint()
+
+    def training_env(self, maps: Mapping[Agent, SpaceMap]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+        return user_env.UserTextEnv, dict(self._envs.source), {}
+
+    def idle_settings(self) -> dict[str, str]:
+        return self._envs.idle_settings() | {"flatten": "a numeric env"}
 
 
 class _OfTurns(Memoryless):

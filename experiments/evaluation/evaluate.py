@@ -12,6 +12,7 @@ from rllib_envs.core.task import AGAINST_RANDOM, return_of
 from rllib_envs.experiments.algorithms.language_models import ModelSettings
 from rllib_envs.experiments.evaluation.evaluator import Evaluator, PlayedBaselines, rivals_of, with_held_out
 from rllib_envs.experiments.evaluation.policies import Named, Seating, Trained, find, settings_for
+from rllib_envs.experiments.evaluation.protocols import following, require_fit_training, sampled_as_in
 from rllib_envs.experiments.evaluation.result import (
     About,
     Evaluation,
@@ -57,6 +58,7 @@ def evaluate(
     episodes: int | None = None,
     overrides: Overrides | None = None,
     against: Named | None = None,
+    protocol: str | None = None,
     trust: bool = False,
 ) -> Evaluation:
     """Play each trial's best checkpoint, greedy, on the same fresh episodes as the baselines. This starts no Ray.
@@ -69,19 +71,28 @@ def evaluate(
         episodes: How many to play. By default, the experiment's or the env's own number.
         overrides: Changes to the env, by dotted key, such as `{"env_config.split": "validation"}`.
         against: Another run, or any policy. The result's `against` then has the paired difference from it.
+        protocol: One of the env's protocols, which then decides the episodes and the settings.
         trust: Run any code that it names, even though someone else made it.
     """
     with trusting(trust):
         if not is_run(run) and holds_checkpoints(path := local(run)):
-            return baseline(trained_in(path), path, episodes=episodes, overrides=overrides, against=against)
+            return baseline(
+                trained_in(path),
+                path,
+                episodes=episodes,
+                overrides=overrides,
+                against=against,
+                protocol=protocol,
+            )
         refuse_other_overrides(
             overrides, tuple(key for key in EVALUATED if key != "prompt"), "a run's evaluation"
         )
         opened = open_run(run)
+        require_fit_training(protocol, opened.experiment)
         warn_of_changes(opened, overrides)
         for damaged in (path for trial in opened.trials() for path in trial.damaged_checkpoints()):
             warn(f"{as_given(damaged)} is not whole, so it is passed over.")
-        return RunEvaluator(opened, episodes, overrides, against).evaluate()
+        return RunEvaluator(opened, episodes, overrides, against, protocol).evaluate()
 
 
 def baseline(
@@ -93,6 +104,7 @@ def baseline(
     transcripts: Source | None = None,
     opponent: Named | None = None,
     against: Named | None = None,
+    protocol: str | None = None,
     quiet: bool = True,
     trust: bool = False,
     **model_settings: Any,
@@ -108,6 +120,7 @@ def baseline(
         transcripts: For a text env, a JSON lines file to keep the episodes in. A repeated call goes on from it.
         opponent: With several agents, the policy for all but the first. By default `policy` plays them too.
         against: Another policy. The result's `against` then has the paired difference from it.
+        protocol: One of the env's protocols, which then decides the episodes and the settings.
         quiet: Show no progress.
         trust: Run any code that a run or a checkpoint names, even though someone else made it.
         **model_settings: For a language model, the options of `eval`, such as `max_tokens` and `temperature`.
@@ -117,7 +130,7 @@ def baseline(
             "transcripts are added to line by line, so they need a file on this machine, not a URI"
         )
     with trusting(trust):
-        envs = final_plan(experiment, episodes, overrides, has_opponent=opponent is not None).acting()
+        envs = final_plan(experiment, episodes, overrides, opponent is not None, protocol).acting()
         contender, rivals = find(policy, envs), rivals_of(against, envs)
         other = None if opponent is None else contender if opponent == policy else find(opponent, envs)
         players = [contender, *filter(None, [other])]
@@ -125,7 +138,7 @@ def baseline(
             [*players, *rivals], ModelSettings.parse(model_settings, "eval"), envs, overrides
         )
         log = None if transcripts is None else Path(transcripts).expanduser()
-        evaluator = Evaluator(Seating(envs, other, settings), log, quiet)
+        evaluator = Evaluator(Seating(envs, other, sampled_as_in(protocol, envs, settings)), log, quiet)
         # A language model is too costly an opponent for baselines that nobody asked for.
         baselines = {} if other and other.model else evaluator.baselines(but=contender)
         about: About = {"seed": None, "policy": " against ".join(each.label for each in players)}
@@ -139,12 +152,16 @@ def trained_in(source: Source) -> Experiment:
 
 
 def final_plan(
-    source: Source | Experiment, episodes: int | None, overrides: Overrides | None, has_opponent: bool = False
+    source: Source | Experiment,
+    episodes: int | None,
+    overrides: Overrides | None,
+    has_opponent: bool = False,
+    protocol: str | None = None,
 ) -> Plan:
     """The plan for playing any policy in the env that a preset, a file, an id or a run stands for."""
     refuse_other_overrides(overrides, EVALUATED, "an evaluation")
     experiment = source if isinstance(source, Experiment) else env_experiment(source, overrides)
-    plan = Plan(experiment).final(episodes, overrides)
+    plan = Plan(experiment).final(episodes, following(protocol, experiment, overrides))
     is_of_all = plan.experiment.headline in (None, AGAINST_RANDOM)
     if has_opponent and is_of_all and (agents := plan.acting().experiment.agents):
         return Plan(plan.experiment.overridden({"headline": return_of(agents[0])}))
@@ -160,8 +177,10 @@ class RunEvaluator:
         episodes: int | None = None,
         overrides: Overrides | None = None,
         against: Named | None = None,
+        protocol: str | None = None,
     ) -> None:
         self._run, self._episodes, self._overrides, self._against = run, episodes, overrides, against
+        self._protocol = protocol
         self._played_baselines: PlayedBaselines = {}
 
     def evaluate(self) -> Evaluation:
@@ -218,7 +237,7 @@ class RunEvaluator:
 
     def _of_trials(self, experiment: Experiment, trials: Sequence[Trial]) -> Evaluation:
         plan, checkpoints = (
-            Plan(experiment).final(self._episodes, self._overrides),
+            Plan(experiment).final(self._episodes, following(self._protocol, experiment, self._overrides)),
             list[tuple[About, Path]](),
         )
         for trial in trials:
@@ -227,7 +246,8 @@ class RunEvaluator:
             checkpoints.append(({**about, "checkpoint": str(as_given(path))}, path))
         evaluation = None
         if envs := plan.live:
-            evaluator = Evaluator(Seating(envs, settings=_OF_A_RUN), played_baselines=self._played_baselines)
+            settings = sampled_as_in(self._protocol, envs, _OF_A_RUN)
+            evaluator = Evaluator(Seating(envs, settings=settings), played_baselines=self._played_baselines)
             entries = [(about, Trained(path, envs)) for about, path in checkpoints]
             baselines = evaluator.baselines() | entries[0][1].starting_points()
             evaluation = evaluator.evaluate(entries, baselines, rivals_of(self._against, envs))

@@ -24,6 +24,7 @@ from rllib_envs.experiments.evaluation.policies import (
     find,
     is_baseline,
 )
+from rllib_envs.experiments.evaluation.protocols import followed
 from rllib_envs.experiments.evaluation.result import About, Against, Evaluation, Metrics, Row
 from rllib_envs.experiments.evaluation.statistics import difference, limits_of, over_seeds, tabulate
 from rllib_envs.experiments.runs.store import best_checkpoint, is_run, open_run
@@ -76,6 +77,8 @@ class Evaluator:
             if name in envs.baselines:
                 known[name] = theirs[name]
         evaluation = tabulate(envs.spec, envs.ranges, played, theirs)
+        if envs.spec.protocols:
+            evaluation["protocol"] = followed(envs, [about for about, _ in played])
         return {
             **evaluation,
             "env_config": envs.arguments,

@@ -21,6 +21,7 @@ from rllib_envs.experiments.evaluation.result import (
     by_validation,
     gaps_to_baselines,
     metrics_in,
+    protocol_notes,
 )
 from rllib_envs.utils.terminal import printable
 
@@ -189,7 +190,8 @@ def _usage(evaluation: Evaluation) -> Iterator[str]:
 def _notes(evaluation: Evaluation) -> Iterator[str]:
     trials, seeds, samples = evaluation["trials"], evaluation["over_seeds"]["seeds"], []
     if evaluation["episodes"]:
-        split = evaluation["env_config"].get("split")
+        is_named = evaluation.get("protocol", {"name": "custom"})["name"] != "custom"
+        split = None if is_named else evaluation["env_config"].get("split")
         samples.append(
             f"{evaluation['episodes']:,} fresh episodes" + (f" of the {split} split" if split else "")
         )
@@ -197,6 +199,7 @@ def _notes(evaluation: Evaluation) -> Iterator[str]:
         samples.append(f"{held_out:,} held-out recorded episodes")
     over = f", over episodes and {seeds} seeds where there are several" if seeds > 1 else ""
     yield f"{' and '.join(samples)}; ± and [low, high] are 95% intervals{over}."
+    yield from protocol_notes(evaluation)
     if metrics_in(evaluation)[0].lower_is_better:
         yield f"A lower {metrics_in(evaluation)[0].label} is better."
     if evaluation["optimum"] is not None:

@@ -64,6 +64,14 @@ class Variant(Scores):
     minus_best: Estimate | None
 
 
+class Followed(TypedDict):
+    """The protocol that a result follows, or `custom`, with the settings in which it departs from that."""
+
+    name: str
+    changes: dict[str, Any]
+    note: str
+
+
 class Evaluation(TypedDict):
     """Results with the same `episodes_id` played the same episodes, and rows with the same `policy_id` one policy."""
 
@@ -83,6 +91,7 @@ class Evaluation(TypedDict):
     trials: list[Row]
     over_seeds: Scores
     baselines: dict[str, Scores]
+    protocol: NotRequired[Followed]  # if the env has any
     against: NotRequired[Against]
     algorithm: NotRequired[str]
     population: NotRequired[int]
@@ -136,6 +145,13 @@ def lacking(evaluation: Evaluation) -> str | None:
         if causes
         else f"{left_out}, with no score"
     )
+
+
+def protocol_notes(evaluation: Evaluation) -> list[str]:
+    if not (protocol := evaluation.get("protocol")):
+        return []
+    changes = ", ".join(f"{name}={value}" for name, value in protocol["changes"].items())
+    return [f"Protocol: {protocol['name']}{changes and f', but with {changes}'}. {protocol['note']}"]
 
 
 def shortfall(

@@ -25,6 +25,7 @@ from rllib_envs.experiments.evaluation.result import (
     by_validation,
     lacking,
     metrics_by_policy,
+    protocol_notes,
 )
 from rllib_envs.experiments.evaluation.statistics import over_seeds, seed_difference
 from rllib_envs.experiments.reports.across import across_tasks
@@ -187,6 +188,7 @@ def _for_the_page(evaluation: Evaluation, source: Path) -> Record:
     """Evaluations with one `table` can stand side by side. One that lacks some episodes has a table to itself."""
     alone = source if evaluation["unscored_episodes"] else None
     notes = [f"{lacking(evaluation)}."] if alone else []
+    notes += protocol_notes(evaluation)
     if evaluation.get("best_variant", 0) is None:
         notes.append(NO_WINNER)
     table = digest(evaluation["episodes_id"], evaluation["episodes"], evaluation["headline"], alone)

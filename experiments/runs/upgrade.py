@@ -236,9 +236,9 @@ def transcript(line: "Record") -> "Record":
 
 
 def is_same_data(fingerprint: str, experiment: "Experiment") -> bool:
-    """Whether a fingerprint that is not today's is what the first release would take of this data."""
+    """Whether a fingerprint that is not today's is what an earlier release would take of this data."""
     if not fingerprint.startswith(_OF_SIZES):
-        return False
+        return experiment.declared.task == "webshop" and fingerprint == _with_css_colors(experiment)
     from rllib_envs.adapters.datasets.opening import open_dataset
 
     spec, stored = experiment.declared, fingerprint.removeprefix(_OF_SIZES)
@@ -263,6 +263,15 @@ def is_same_data(fingerprint: str, experiment: "Experiment") -> bool:
             "this run divided its dataset by agent, and not by episode, so its test split may hold what it trained on."
         )
     return is_same
+
+
+def _with_css_colors(experiment: "Experiment") -> str:
+    """The second release took Pillow's colour names where a catalogue had no list of its own."""
+    from PIL import ImageColor
+
+    arguments: Any = experiment.declared.parse(experiment.env_config)
+    content = arguments.load_goals().catalogue.arrays["digest"].tobytes()
+    return f"{derive_seed(content, tuple(sorted(ImageColor.colormap))):016x}"
 
 
 def on_disk(folder: Path, run: "Run | None") -> int:

@@ -106,6 +106,13 @@ class CheckedEnv(Observed):
         return observation, reward, terminated, truncated, info
 
 
+class UserTextEnv(CheckedEnv):
+    """What GRPO trains on, where no task declares the env."""
+
+    def __init__(self, source: EnvSource) -> None:
+        super().__init__(_build(source["name"], source), source)
+
+
 class _Scored(gym.Wrapper[Any, Any, Any, Any]):
     """Sits under the wrappers and keeps the env's own return and outcome, so that no wrapper can change the score."""
 

@@ -99,6 +99,9 @@ class Settings(Checked):
         """
         return []
 
+    def differences_from(self, wanted: Mapping[str, object]) -> dict[str, Any]:
+        return {name: getattr(self, name) for name, value in wanted.items() if getattr(self, name) != value}
+
     def as_env_config(self) -> dict[str, Any]:
         """Those that were given, as plain data. A table is JSON text, so that RLlib cannot merge it into another."""
         given = {name: getattr(self, name) for name in sorted(self.model_fields_set)}

@@ -10,6 +10,8 @@ import numpy as np
 
 from rllib_envs.core.compiled import Array, Record, compiled
 
+SEEDS = 2**31  # other people's envs may take no more
+
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.errors import InputError, unknown
 from rllib_envs.utils.imports import import_named
 
 if TYPE_CHECKING:
@@ -66,6 +66,27 @@ class Recording:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """A named way to evaluate, under which scores compare. `eval --protocol NAME` follows one.
+
+    Args:
+        selects: The env's arguments that choose its episodes. Any result that has these takes its name.
+        note: A function from the arguments to a sentence, which is shown beside the score.
+        arguments: The env's other arguments. A result lists where it departs from these and the next two.
+        episodes: How many to play, if it says.
+        sampling: A language model's `temperature` and `max_tokens`, if it says.
+        trained_with: The env's arguments that a run must have had, for the score to mean what it claims.
+    """
+
+    selects: Mapping[str, object]
+    note: "Lazy[Callable[[Any], str]]"
+    arguments: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    episodes: int | None = None
+    sampling: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    trained_with: Mapping[str, object] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class EnvSpec:
     """One env of a task. Give code as `"package.module:name"`, which is imported on first use, or as itself.
 
@@ -90,6 +111,7 @@ class EnvSpec:
         final_arguments: Arguments for the final evaluation. If they set `split`, training is scored on
             `split="validation"`.
         final_episodes: The episodes of the final evaluation.
+        protocols: Each `Protocol` by name. Every result then names the one that it follows.
         baselines: A mapping from names to baselines. A baseline is given a game or an env once, to fit itself
             to, and returns a function from a game to every slot's action, or from an env to one action. Every
             numeric env also has `random`.
@@ -123,6 +145,7 @@ class EnvSpec:
     derive: "Lazy[plugin.Derive] | None" = None
     final_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     final_episodes: int = 0
+    protocols: Mapping[str, Protocol] = dataclasses.field(default_factory=dict)
     baselines: "Lazy[Mapping[str, plugin.Baseline]] | None" = None
     opponents: "Lazy[Mapping[str, Mapping[str, plugin.Baseline]]] | None" = None
     module: Lazy[type] | None = None
@@ -157,6 +180,15 @@ class EnvSpec:
 
     def metric(self, outcome: str) -> Metric:
         return next((metric for metric in self.metrics if metric.name == outcome), Metric(outcome))
+
+    def protocol(self, name: str) -> Protocol:
+        if name.lower() not in self.protocols:
+            raise (
+                unknown("protocol", name, self.protocols)
+                if self.protocols
+                else InputError(f"{self.id} has no protocols")
+            )
+        return self.protocols[name.lower()]
 
     def as_stored(self) -> dict[str, Any]:
         """What a run keeps of it, so that its report opens without the plug-in."""

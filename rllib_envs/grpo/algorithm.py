@@ -19,13 +19,13 @@ from ray.rllib.utils.metrics import (
     TIMERS,
 )
 
-from rllib_envs.core.streams import derive_seed
+from rllib_envs.core.streams import SEEDS, derive_seed
 from rllib_envs.grpo import whitening
 from rllib_envs.grpo.advantages import set_advantages
 from rllib_envs.grpo.config import GRPOConfig
 from rllib_envs.grpo.episodes import TRAJECTORIES
 from rllib_envs.grpo.learner import GRPOLearner
-from rllib_envs.grpo.runner import SEEDS, GroupRunner, Start
+from rllib_envs.grpo.runner import GroupRunner, Start
 from rllib_envs.grpo.samples import Sample
 from rllib_envs.grpo.settings import value_at
 from rllib_envs.grpo.workers import on_learners, on_runners

@@ -21,7 +21,7 @@ from rllib_envs import registry
 from rllib_envs.adapters.episodes import EnvEpisodes, Episode
 from rllib_envs.core.episodes import play_episodes
 from rllib_envs.core.policy import Agent, MultiAgentPolicy, Policy
-from rllib_envs.core.streams import derive_seed
+from rllib_envs.core.streams import SEEDS, derive_seed
 from rllib_envs.grpo.episodes import TRAJECTORIES, ModelEpisode, naming_env_errors
 from rllib_envs.grpo.policy import Imitated, RandomValidReplies, SampledReply
 from rllib_envs.grpo.samples import Sample
@@ -38,8 +38,6 @@ if TYPE_CHECKING:
 
 Env: TypeAlias = gym.Env[str, object]
 Start: TypeAlias = tuple[int, int]  # an episode's number, which seeds the model's draws, and the env's seed
-
-SEEDS = 2**31  # other people's envs may take no more
 
 
 class GroupRunner(SingleAgentEnvRunner):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rllib_envs import registry
-from rllib_envs.core.streams import derive_seed
+from rllib_envs.core.streams import SEEDS, derive_seed
 from rllib_envs.text.turns import complaint_in
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.slim import require_full
@@ -144,6 +144,16 @@ class _Seeded(Members):
         return text, reward, terminated or truncated, info
 
 
+def training_arguments(
+    env_id: str, env_kwargs: Mapping[str, object] | None, is_train: bool = True
+) -> dict[str, Any]:
+    """A trainer gets the prompts that `eval` shows, and the splits that an experiment would have."""
+    spec = registry.single_agent_text_spec(env_id)
+    given = spec.parse(env_kwargs or {})
+    final = {key: value for key, value in spec.final_arguments.items() if key != "split" or not is_train}
+    return spec.frozen(final | given.training_defaults() | given.as_env_config())
+
+
 def build_text_envs(
     env_id: str,
     seed: int = 0,
@@ -166,11 +176,7 @@ def build_text_envs(
         num_workers: Ray actors to spread the envs over. With 0, they run in this process and no Ray starts.
     """
     check_sizes(env_num, group_n, num_workers, is_train)
-    spec = registry.single_agent_text_spec(env_id)
-    defaults = dict(spec.final_arguments)
-    if is_train:
-        defaults = {key: defaults[key] for key in defaults.keys() - {"split", "sampling"}}
-    arguments = spec.frozen(defaults | spec.frozen(env_kwargs or {}))
+    arguments = training_arguments(env_id, env_kwargs, is_train)
     generator = np.random.default_rng(derive_seed("groups", seed, is_train))
-    draw = functools.partial(generator.integers, 2**62, size=env_num)
-    return GroupedEnvs(_Seeded, (spec.id, arguments), draw, (env_num, group_n), num_workers)
+    draw = functools.partial(generator.integers, SEEDS, size=env_num)
+    return GroupedEnvs(_Seeded, (env_id, arguments), draw, (env_num, group_n), num_workers)

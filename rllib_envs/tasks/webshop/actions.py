@@ -23,7 +23,7 @@ def read_action(reply: object, *, as_original: bool) -> tuple[str, str]:
     else:
         text = checked_text(reply)
         answer = FinalAnswer(text, lower_fields, VERBS)
-        command = _original(text) if as_original and not answer.has_marks else _chosen(answer)
+        command = original_command(text) if as_original and not answer.has_marks else _chosen(answer)
     if command.verb not in VERBS or not command.argument:
         raise InvalidReply(_NO_ACTION)
     if len(command.argument) > MAX_QUERY_CHARACTERS:
@@ -31,7 +31,7 @@ def read_action(reply: object, *, as_original: bool) -> tuple[str, str]:
     return command.verb, command.argument.lower()
 
 
-def _original(text: str) -> Command:
+def original_command(text: str) -> Command:
     # The original's greedy `(.+)\[(.+)\]` on the first line, without its quadratic worst case.
     head = text.removeprefix("\ufeff").partition("\n")[0].rpartition("]")[0]
     verb, _, argument = head[:-1].rpartition("[")

@@ -56,7 +56,7 @@ class WebShop(Game):
             shopper = self.shoppers[row]
             session = shopper.session
             session.count_step(0 <= choice < len(shopper.labels) and session.click(shopper.labels[choice]))
-            if session.page == "done" or session.out_of_steps:
+            if session.is_over:
                 self.slots["done"][row], self.rewards[row] = True, session.payment
                 self.outcomes[row] = tuple(session.outcome().values())
             if session.page != "done":

@@ -6,7 +6,7 @@ import math
 import random
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from rllib_envs.utils.errors import InputError
 NO_CAP = 1_000_000.0
 TEST_GOALS, VALIDATION_GOALS = 500, 1000
 MAX_GOALS = 200_000_000
+VERL_BATCH, VERL_EPISODES = 128, 256  # the workers that play verl-agent's validation, and its episodes
 
 _CAPS = [10.0 * step for step in range(1, 100)]
 _BUCKETS = {"test": (0, 1), "validation": (2,), "train": range(3, 10), "all": range(10)}
@@ -103,6 +104,10 @@ class Goals:
             self.catalogue.arrays["goal_weights"].item(number),
         )
 
+    def identity(self, index: int) -> tuple[int, int]:
+        """The goal's number before any shuffle, and its product's."""
+        return self._order.item(index), self._owners.item(self._instruction_of.item(index))
+
     def split(self, name: str, by: str) -> range | Array:
         """Goal indices, in order."""
         indices: range | Array
@@ -161,6 +166,19 @@ class Goals:
         }
 
 
-@functools.lru_cache(maxsize=32)
+def verl_batches(seed: int, goals: int, workers: int) -> Callable[[], Any]:
+    """Each call gives the places in a split that verl-agent's workers play at their next reset."""
+    return functools.partial(np.random.RandomState(seed).choice, goals, size=workers, replace=False)
+
+
+def verl_draws(seed: int, goals: int, workers: int, count: int) -> list[int]:
+    """The first places that those batches give. Worker `n % workers` plays the nth, in its own shuffle."""
+    if goals < workers:
+        raise InputError(f"verl-agent draws {workers} goals at once, and this split has only {goals}")
+    draw = verl_batches(seed, goals, workers)
+    return [int(place) for _ in range(0, count, workers) for place in draw()][:count]
+
+
+@functools.lru_cache(maxsize=2 * VERL_BATCH)
 def goals_of(catalogue: Catalogue, kind: str, price_seed: int, shuffle_seed: int) -> Goals:
     return Goals(catalogue, kind, price_seed, shuffle_seed)

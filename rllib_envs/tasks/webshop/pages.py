@@ -111,6 +111,14 @@ def _sections(session: Session) -> list[_Section]:
     return [*head, _buttons(*buttons[:2]), body, _buttons(*buttons[2:])]
 
 
+def quoted_page(session: Session) -> str:
+    """The page as verl-agent's prompts show it: what follows the instruction, with each node in quotes."""
+    nodes, instruction = render(session, "text").split(_SEPARATOR), session.goal.instruction.strip()
+    if instruction not in nodes:
+        return _SEPARATOR.join(nodes)
+    return _SEPARATOR.join(f"'{node}'" for node in nodes[nodes.index(instruction) + 1 :])
+
+
 def render(session: Session, mode: str) -> str:
     sections = _sections(session)
     if mode == "text":
@@ -119,12 +127,10 @@ def render(session: Session, mode: str) -> str:
     opened = {session.catalogue.product(number).asin for number in session.opened}
     address = json.dumps(session.selected) + "\0" + session.query.replace(" ", "+")
     selected = {label for group, value, label in session.choices if session.selected.get(group) == value}
-    page = notices = ""
+    page, notices, as_original = "", "", mode == "text_rich" and session.arguments.rules == "original"
     for text, prefix in (node for section in sections for node in section.nodes):
         # The original looks for a value in the page's address, and so misses those that JSON escapes.
-        chosen = prefix == _OPTION and (
-            f'"{text}"' in address if session.arguments.rules == "original" else text in selected
-        )
+        chosen = prefix == _OPTION and (f'"{text}"' in address if as_original else text in selected)
         tag = "clicked button" if chosen or (prefix == _ASIN and text in opened) else "button"
         page += f"{text}\n" if prefix is None else f"{prefix}[{tag}] {text} [{tag}_]\n"
         notices = f"You have clicked {text}.\n{notices}" if chosen else notices

@@ -136,6 +136,10 @@ class Session:
         return self.page != "done" and self.steps == self.arguments.max_steps
 
     @property
+    def is_over(self) -> bool:
+        return self.page == "done" or self.out_of_steps
+
+    @property
     def payment(self) -> float:
         return self.score if self.arguments.reward == "score" else 10.0 * (self.score == 1)
 
@@ -151,6 +155,12 @@ class Session:
         if self.page == "results":
             return _product_links(self.catalogue, *self.shown_results)
         return _option_links(self.catalogue, self.number, self.arguments.rules) if self.page == "item" else {}
+
+    def clickables(self) -> list[str]:
+        return list(dict.fromkeys([*self.buttons(), *self.links()]))
+
+    def selected_options(self) -> list[str]:
+        return [f"{group}: {value}" for group, value in self.selected.items()]
 
     def search(self, query: str, rng: np.random.Generator | None = None) -> None:
         first, _, rest = query.partition(" ")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rllib_envs.core.task import EnvSpec, Metric, Task
+from rllib_envs.core.task import EnvSpec, Metric, Protocol, Task
 
 _MEANINGS = {
     "task_score": "How well the purchase meets the instruction, from 0 to 1. Buying nothing scores 0.",
@@ -20,6 +20,26 @@ _MEANINGS = {
 
 _HERE = __package__
 _METRICS = tuple(map(Metric, ("task_score", "won", "bought", "steps")))
+_PUBLISHED = {"rules": "original", "goals": "synthetic", "max_steps": 15}
+_UNSEEN_PRODUCTS = Protocol(
+    selects={"split": "test", "split_by": "product"},
+    arguments=_PUBLISHED | {"sampling": "product", "price_seed": 0, "shuffle_seed": 233},
+    trained_with={"split": "train", "split_by": "product"},
+    note=f"{_HERE}.protocols:unseen_products",
+)
+_VERL_AGENT = Protocol(
+    selects={
+        "split": "test",
+        "split_by": "goal",
+        "sampling": "verl-agent",
+        "price_seed": 1000,
+        "shuffle_seed": 1000,
+    },
+    arguments=_PUBLISHED | {"observation_mode": "prompt", "history": 2, "show_attrs": False},
+    episodes=256,
+    sampling={"temperature": 0.4, "max_tokens": 512},
+    note=f"{_HERE}.protocols:verl_agent",
+)
 
 _CANDIDATES = EnvSpec(
     id="WebShop-v0",
@@ -31,6 +51,7 @@ _CANDIDATES = EnvSpec(
     bound=1.0,
     final_arguments={"split": "test"},
     final_episodes=4000,
+    protocols={"unseen-products": _UNSEEN_PRODUCTS},
     baselines=f"{_HERE}.baselines:BASELINES",
     module="rllib_envs.rllib.modules.candidates:CandidateModule",
     default_preset="webshop",
@@ -50,6 +71,7 @@ _PAGES = EnvSpec(
     metrics=(*_METRICS, Metric("invalid_actions")),
     bound=1.0,
     final_arguments={"split": "test", "max_steps": 15, "sampling": "uniform", "observation_mode": "prompt"},
+    protocols={"unseen-products": _UNSEEN_PRODUCTS, "verl-agent": _VERL_AGENT},
     baselines=f"{_HERE}.baselines:TEXT_BASELINES",
     charts=_CANDIDATES.charts,
     play=_CANDIDATES.play,

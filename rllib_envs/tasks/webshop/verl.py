@@ -1,11 +1,12 @@
 """A drop-in for verl-agent's `build_webshop_envs`."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from rllib_envs.tasks.webshop.actions import original_command
+from rllib_envs.tasks.webshop.goals import verl_batches
 from rllib_envs.tasks.webshop.text_env import TextArguments, WebShopTextEnv
 from rllib_envs.text.groups import GroupedEnvs, Members, Step, check_sizes
 from rllib_envs.utils.errors import InputError, refuse_unknown
@@ -16,6 +17,10 @@ _OURS_TO_SET = {"split", "reward", "price_seed", "shuffle_seed"}
 
 def _parsed(arguments: Mapping[str, object], seed: int) -> TextArguments:
     return TextArguments.parse({**arguments, "price_seed": seed, "shuffle_seed": seed}, "env_kwargs")
+
+
+def _is_whole_reply(text: str) -> bool:
+    return "</action>" in text.lower().partition("<action>")[2]
 
 
 class _Shoppers(Members):
@@ -35,6 +40,10 @@ class _Shoppers(Members):
     def step(self, actions: list[object]) -> list[Step]:
         results = []
         for env, action in zip(self.envs, actions, strict=True):
+            # verl-agent sends what stood between the action tags, where no other tag means anything.
+            if env.arguments.is_original and isinstance(action, str) and not _is_whole_reply(action):
+                command = original_command(action)
+                action = {"action": command.verb, "argument": command.argument}
             observation, reward, bought, truncated, info = env.step(action)
             if bought or truncated:  # as in verl-agent, whose trainer goes on stepping envs that are done
                 info["available_actions"] = env.reset()[1]["available_actions"]
@@ -53,9 +62,7 @@ class WebShopEnvs(GroupedEnvs):
                 f"env_num is {env_num}, but the {parsed.split} split has {len(self.goal_idxs)} goals"
             )
         arguments = {name: getattr(parsed, name) for name in arguments}  # with absolute paths, for the actors
-        draw = functools.partial(
-            np.random.RandomState(seed).choice, len(self.goal_idxs), env_num, replace=False
-        )
+        draw = verl_batches(seed, len(self.goal_idxs), env_num)
         super().__init__(_Shoppers, (arguments, seed), draw, (env_num, group_n), num_workers)
 
 
@@ -76,10 +83,10 @@ def build_webshop_envs(
         seed: Decides the episodes.
         env_num: The number of groups.
         group_n: The envs in each group, which share a goal.
-        is_train: False takes the test split.
+        is_train: False takes the goals that verl-agent validates on or, split by product, the test split.
         env_kwargs: verl-agent's keys, and the arguments of `WebShopText-v0`.
         num_workers: Ray actors to spread the envs over. With 0, they run in this process and no Ray starts.
-        split_by: `goal` for the original's splits, or `product` for ones that share no product.
+        split_by: `goal` for verl-agent's splits. `product` keeps the products of `unseen-products` out of training.
         resources_per_worker: Accepted because verl-agent passes it, and not used.
     """
     check_sizes(env_num, group_n, num_workers, is_train)
