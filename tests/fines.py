@@ -8,7 +8,7 @@ from rllib_envs import EnvSpec, Metric, Task
 class Fine(Cue):
     """A wrong answer costs 10, and a right one 1."""
 
-    def __init__(self, **_):
+    def __init__(self, arguments):
         self.outcome_schema = {"fine": float}
 
     def step(self, action):

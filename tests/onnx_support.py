@@ -24,7 +24,8 @@ class Exported:
 
     def __call__(self, observation, info=None):
         given = {"observation": observation, "state": self.state, **(info or {})}
-        given |= observation if isinstance(observation, dict) and "observation" not in observation else {}
+        if isinstance(observation, dict):
+            given = observation | given
         feed = {}
         for name, about in self.inputs.items():
             keys = [int(key) if key.isdigit() else key for key in name.split(".")]

@@ -104,7 +104,8 @@ def pickled(content: bytes) -> bytes:
         if operation.name == "FRAME":  # its length would be wrong, and frames are optional
             continue
         if operation.name == "STACK_GLOBAL" and (new := _renamed(*pushed[-2:])):
-            part, is_changed = pickle.POP * 2 + pickle.GLOBAL + f"{new}\n".replace(":", "\n").encode(), True
+            texts = (pickle.SHORT_BINUNICODE + bytes([len(text)]) + text for text in new.encode().split(b":"))
+            part, is_changed = b"".join([pickle.POP * 2, *texts, part]), True
         if operation.name == "MEMOIZE":
             memo[len(memo)] = pushed[-1] if pushed else None
         else:

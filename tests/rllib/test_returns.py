@@ -77,6 +77,19 @@ def test_eval_reports_what_generated_envs_paid(env):
         )
 
 
+class Interrupted(Countdown):
+    """Pays 1 for a whole episode, and half of its episodes fail before that."""
+
+    def step(self, action):
+        observation, _, terminated, truncated, _ = super().step(action)
+        return observation, float(terminated), terminated, truncated, {"env_failure": "lost"} if truncated else {}
+
+
+@pytest.mark.parametrize("path", ["stock", "fast"])
+def test_an_episode_that_the_env_failed_in_is_left_out_of_the_mean(ray_cluster, path):
+    assert sampled(PATHS[path](Interrupted, 0))["episode_return_mean"] == 1
+
+
 class Tipping(Duel):
     """Pays both sides 1 at every step, and nothing else."""
 

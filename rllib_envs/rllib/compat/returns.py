@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rllib_envs.adapters.user_agents import ALL, PerAgent, Step
+from rllib_envs.core.lifecycle import ENV_FAILURE
 from rllib_envs.core.outcomes import outcomes_in
 
 
@@ -24,6 +25,18 @@ def _add_info(vector_env: Any, infos: dict[str, Any], info: Mapping[str, Any], i
             if not isinstance(outcome[name], dict):
                 columns[name] = np.full(vector_env.num_envs, None, object)
     return type(vector_env)._add_info(vector_env, infos, info, index)
+
+
+def leave_out_failures(runner: Any) -> None:
+    """Keeps an episode that a failing env cut short out of a stock runner's mean return."""
+    if "get_metrics" not in vars(runner):
+        runner.get_metrics = functools.partial(_metrics_without_failures, runner)
+
+
+def _metrics_without_failures(runner: Any) -> Any:
+    ended = runner._done_episodes_for_metrics
+    ended[:] = [episode for episode in ended if ENV_FAILURE not in episode.get_infos(-1)]
+    return type(runner).get_metrics(runner)
 
 
 class Ledger:

@@ -73,8 +73,11 @@ class _Scaling:
             values = np.array([call(point) for point in points])
             slopes = np.diff(values, axis=0) / np.diff(points)[:, None]
             is_steep = np.abs(slopes) >= 0.99 * np.abs(slopes).max(axis=0)
-            at = np.argmax(is_steep * np.diff(points)[:, None], axis=0), np.arange(values.shape[1])
-            found = cls(slopes[at], values[at] - slopes[at] * points[at[0]], *ends)
+            # Rounding spoils the slope least over a wide stretch, and the offset least where the value is small.
+            columns = np.arange(values.shape[1])
+            slope = slopes[np.argmax(np.where(is_steep, np.diff(points)[:, None], 0), axis=0), columns]
+            nearest = np.argmin(np.where(is_steep, np.abs(values[:-1]), np.inf), axis=0)
+            found = cls(slope, values[nearest, columns] - slope * points[nearest], *ends)
             trials = np.random.default_rng(0).normal(size=(len(points), *space.shape))
             trials = (trials.T * points).T
             expected = np.array([call(trial) for trial in trials])
