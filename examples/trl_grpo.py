@@ -1,60 +1,81 @@
-"""TRL's `GRPOTrainer` on a text env of ours: python trl_grpo.py MODEL [STEPS]
+"""TRL's `GRPOTrainer` on whole negotiations: python trl_grpo.py MODEL [STEPS] [DEMONSTRATIONS]
 
-TRL trains on one reply to each prompt. So the model writes one move, which is repeated until the
-negotiation ends, and is paid the grade. `rllib_envs.grpo` trains on whole episodes.
+TRL plays an env through tool calls. A model that has never made one, such as SmolLM2-135M, first gets
+a chat template with tools, and imitates a few of a baseline's episodes.
 """
 
+import json
 import sys
 
 import torch
 from datasets import Dataset
 from peft import LoraConfig
-from trl import GRPOConfig, GRPOTrainer
+from transformers import AutoTokenizer
+from transformers.utils import get_json_schema
+from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer, chat_template_utils
 
-import rllib_envs
+from rllib_envs import registry, trainers
 
-INVALID_PENALTY = 0.1
-
-env = rllib_envs.make("NegotiationText-v0", prompt="brief")
-
-
-def grade(completions, seed, **_):
-    """A seed gives the same supplier every time, so the replies to one prompt are compared fairly."""
-    rewards = []
-    for (message,), own_seed in zip(completions, seed, strict=True):
-        env.reset(seed=own_seed)
-        done = False
-        while not done:
-            _, _, done, _, info = env.step(message["content"])
-        rewards.append(info["outcome"]["grade"] - INVALID_PENALTY * info["outcome"]["invalid_actions"])
-    return rewards
+ENV = "NegotiationText-v0"
+LORA = {"task_type": "CAUSAL_LM", "r": 16, "lora_alpha": 32, "target_modules": "all-linear"}
+SHARED = {
+    "output_dir": "trl-negotiation",
+    "logging_steps": 1,
+    "bf16": torch.cuda.is_available(),
+    "gradient_checkpointing": False,
+    "report_to": "none",
+}
 
 
-def main(model, steps="100"):
-    prompts = [
-        {"prompt": [{"role": "user", "content": env.reset(seed=seed)[0]}], "seed": seed}
-        for seed in range(256)
-    ]
-    trainer = GRPOTrainer(
+def demonstration(tool_env, seed):
+    messages = [{"role": "user", "content": tool_env.reset(seed=seed)}]
+    baseline = registry.spec_of(ENV).load_baselines()["time_based"](tool_env.rollout.env)
+    while not tool_env.rollout.is_over:
+        reply = baseline(tool_env.rollout.env)
+        call = {"type": "function", "function": {"name": "send", "arguments": {"reply": reply}}}
+        messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
+        messages.append({"role": "tool", "content": tool_env.send(reply)})
+    messages.append({"role": "assistant", "content": "Done."})
+    return {"messages": messages, "tools": json.dumps([get_json_schema(tool_env.send)])}
+
+
+def taught_to_call_tools(model, tokenizer, tool_env, episodes):
+    tokenizer.chat_template = chat_template_utils.qwen2_5_chat_template
+    trainer = SFTTrainer(
         model,
-        reward_funcs=grade,
-        train_dataset=Dataset.from_list(prompts),
-        peft_config=LoraConfig(task_type="CAUSAL_LM", r=8, target_modules="all-linear"),
-        args=GRPOConfig(
-            output_dir="trl-negotiation",
-            max_steps=int(steps),
-            per_device_train_batch_size=8,
-            num_generations=8,
-            max_completion_length=48,
-            learning_rate=1e-4,
-            logging_steps=1,
-            bf16=torch.cuda.is_available(),
-            report_to="none",
+        processing_class=tokenizer,
+        train_dataset=Dataset.from_list([demonstration(tool_env, 10**6 + n) for n in range(episodes)]),
+        peft_config=LoraConfig(**LORA),
+        args=SFTConfig(
+            num_train_epochs=1,
+            per_device_train_batch_size=1,
+            learning_rate=2e-3,
+            assistant_only_loss=True,
+            max_length=None,
+            **SHARED,
         ),
     )
     trainer.train()
+    return trainer.model
+
+
+def main(model, steps="100", demonstrations="40"):
+    env = trainers.for_trl(ENV, {"prompt": "brief"})
+    tokenizer, adapter = AutoTokenizer.from_pretrained(model), LoraConfig(**LORA)
+    if not chat_template_utils.supports_tool_calling(tokenizer):
+        model = taught_to_call_tools(model, tokenizer, env["environment_factory"](), int(demonstrations))
+        adapter = None  # the one that imitated goes on
+    args = GRPOConfig(
+        max_steps=int(steps),
+        per_device_train_batch_size=4,
+        num_generations=4,
+        max_completion_length=1536,  # of a whole episode, with its observations
+        learning_rate=5e-5,
+        **SHARED,
+    )
+    trainer = GRPOTrainer(model, args=args, processing_class=tokenizer, peft_config=adapter, **env)
+    trainer.train()
     trainer.save_model()
-    print("rllib-envs eval NegotiationText-v0 --set env_config.prompt=brief --policy hf:trl-negotiation")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,12 @@ from rllib_envs.utils.files import digest_of
 from rllib_envs.utils.imports import add_to_path
 from rllib_envs.utils.storage import local
 
-_FLAT_ENVS = ("rllib_envs.adapters.user_env:FlatEnv", "rllib_envs.adapters.user_agents:FlatMultiAgentEnv")
+# These build the env that their config names.
+_FROM_SOURCE = (
+    "rllib_envs.adapters.user_env:FlatEnv",
+    "rllib_envs.adapters.user_agents:FlatMultiAgentEnv",
+    "rllib_envs.adapters.user_env:UserTextEnv",
+)
 
 
 class Checkpoint:
@@ -70,7 +75,7 @@ class Checkpoint:
 
     @property
     def wrappers(self) -> list[str]:
-        is_flat = getattr(self.config.get("env"), "name", None) in _FLAT_ENVS
+        is_flat = getattr(self.config.get("env"), "name", None) in _FROM_SOURCE
         return list(self.config["env_config"].get("wrappers", ())) if is_flat else []
 
     def wrapper_state(self) -> WrapperState | None:
@@ -86,7 +91,7 @@ class Checkpoint:
         env, arguments = self.config.get("env"), dict(self.config.get("env_config", {}))
         env = env.name if isinstance(env, pickles.Foreign) else env
         fields = {"env": env, "env_config": arguments, "module_folder": Path.cwd()}
-        if env in _FLAT_ENVS:
+        if env in _FROM_SOURCE:
             fields = {
                 "env": arguments["name"],
                 "env_config": arguments["arguments"],

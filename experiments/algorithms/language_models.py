@@ -96,10 +96,10 @@ def warn_of_other_prompts(
     name: object, trained: tuple[str, Mapping[str, object]], played: tuple[str, Mapping[str, object]]
 ) -> None:
     """An adapter is tied to the prompts that it learnt on."""
-    spec = registry.find_spec(trained[0])
-    if not spec or spec.task != registry.spec_of(played[0]).task:
+    spec, now = registry.find_spec(trained[0]), registry.find_spec(played[0])
+    if not spec or not now or spec.task != now.task:
         return
-    known = registry.spec_of(played[0]).settings.model_fields
+    known = now.settings.model_fields
     for key in trained[1].keys() & known.keys() - played[1].keys() - {"split"}:
         if isinstance(value := trained[1][key], str | int | float) and value != known[key].default:
             say_once(

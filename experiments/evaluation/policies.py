@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rllib_envs import registry
+from rllib_envs.adapters.user_env import UserTextEnv
 from rllib_envs.core.plugin import Baseline
 from rllib_envs.core.policy import Agent, MultiAgentPolicy, Policy
 from rllib_envs.experiments.algorithms.language_models import (
@@ -220,9 +221,10 @@ class Seating:
 def policy_in_training(name: str, config: "GRPOConfig", agents: Sequence[Agent]) -> Policy:
     """Makes a teacher or an opponent, for `GRPOConfig`."""
     add_to_path(config.module_folder)
-    if not (spec := registry.find_spec(config.env)):
-        raise InputError(
-            f"warm_start and opponent need the id of an installed task's env, and not {config.env}"
-        )
-    envs = Plan(Experiment(env=spec.id, env_config=dict(config.env_config))).envs
+    env, arguments = config.env, dict(config.env_config)
+    if env is UserTextEnv:
+        env, arguments = arguments["name"], arguments["arguments"]
+    elif not registry.find_spec(env):
+        raise InputError(f"warm_start and opponent need the id of an installed task's env, and not {env}")
+    envs = Plan(Experiment(env=env, env_config=arguments)).envs
     return find(name, envs).seat(agents, ModelSettings())

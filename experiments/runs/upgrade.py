@@ -233,6 +233,8 @@ def transcript(line: "Record") -> "Record":
     current = {"env": env, "env_config": arguments} | ({} if "data" in about else {"is_ordered": False})
     if env == "CompressionCode-v1" and arguments.get("scoring") != "reference":
         current["data"] = "scored while removing a container still paid"  # so that it is never added to
+    elif (spec := registry.find_spec(env)) and not registry.is_built_in(registry.task_of(spec)):
+        current["data"] = "played from seeds beyond 32 bits"  # likewise
     return {"labels": labels} | line | {"evaluation": about | current}
 
 

@@ -25,9 +25,10 @@ _HEAVY_STEPS = threading.BoundedSemaphore(max(2 * (os.cpu_count() or 1), 4))
 class _Reply(Action):
     """Nothing is checked here: the env scores a bad action, as it does in-process."""
 
-    model_config = ConfigDict(extra="allow")
+    # A client that has a model's plain reply puts it in the schema's one required field.
+    model_config = ConfigDict(extra="allow", json_schema_extra={"required": ["text"]})
     text: SkipValidation[str | None] = Field(
-        None, description="a model's whole reply, in place of the fields"
+        None, description="a model's whole reply, in place of the fields, which may also come without it"
     )
 
 
@@ -72,7 +73,9 @@ class ServedEnv(Environment):
         self._episode_id: str | None = None
         self._started = self._running = False
 
-    def reset(self, seed: object = None, episode_id: object = None, **options: object) -> BaseModel:
+    def reset(
+        self, seed: object = None, episode_id: object = None, text_only: object = False, **options: object
+    ) -> BaseModel:
         if seed is not None and (type(seed) is not int or seed < 0):
             raise InputError(f"seed must be a whole number from 0, not {brief(seed)}")
         chosen = {key.removesuffix("_id"): value for key, value in options.items() if value is not None}
@@ -81,6 +84,7 @@ class ServedEnv(Environment):
             if allowed is not None and name in chosen and chosen[name] not in list(allowed):
                 raise unknown(name, brief(chosen[name]), allowed)  # so that a client cannot name a path
         self._started = self._running = False
+        self._observation = _Page if text_only else models_of(self._spec.id)[1]
         with self._discreetly():
             text, info = self._env.reset(seed=seed, options=chosen)
             self._started = self._running = True
