@@ -11,6 +11,7 @@ nav:
   - index.md
   - Tutorials:
       - rllib.md
+      - trainers.md
       - write-a-task.md
       - train-a-model.md
       - procurement.md

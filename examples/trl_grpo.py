@@ -10,14 +10,14 @@ import sys
 import torch
 from datasets import Dataset
 from peft import LoraConfig
-from transformers import AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import get_json_schema
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer, chat_template_utils
 
 from rllib_envs import registry, trainers
 
 ENV = "NegotiationText-v0"
-LORA = {"task_type": "CAUSAL_LM", "r": 16, "lora_alpha": 32, "target_modules": "all-linear"}
+LORA_LAYERS = 6  # only the last ones, which spares a CPU most of the backward pass
 SHARED = {
     "output_dir": "trl-negotiation",
     "logging_steps": 1,
@@ -39,17 +39,17 @@ def demonstration(tool_env, seed):
     return {"messages": messages, "tools": json.dumps([get_json_schema(tool_env.send)])}
 
 
-def taught_to_call_tools(model, tokenizer, tool_env, episodes):
+def taught_to_call_tools(model, tokenizer, adapter, tool_env, episodes):
     tokenizer.chat_template = chat_template_utils.qwen2_5_chat_template
     trainer = SFTTrainer(
         model,
         processing_class=tokenizer,
         train_dataset=Dataset.from_list([demonstration(tool_env, 10**6 + n) for n in range(episodes)]),
-        peft_config=LoraConfig(**LORA),
+        peft_config=adapter,
         args=SFTConfig(
             num_train_epochs=1,
             per_device_train_batch_size=1,
-            learning_rate=2e-3,
+            learning_rate=3e-3,
             assistant_only_loss=True,
             max_length=None,
             **SHARED,
@@ -59,15 +59,28 @@ def taught_to_call_tools(model, tokenizer, tool_env, episodes):
     return trainer.model
 
 
-def main(model, steps="100", demonstrations="40"):
+def main(model, steps="100", demonstrations="24"):
     env = trainers.for_trl(ENV, {"prompt": "brief"})
-    tokenizer, adapter = AutoTokenizer.from_pretrained(model), LoraConfig(**LORA)
+    tokenizer, layers = (
+        AutoTokenizer.from_pretrained(model),
+        AutoConfig.from_pretrained(model).num_hidden_layers,
+    )
+    adapter = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=16,
+        lora_alpha=32,
+        target_modules=["q_proj", "v_proj", "o_proj", "up_proj", "down_proj"],
+        layers_to_transform=list(range(layers))[-LORA_LAYERS:],
+    )
     if not chat_template_utils.supports_tool_calling(tokenizer):
-        model = taught_to_call_tools(model, tokenizer, env["environment_factory"](), int(demonstrations))
+        model = taught_to_call_tools(
+            model, tokenizer, adapter, env["environment_factory"](), int(demonstrations)
+        )
         adapter = None  # the one that imitated goes on
     args = GRPOConfig(
         max_steps=int(steps),
-        per_device_train_batch_size=4,
+        per_device_train_batch_size=1,
+        gradient_accumulation_steps=4,
         num_generations=4,
         max_completion_length=1536,  # of a whole episode, with its observations
         learning_rate=5e-5,

@@ -2,6 +2,7 @@
 and a tiny language model.
 
 A command whose comment starts with "needs" is only parsed. So are the benchmarks, on the page of results.
+The page on trainers is run by their own tests.
 """
 
 import contextlib
@@ -33,7 +34,10 @@ def pages():
     listed = [
         ROOT / "docs" / name for name in names(yaml.safe_load((ROOT / "mkdocs.yml").read_text())["nav"])
     ]
-    return [ROOT / "README.md", *(page for page in listed if page not in WORKED)]
+    return [
+        ROOT / "README.md",
+        *(page for page in listed if page not in (*WORKED, ROOT / "docs/trainers.md")),
+    ]
 
 
 def shortened(train, corpus, model):

@@ -89,8 +89,8 @@ def test_no_layer_imports_a_higher_one():
             return False
         if own == "tasks":
             return other not in BELOW_TASKS and imported.split(".")[1:3] != name.split(".")[:2]
-        if own == "openenv":
-            return other not in {*BELOW_TASKS, "registry", "openenv"}
+        if own in ("openenv", "trainers"):
+            return other not in {*BELOW_TASKS, "registry", own}
         if own in ("utils", "core") and other not in LAYERS:
             return True
         return own in LAYERS and other in LAYERS and LAYERS.index(other) > LAYERS.index(own)
@@ -168,7 +168,7 @@ def test_only_one_package_reaches_into_ray():
 
 def test_the_base_install_is_what_the_source_imports():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    names = {"pillow": "PIL", "dm-tree": "tree"}
+    names = {"pillow": "PIL", "dm-tree": "tree", "typing-extensions": "typing_extensions"}
     declared = {
         names.get(name, name) for name in (re.match(r"[\w-]+", each)[0] for each in project["dependencies"])
     }
@@ -185,7 +185,8 @@ def test_the_base_install_is_what_the_source_imports():
         "starlette",
         "uvicorn",
         "pyspiel",
-    }  # the last four after `require`
+        *("datasets", "gem", "skyrl_gym", "verifiers"),  # which come with the user's trainer
+    }  # the four before them come after `require`
     sources = "".join(
         path.read_text() for folder in ("rllib_envs", "experiments") for path in (ROOT / folder).rglob("*.py")
     )

@@ -61,3 +61,12 @@ def test_a_wheel_and_a_git_url_install_the_same_files_and_train_beside_a_users_c
     (tmp_path / "project/callbacks.py").write_text("MINE = True\n")
     output = python(TRAIN, cwd=tmp_path / "project", **finding(tmp_path / "site"))
     assert int(output.splitlines()[-1]) > 100
+
+
+def test_with_both_distributions_installed_everything_works_and_importing_warns(source, tmp_path):
+    options = install(source / "slim", tmp_path / "site")
+    code = "import rllib_envs.callbacks.outcome as ours; print(ours.__file__)"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, **options
+    )
+    assert done.stdout.startswith(str(tmp_path / "site")) and "are both installed" in done.stderr

@@ -40,6 +40,7 @@ PACKAGES = (
     ".openenv",
     ".testing",
     ".text",
+    ".trainers",
     ".webshop",
 )
 SETTINGS = (Model, Training, Scenario, ModelSettings, sections.Evaluating, sections.Stopping, sections.Search)

@@ -235,6 +235,16 @@ def transcript(line: "Record") -> "Record":
         current["data"] = "scored while removing a container still paid"  # so that it is never added to
     elif (spec := registry.find_spec(env)) and not registry.is_built_in(registry.task_of(spec)):
         current["data"] = "played from seeds beyond 32 bits"  # likewise
+    elif env == "WebShopText-v0":
+        if "split_by" not in arguments:  # as `--set env_config.split_by=goal` now has it
+            current["env_config"] = {
+                "split_by": "goal",
+                "hold_out": arguments.get("split") != "train",
+            } | arguments
+        if not arguments.get(
+            "data"
+        ):  # the generated catalogue's fingerprint has changed, and its scores have not
+            about = {key: value for key, value in about.items() if key != "data"}
     return {"labels": labels} | line | {"evaluation": about | current}
 
 

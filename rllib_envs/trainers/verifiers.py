@@ -12,7 +12,7 @@ from rllib_envs.trainers.rollout import ROWS, Rollout
 
 
 class TextTasksetConfig(vf.TasksetConfig):
-    env_id: str = "NegotiationText-v0"
+    env_id: str
     env_kwargs: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies it
     episodes: int = ROWS
 

@@ -107,7 +107,7 @@ def test_no_goal_repeats_until_all_are_played(tmp_path):
         "first_result",
         episodes=503,
         transcripts=tmp_path / "log",
-        overrides={"env_config.max_steps": 1},
+        overrides={"env_config.max_steps": 1, "env_config.split_by": "goal"},
     )
     env, lines = make("WebShopText-v0"), results_of(tmp_path, "log")
     assert all(
@@ -118,7 +118,13 @@ def test_no_goal_repeats_until_all_are_played(tmp_path):
 def test_a_stored_evaluation_goes_on_with_the_goals_that_it_drew(tmp_path):
     first, second = (STORED / "shop-transcripts.jsonl").read_text().splitlines(keepends=True)
     (log := tmp_path / "log").write_text(first)
-    baseline("WebShopText-v0", "first_result", episodes=2, transcripts=log)
+    baseline(
+        "WebShopText-v0",
+        "first_result",
+        episodes=2,
+        transcripts=log,
+        overrides={"env_config.split_by": "goal"},
+    )
     assert results_of(tmp_path, "log") == [
         json.loads(first),
         json.loads(second)

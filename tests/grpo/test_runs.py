@@ -1,6 +1,5 @@
 """Runs that train a language model, and the commands that take them."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -259,17 +258,15 @@ def test_trl_fine_tunes_on_a_recording(tiny_model, tmp_path):
     assert losses[-1] < 0.9 * losses[0]
 
 
-def test_the_trl_example_trains_an_adapter_that_eval_takes(tiny_model, tmp_path):
+def test_the_trl_example_teaches_the_tool_and_then_trains_an_adapter(tiny_model, tmp_path):
     done = subprocess.run(
-        [sys.executable, ROOT / "examples/trl_grpo.py", tiny_model, "2"],
+        [sys.executable, ROOT / "examples/trl_grpo.py", tiny_model, "1", "2"],
         cwd=tmp_path,
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr[-3000:]
-    suggested = done.stdout.splitlines()[-1].split()[1:]
-    scored = command(*suggested, "--episodes", 1, "--max-tokens", 2, "--json", cwd=tmp_path)
-    assert json.loads(scored.stdout)["trials"][0]["usage"]["replies"] == 6
+    assert "outcome/finished" in done.stdout and (tmp_path / "trl-negotiation/adapter_config.json").is_file()
 
 
 def test_the_benchmark_compares_every_side(tiny_model):

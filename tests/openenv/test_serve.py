@@ -54,6 +54,19 @@ def ask(connection, kind, **data):
     return json.loads(connection.recv(30))["data"]
 
 
+def test_a_client_with_only_a_models_text_needs_no_fields(urls):
+    with urllib.request.urlopen(f"{urls[NEGOTIATION]}/schema") as answer:
+        assert json.load(answer)["action"]["required"] == ["text"]
+    with socket_to(urls[NEGOTIATION]) as connection:
+        shown = [ask(connection, "reset", seed=0, text_only=True)]
+        shown.append(ask(connection, "step", text='<think>Fine.</think>{"move_type": "accept"}'))
+        assert (
+            all(each["observation"].keys() <= {"text", "metadata"} for each in shown)
+            and shown[1]["reward"] > 0
+        )
+        assert "current_offer" in ask(connection, "reset", seed=0)["observation"]
+
+
 async def play_beside_a_twin(url, env_id, policy, seed, **options):
     twin, spec = make(env_id, **{"max_attempts": 2} if env_id == CODE else {}), spec_of(env_id)
     (text, info), script = twin.reset(seed=seed, options=options), spec.load_baselines()[policy](twin)
