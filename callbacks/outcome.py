@@ -28,7 +28,12 @@ from rllib_envs.core.outcomes import (
 from rllib_envs.core.task import RETURN
 from rllib_envs.rllib.compat.bad_values import checks_itself, declared_schema, stop_on_bad_values
 from rllib_envs.rllib.compat.restoring import remember_checkpoints
-from rllib_envs.rllib.compat.returns import keep_ledgers, keep_outcomes_whole, leave_out_failures, report_true_returns
+from rllib_envs.rllib.compat.returns import (
+    keep_ledgers,
+    keep_outcomes_whole,
+    leave_out_failures,
+    report_true_returns,
+)
 from rllib_envs.rllib.compat.seeding import separate_streams
 from rllib_envs.utils.errors import InputError, unknown
 from rllib_envs.utils.terminal import say_once

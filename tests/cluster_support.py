@@ -92,7 +92,13 @@ class Store(contextlib.ExitStack):
         keys = {"accessKey": f"ID{secrets.token_hex(8)}", "secretKey": secrets.token_hex(16)}
         self.keys = list(keys.values())
         identity = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
-        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        self.alices = {"AWS_ACCESS_KEY_ID": "alice", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
+        alice = {
+            "name": "alice",
+            "credentials": [dict(zip(keys, self.alices.values(), strict=True))],
+            "actions": ["List:bucket", "Read:bucket/team/alice/*", "Write:bucket/team/alice/*"],
+        }
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity, alice]}))
         self.env = {
             "AWS_ACCESS_KEY_ID": keys["accessKey"],
             "AWS_SECRET_ACCESS_KEY": keys["secretKey"],

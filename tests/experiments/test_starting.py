@@ -9,11 +9,12 @@ import time
 
 import psutil
 import pytest
+import support
 from rich.console import Console
-from support import PROGRAM, ROOT, private_mounts, python, results_of, wait_for
+from support import PROGRAM, ROOT, Countdown, private_mounts, python, results_of, wait_for
 
 from rllib_envs import InputError, registry
-from rllib_envs.experiments import console, resume, train
+from rllib_envs.experiments import baseline, console, resume, train
 from rllib_envs.experiments.loading import load_experiment
 from rllib_envs.experiments.plan import algorithm_class
 
@@ -155,3 +156,40 @@ def test_a_read_only_install_and_home_compile_into_the_cache(tmp_path):
     done = subprocess.run(arguments, env=env, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert list((tmp_path / "cache/compiled").rglob("*.nbc"))
+
+
+def test_a_trial_asks_only_for_what_one_node_has(monkeypatch, tiny_model):
+    from rllib_support import config_of
+
+    from rllib_envs.experiments.training import nodes
+
+    cluster = [{"CPU": 64}, {"CPU": 16, "GPU": 2}]
+    monkeypatch.setattr(nodes, "_resources_by_node", lambda: cluster)
+    monkeypatch.setattr(nodes, "available_resources", lambda: {"CPU": 80, "GPU": 2})
+    on_a_gpu = {"model.name": tiny_model, "learners.num_gpus_per_learner": 1}
+    assert config_of(load_experiment("negotiation-lm", on_a_gpu)).num_cpus_for_main_process == 16
+    with pytest.raises(InputError, match="which no one node has"):
+        nodes.require_room([{"CPU": 32, "GPU": 1}])
+
+
+def test_a_step_that_does_not_return_is_told_of(monkeypatch, tmp_path, stored_run):
+    from rllib_envs.experiments.runs.store import open_run
+    from rllib_envs.experiments.training import progress
+
+    for module in (console, progress):
+        monkeypatch.setattr(module, "STALL_SECONDS", 0.05)
+    run = open_run(stored_run)
+    with (log := tmp_path / "log").open("w") as file:
+        shown = progress.TrainingProgress(run, run.spec, Console(file=file, soft_wrap=True))
+        shown.on_trial_start(0, [], "seed-0")
+        with shown.showing():
+            wait_for(lambda: "s since seed 0 began, with no step reported" in log.read_text())
+
+        class Stuck(Countdown):
+            def step(self, action):
+                wait_for(lambda: "s since the env's last step returned" in log.read_text())
+                return super().step(action)
+
+        monkeypatch.setattr(support, "Stuck", Stuck, raising=False)
+        with console.waiting(Console(file=file), "Evaluating"):
+            baseline("support:Stuck", "random", episodes=1)

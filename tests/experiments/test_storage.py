@@ -1,5 +1,6 @@
 """Runs and data in a real S3 server, alone and on two nodes that share no folder."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -177,10 +178,11 @@ def test_an_uploaded_run_opens_and_once_taken_over_needs_its_manifests(store, st
         unused_folder(uri, "")
 
     run, best = open_run(uri), best_checkpoint(uri)
-    first, _ = (RemoteRun(run, storage.mirror_of(run.path), Console()) for _ in range(2))
-    with pytest.raises(InputError, match="another process has resumed"):
-        first.push(run.path)
-    first.close()
+    with contextlib.closing(RemoteRun(run, storage.mirror_of(run.path), Console())):
+        store.write("an old run/writer.json", b'{"writer": "a later driver"}')
+        with pytest.raises(InputError, match="another process has resumed"):
+            run.write("halving", {"passed": {}})
+    assert "halving.json" not in store.names("an old run")
     store.files.delete_file(f"bucket/an old run/seed-0/{best.name}/manifest.json")
     storage.forget()
     assert best not in open_run(uri).trials()[0].checkpoints() and (best / "algorithm_state.pkl").is_file()
@@ -204,6 +206,46 @@ def test_data_is_read_from_storage_and_fetched_again_only_when_it_changes(store,
         evaluate("s3://bucket/absent")
     with pytest.raises(InputError, match="whole bucket"):
         train("negotiation-single", "s3://bucket")
+
+
+def test_an_upload_that_is_interrupted_leaves_the_old_object(store, monkeypatch):
+    store.write("notes/file", b"whole")
+    (path := storage.local("s3://bucket/notes") / "file").write_bytes(b"another whole")
+
+    def interrupted(source, target, _):
+        target.write(source.read(3))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(shutil, "copyfileobj", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        storage.publish(path)
+    assert store.names("notes") == ["file"] and store.read("notes/file") == b"whole"
+
+
+def test_a_run_outlives_its_cache_with_keys_for_one_prefix_and_a_hash_in_its_name(store, tmp_path):
+    store.write("team/alice/exp#1/run.json", b"another run")
+    name, cache = "team/alice/exp#2", tmp_path / "cache"
+    small = "--steps=150000", "--set=evaluation.episodes=50", "--set=evaluation.final_episodes=50"
+    arguments = PROGRAM, "train", "negotiation-single", *small, "--out", f"s3://bucket/{name}"
+    env = os.environ | store.alices | {"RLLIB_ENVS_CACHE": str(cache)}
+    with subprocess.Popen(
+        arguments, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as driver:
+
+        def saved():
+            return [each for each in store.names(name) if each.endswith("manifest.json")]
+
+        early = wait_for(lambda: driver.poll() is not None or saved(), pause=0.1)
+        shutil.rmtree(cache / "storage", ignore_errors=True)
+        output = driver.stdout.read()
+    assert driver.returncode == 0 and "The cache has lost its copy" in output, output
+    assert {*early, "run.json", "evaluation.json"} <= {*store.names(name)}
+    iterations = [
+        json.loads(line)["training_iteration"]
+        for line in store.read(f"{name}/seed-0/result.json").splitlines()
+    ]
+    assert iterations == list(range(1, len(iterations) + 1))
+    assert store.read("team/alice/exp#1/run.json") == b"another run"
 
 
 def test_a_population_and_an_offline_run_train_into_storage(store):

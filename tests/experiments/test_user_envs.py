@@ -33,7 +33,7 @@ EAGER = {"training.num_steps_sampled_before_learning_starts": 100}
 def trained(env, folder, steps, **overrides):
     """A checkpoint, without the seconds that Tune takes to start a trial."""
     experiment = load_experiment(env, {"steps": steps, "evaluation.interval": 0, **overrides})
-    algorithm = config_of(experiment, is_new=True).debugging(seed=0).build_algo()
+    algorithm = config_of(experiment).debugging(seed=0).build_algo()
     while algorithm.train()["num_env_steps_sampled_lifetime"] < steps:
         pass
     algorithm.save_to_path(folder)

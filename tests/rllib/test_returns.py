@@ -82,7 +82,13 @@ class Interrupted(Countdown):
 
     def step(self, action):
         observation, _, terminated, truncated, _ = super().step(action)
-        return observation, float(terminated), terminated, truncated, {"env_failure": "lost"} if truncated else {}
+        return (
+            observation,
+            float(terminated),
+            terminated,
+            truncated,
+            {"env_failure": "lost"} if truncated else {},
+        )
 
 
 @pytest.mark.parametrize("path", ["stock", "fast"])
