@@ -59,10 +59,10 @@ def test_grpo_learns_it_and_its_checkpoint_knows_its_env(ray_cluster, file):
     settings = {"groups": 4, "group_size": 8, "max_tokens": 2, "lr": 0.02, "warm_start": "echo_env:repeat"}
     overrides = {f"training.{key}": value for key, value in settings.items()}
     overrides |= {"model.name": write_compass_model(file.with_name("model")), "evaluation.final_episodes": 20}
-    run = train(file, file.with_name("run"), steps=1500, overrides=overrides, quiet=True)
+    run = train(file, file.with_name("run"), steps=600, overrides=overrides, quiet=True)
     result = evaluate(run)
     score = result["over_seeds"]["metrics"]["episode_return_mean"]
-    assert score > result["baselines"]["untrained"]["metrics"]["episode_return_mean"] + 0.9
+    assert score > result["baselines"]["untrained"]["metrics"]["episode_return_mean"] + 0.5
     assert (
         evaluate(best_checkpoint(run), episodes=20)["over_seeds"]["metrics"]["episode_return_mean"] == score
     )

@@ -42,7 +42,7 @@ def test_a_group_plays_one_episode_and_is_paid_what_the_env_pays(model, env_id):
     class Scripted(trl.GRPOTrainer):
         """The first of the group plays the baseline's replies, and the second stops at once."""
 
-        def _generate_single_turn(self, prompt_ids, *_):
+        def _generate_single_turn(self, prompt_ids, *_, **__):
             texts, replies = self.processing_class.batch_decode(prompt_ids), []
             for place, text in enumerate(texts):
                 turn = text.count("<tool_response>\n")
