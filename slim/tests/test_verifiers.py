@@ -15,18 +15,24 @@ from episodes import ENVS, metrics_of, played, snippet
 
 @contextlib.contextmanager
 def model(replies):
-    """Serves chat completions. `replies` has the reply to each list of the user's messages."""
+    """Streams chat completions. `replies` has the reply to each list of the user's messages."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["content-length"])))
             reply = replies(tuple(each["content"] for each in request["messages"] if each["role"] == "user"))
-            choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": reply}}
-            body = {"id": "0", "object": "chat.completion", "created": 0, "model": "m", "choices": [choice]}
+            choice = {"index": 0, "finish_reason": "stop", "delta": {"role": "assistant", "content": reply}}
+            chunk = {
+                "id": "0",
+                "object": "chat.completion.chunk",
+                "created": 0,
+                "model": "m",
+                "choices": [choice],
+            }
             self.send_response(200)
-            self.send_header("content-type", "application/json")
+            self.send_header("content-type", "text/event-stream")
             self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
+            self.wfile.write(f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode())
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
