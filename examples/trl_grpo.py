@@ -1,7 +1,7 @@
 """TRL's `GRPOTrainer` on whole negotiations: python trl_grpo.py MODEL [STEPS] [DEMONSTRATIONS]
 
 TRL plays an env through tool calls. A model that has never made one, such as SmolLM2-135M, first gets
-a chat template with tools, and imitates a few of a baseline's episodes.
+a chat template with tools, and imitates a few episodes of random moves, which leave it something to learn.
 """
 
 import json
@@ -29,7 +29,7 @@ SHARED = {
 
 def demonstration(tool_env, seed):
     messages = [{"role": "user", "content": tool_env.reset(seed=seed)}]
-    baseline = registry.spec_of(ENV).load_baselines()["time_based"](tool_env.rollout.env)
+    baseline = registry.spec_of(ENV).load_baselines()["random"](tool_env.rollout.env)
     while not tool_env.rollout.is_over:
         reply = baseline(tool_env.rollout.env)
         call = {"type": "function", "function": {"name": "send", "arguments": {"reply": reply}}}
@@ -59,7 +59,7 @@ def taught_to_call_tools(model, tokenizer, adapter, tool_env, episodes):
     return trainer.model
 
 
-def main(model, steps="100", demonstrations="24"):
+def main(model, steps="100", demonstrations="20"):
     env = trainers.for_trl(ENV, {"prompt": "brief"})
     tokenizer, layers = (
         AutoTokenizer.from_pretrained(model),

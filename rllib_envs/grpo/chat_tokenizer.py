@@ -17,6 +17,7 @@ from rllib_envs.text.chat import Message
 from rllib_envs.text.env import MAX_VALID_REPLIES
 from rllib_envs.utils.errors import InputError
 
+_REASONING_FIELDS = ("reasoning_content", "thinking")  # gpt-oss reads the second
 _KEPT_PROMPTS, _KEPT_GRAMMARS = 2048, 256
 
 # Stand-ins for a message's text, which are looked for in what a template renders.
@@ -58,7 +59,7 @@ class ChatTokenizer:
         }
         control = {text for text in control if not reasoning.is_mark(text)}
 
-        answered = self._probe([_QUESTION, _ANSWER | {"reasoning_content": _THOUGHT}])
+        answered = self._probe([_QUESTION, _ANSWER | dict.fromkeys(_REASONING_FIELDS, _THOUGHT)])
         self._takes_reasoning_apart, ending = _THOUGHT in answered, answered.partition(_TEXT)[2]
         end = self._any_stop().search(ending) or _any_of(control).search(ending)
         # A model's config often lacks the token with which its template ends a turn.
@@ -139,7 +140,7 @@ class ChatTokenizer:
             and reasoning.shares_marks(text, self._template)
         ):
             thoughts, answer = reasoning.split(text)
-            return {"role": role, "content": answer, "reasoning_content": thoughts}
+            return {"role": role, "content": answer} | dict.fromkeys(_REASONING_FIELDS, thoughts)
         return {"role": role, "content": text}
 
     def _render(

@@ -29,6 +29,7 @@ class GRPOConfig(AlgorithmConfig):
 
     # From a policy's name, this config and some agents, to the policy. It is loaded only if one is named.
     policy_resolver = "rllib_envs.experiments.evaluation.policies:policy_in_training"
+    module_folder: str | None = None  # where the module of such a policy is looked for
 
     def __init__(self, algo_class: type | None = None) -> None:
         from rllib_envs.grpo.algorithm import GRPO  # which needs this class

@@ -34,7 +34,9 @@ def played(env_id, seed):
 
 
 def metrics_of(outcome):
-    return {"finished": 1} | {name: v for name, v in outcome.items() if not isinstance(v, str) and v == v}
+    return {"finished": 1} | {
+        name: float(v) for name, v in outcome.items() if not isinstance(v, str) and v == v
+    }
 
 
 def snippet(heading):
