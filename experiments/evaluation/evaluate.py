@@ -12,7 +12,7 @@ from rllib_envs.core.task import AGAINST_RANDOM, return_of
 from rllib_envs.experiments.algorithms.language_models import ModelSettings
 from rllib_envs.experiments.evaluation.evaluator import Evaluator, PlayedBaselines, rivals_of, with_held_out
 from rllib_envs.experiments.evaluation.policies import Named, Seating, Trained, find, settings_for
-from rllib_envs.experiments.evaluation.protocols import following, require_fit_training, sampled_as_in
+from rllib_envs.experiments.evaluation.protocols import following, sampled_as_in
 from rllib_envs.experiments.evaluation.result import (
     About,
     Evaluation,
@@ -88,7 +88,6 @@ def evaluate(
             overrides, tuple(key for key in EVALUATED if key != "prompt"), "a run's evaluation"
         )
         opened = open_run(run)
-        require_fit_training(protocol, opened.experiment)
         warn_of_changes(opened, overrides)
         for damaged in (path for trial in opened.trials() for path in trial.damaged_checkpoints()):
             warn(f"{as_given(damaged)} is not whole, so it is passed over.")

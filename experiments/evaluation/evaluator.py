@@ -57,7 +57,7 @@ class Evaluator:
         # A mistake in any of them shows before the episodes are paid for.
         rival_policies = [self.seating.seated(rival) for rival in rivals]
         played = [self._play(about, contender) for about, contender in entries]
-        evaluation = self.beside_baselines(played, baselines)
+        evaluation = self.beside_baselines(played, baselines, [contender for _, contender in entries])
         if rivals:
             ours, theirs = [results for _, results in played], [*map(self.score, rival_policies)]
             gap = difference(
@@ -67,7 +67,10 @@ class Evaluator:
         return evaluation
 
     def beside_baselines(
-        self, played: Sequence[tuple[About, EpisodeResults]], baselines: Mapping[str, Policy]
+        self,
+        played: Sequence[tuple[About, EpisodeResults]],
+        baselines: Mapping[str, Policy],
+        contenders: Sequence[Contender] = (),
     ) -> Evaluation:
         envs = self.envs
         known = self.played_baselines.setdefault((envs.episodes_id, envs.episodes, envs.spec.headline), {})
@@ -78,7 +81,7 @@ class Evaluator:
                 known[name] = theirs[name]
         evaluation = tabulate(envs.spec, envs.ranges, played, theirs)
         if envs.spec.protocols:
-            evaluation["protocol"] = followed(envs, [about for about, _ in played])
+            evaluation["protocol"] = followed(envs, [about for about, _ in played], contenders)
         return {
             **evaluation,
             "env_config": envs.arguments,

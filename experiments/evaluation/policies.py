@@ -62,6 +62,10 @@ class Contender(ABC):
     def starting_points(self) -> dict[str, Policy]:
         return {}
 
+    def training_arguments(self) -> dict[str, object]:
+        """Those of the env that it trained in, defaults included, if that is known and of this task."""
+        return {}
+
 
 class Scripted(Contender):
     def seat(self, agents: Sequence[Agent], settings: ModelSettings) -> Policy:
@@ -92,6 +96,14 @@ class Trained(Contender):
 
     def starting_points(self) -> dict[str, Policy]:
         return self._algorithm.starting_points(self.checkpoint)
+
+    def training_arguments(self) -> dict[str, object]:
+        env, given = self.checkpoint.config.get("env"), self.checkpoint.config.get("env_config", {})
+        if not isinstance(env, str):  # its config then names the env that it wraps
+            env, given = given.get("name"), given.get("arguments", {})
+        if not (spec := registry.find_spec(env)) or spec.task != self.envs.spec.task:
+            return {}
+        return {name: given.get(name, field.default) for name, field in spec.settings.model_fields.items()}
 
 
 class LanguageModel(Contender):

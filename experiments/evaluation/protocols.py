@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from rllib_envs.experiments.algorithms.language_models import ModelSettings
 from rllib_envs.experiments.envs.factory import EnvFactory
+from rllib_envs.experiments.evaluation.policies import Contender
 from rllib_envs.experiments.evaluation.result import About, Followed
 from rllib_envs.experiments.spec.experiment import Experiment, Overrides, sets
 from rllib_envs.utils.errors import InputError
@@ -30,19 +31,15 @@ def sampled_as_in(name: str | None, envs: EnvFactory, settings: ModelSettings) -
     return settings.over(envs.spec.protocol(name).sampling) if name else settings
 
 
-def require_fit_training(name: str | None, run: Experiment) -> None:
-    if name and name.lower() in run.declared.protocols:
-        needed = run.declared.protocol(name).trained_with
-        for key, value in run.declared.parse(run.env_config).differences_from(needed).items():
-            raise InputError(
-                f"{name} needs a run that trained with {key}={needed[key]}, and this one had {value}"
-            )
-
-
-def followed(envs: EnvFactory, players: Iterable[About]) -> Followed:
+def followed(envs: EnvFactory, players: Iterable[About], contenders: Iterable[Contender]) -> Followed:
     """The settings decide it, and not what was asked for."""
     for name, protocol in envs.spec.protocols.items():
         if not envs.settings.differences_from(protocol.selects):
+            for trained in (each.training_arguments() for each in contenders):
+                for key, value in protocol.trained_with.items():
+                    if trained.get(key, value) != value:
+                        note = f"The policy trained with {key}={trained[key]}, and {name} needs {value}."
+                        return Followed(name="custom", changes={}, note=note)
             changes = envs.settings.differences_from(protocol.arguments)
             if protocol.episodes not in (None, envs.episodes):
                 changes["episodes"] = envs.episodes

@@ -75,7 +75,7 @@ class Protocol:
         arguments: The env's other arguments. A result lists where it departs from these and the next two.
         episodes: How many to play, if it says.
         sampling: A language model's `temperature` and `max_tokens`, if it says.
-        trained_with: The env's arguments that a run must have had, for the score to mean what it claims.
+        trained_with: The env's arguments that a checkpoint must have trained with, for its result to take the name.
     """
 
     selects: Mapping[str, object]

@@ -8,8 +8,7 @@ import pytest
 from support import results_of
 
 from rllib_envs import InputError, make
-from rllib_envs.experiments import baseline
-from rllib_envs.experiments.evaluation.protocols import require_fit_training
+from rllib_envs.experiments import baseline, ppo_config
 from rllib_envs.experiments.evaluation.result import protocol_notes
 from rllib_envs.experiments.loading import load_experiment
 from rllib_envs.tasks.webshop.baselines import TEXT_BASELINES
@@ -97,9 +96,18 @@ def test_a_protocol_that_cannot_be_followed_is_refused():
         baseline("NegotiationText-v0", "oracle", protocol="verl-agent")
     with pytest.raises(InputError, match="split cannot be set"):
         baseline(SHOP, "oracle", protocol="unseen-products", overrides={"env_config.split": "train"})
-    require_fit_training("unseen-products", load_experiment("webshop-lm"))
-    with pytest.raises(InputError, match="trained with split_by=product, and this one had goal"):
-        require_fit_training("unseen-products", load_experiment("webshop", {"env_config.split_by": "goal"}))
+
+
+@pytest.mark.parametrize(("split_by", "name"), [("product", "unseen-products"), (None, "custom")])
+def test_a_checkpoint_that_trained_on_the_products_does_not_take_the_name(
+    ray_cluster, tmp_path, split_by, name
+):
+    config = ppo_config("WebShop-v0").evaluation(evaluation_interval=None)
+    config.env_config = {"split_by": split_by} if split_by else {}
+    algorithm = config.build_algo()
+    algorithm.save_to_path(tmp_path)
+    algorithm.stop()
+    assert baseline(SHOP, tmp_path, episodes=2)["protocol"]["name"] == name
 
 
 def test_training_plays_no_product_of_the_default_evaluation(tmp_path):
