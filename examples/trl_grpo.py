@@ -82,7 +82,7 @@ def main(model, steps="100", demonstrations="20"):
         per_device_train_batch_size=1,
         gradient_accumulation_steps=4,
         num_generations=4,
-        max_completion_length=1536,  # of a whole episode, with its observations
+        max_completion_length=2560,  # of a whole episode, with its observations
         learning_rate=5e-5,
         **SHARED,
     )
