@@ -43,9 +43,10 @@ NEED_RAY = {
 }
 STARTS_RAY_ON_REQUEST = ("text.groups", "rllib_envs.rllib.compat.cluster")
 
-# Besides the tasks themselves: their callbacks, the demo, the benchmarks, and the upgrade of what they stored.
+# Besides the tasks themselves: their callbacks, the demo, the benchmarks, the upgrade of what they stored,
+# and the list of modules that the slim distribution refuses.
 TASK_CODE = re.compile(
-    r"rllib_envs/(tasks/.*|(webshop|negotiation)/__init__.py)"
+    r"rllib_envs/(tasks/.*|(webshop|negotiation)/__init__.py|utils/slim.py)"
     r"|callbacks/(negotiation|sourcing|compression|webshop|replay|league|curriculum|duel|__init__).py"
     r"|experiments/(bench/.*|cli/(demo|bench).py|runs/upgrade.py|__init__.py)"
 )
