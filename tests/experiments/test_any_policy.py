@@ -159,8 +159,7 @@ def test_a_users_tune_folder_plays_through_its_filter_and_its_memory(ray_cluster
 def test_a_users_shopper_plays_the_pages_as_it_plays_the_candidates(ray_cluster, tmp_path):
     tuned(ppo_config("WebShop-v0", steps=8000).evaluation(evaluation_interval=None), tmp_path, 8)
     in_numbers = evaluate(tmp_path / "mine", episodes=300)
-    splits = {f"env_config.{key}": in_numbers["env_config"][key] for key in ("split_by",)}
-    in_words = baseline("WebShopText-v0", tmp_path / "mine", episodes=300, overrides=splits)
+    in_words = baseline("WebShopText-v0", tmp_path / "mine", episodes=300)
     assert metrics(in_words)["invalid_actions_max"] == 0
     assert metrics(in_words)["task_score_mean"] == pytest.approx(
         metrics(in_numbers)["task_score_mean"], abs=0.06
