@@ -55,6 +55,17 @@ def write_model(folder, kind="llama", words=None, **settings):
     return str(folder)
 
 
+def module_of(name, training=(), **model):
+    """With an adapter that is not zero, and the same whatever the engine."""
+    from rllib_envs.grpo.module import LanguageModule
+
+    config = {"version": 1, "model": {"name": name, **model}, "prompt": {}, "training": dict(training)}
+    module, generator = LanguageModule(model_config=config), torch.Generator().manual_seed(1)
+    state = module.get_state()
+    module.set_state({key: 0.1 * torch.randn(state[key].shape, generator=generator).numpy() for key in state})
+    return module
+
+
 def write_compass_model(folder):
     return write_model(folder, words=["first", "second", "red", "blue", *ANSWERS.values()])
 

@@ -64,18 +64,22 @@ def is_language_model(name: str) -> bool:
 
 def local_model(name: str, settings: ModelSettings, env_id: str, env_config: Mapping[str, object]) -> Policy:
     """A Hugging Face model or adapter, on a GPU if there is one. An exported adapter brings its own settings."""
+    from rllib_envs.grpo.cache import CacheSettings  # these need torch
     from rllib_envs.grpo.chat_tokenizer import ChatTokenizer
-    from rllib_envs.grpo.engine import Engine  # these need torch
+    from rllib_envs.grpo.engine import Engine
     from rllib_envs.grpo.loading import file_of, load_for_inference
     from rllib_envs.grpo.policy import ModelPolicy
+    from rllib_envs.grpo.sharing import SharingEngine, why_unshared
 
     if path := file_of(name, ABOUT_FILE):
         about = read_record(path, ABOUT_FORMAT)
         settings = settings.over(about["settings"])
         warn_of_other_prompts(name, (about["env"], about["env_config"]), (env_id, env_config))
     model, tokenizer = load_for_inference(name)
-    chat = ChatTokenizer(tokenizer, model)
-    return ModelPolicy(Engine(model, chat.padding), chat, settings, settings.decoding())
+    chat, cache = ChatTokenizer(tokenizer, model), CacheSettings()
+    is_plain = model.config.is_encoder_decoder or why_unshared(model, cache)
+    engine = Engine(model, chat.padding) if is_plain else SharingEngine(model, chat.padding, cache, model)
+    return ModelPolicy(engine, chat, settings, settings.decoding())
 
 
 def local_model_id(name: str) -> object:

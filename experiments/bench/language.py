@@ -1,88 +1,187 @@
-"""GRPO's turns per CPU-second beside TRL's, with the same model, prompt and adapter."""
+"""GRPO beside TRL on prompts that do not repeat, and the memory that a long prompt takes."""
 
-import resource
+import dataclasses
+import itertools
+import random
+import statistics
 import tempfile
 import time
-from typing import Any
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
 
 import torch
 from rich.console import Console
 
-from rllib_envs.experiments.loading import load_experiment
-from rllib_envs.experiments.plan import Plan
-from rllib_envs.experiments.runs.trials import STEPS
-from rllib_envs.experiments.spec.experiment import Experiment
-from rllib_envs.grpo.loading import frozen_model, load_config
+import rllib_envs
+from rllib_envs.experiments.bench import alone, peak_mib
+from rllib_envs.grpo import GRPOConfig
+from rllib_envs.grpo.loading import load_tokenizer
 from rllib_envs.rllib.compat.cluster import any_ray
 from rllib_envs.rllib.compat.noise import ray_output_to
+from rllib_envs.text.env import TextEnv
+from rllib_envs.utils.errors import refuse_unknown
 from rllib_envs.utils.extras import require
 
-PRESET = "negotiation-lm"
-_NO_GRAMMAR = {"training.constrain": False, "training.form_coeff": 0, "model.whitened_directions": 0}
-_NO_CACHE = {"model.cache_mib": 0, "model.whitened_directions": 0}
-# Like TRL's step: one group, and one gradient step on all of it.
-_ONE_GROUP = {"training.groups": 1, "training.minibatches": 1, "training.num_epochs": 1}
+_SETTINGS = {
+    "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "training.groups": 2,
+    "training.max_tokens": 48,
+}
+_TRL_GROUPS = 4  # in each round, since TRL's cost for a turn does not depend on the others
+_LONG_PROMPT = 4096  # tokens
+
+Step = tuple[str, float, bool, bool, dict[str, object]]
 
 
-def run_benchmark(console: Console, rounds: int, overrides: dict[str, Any]) -> None:
-    trl = require("trl", "bench")
+class RandomMoves(TextEnv):
+    """Plays a random valid move, whatever the model wrote, and pays a random reward.
+
+    An untrained model's replies are all invalid. A group would then never part, and there would be nothing to learn.
+    """
+
+    prompts: ClassVar[list[str]] = []  # of every turn that this process has played
+    _seeds = itertools.count()
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        super().__init__()
+        self._env = rllib_envs.make(config["env"], **config["arguments"])
+        self._random = random.Random(next(self._seeds))
+
+    def valid_replies(self) -> tuple[str, ...]:
+        return tuple(self._env.get_wrapper_attr("valid_replies")())
+
+    def start_episode(self, seed: int | None, options: dict[str, object]) -> tuple[str, dict[str, object]]:
+        self._prompt, _ = self._env.reset(seed=seed)
+        return self._prompt, {}
+
+    def play_turn(self, reply: object) -> Step:
+        self.prompts.append(self._prompt)
+        self._prompt, _, terminated, truncated, _ = self._env.step(self._random.choice(self.valid_replies()))
+        return self._prompt, self._random.random(), terminated, truncated, {}
+
+
+class OnePrompt(TextEnv):
+    def __init__(self, config: Mapping[str, str]) -> None:
+        super().__init__()
+        self._prompt = config["prompt"]
+
+    def start_episode(self, seed: int | None, options: dict[str, object]) -> tuple[str, dict[str, object]]:
+        return self._prompt, {}
+
+    def play_turn(self, reply: object) -> Step:
+        return "", random.random(), True, False, {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Measured:
+    prompts: list[str]  # one for each turn
+    cpu_seconds: float
+    peak_mib: float
+
+    @property
+    def rate(self) -> float:
+        return len(self.prompts) / self.cpu_seconds
+
+
+def run_benchmark(console: Console, rounds: int, data: Path | None, overrides: Mapping[str, object]) -> None:
+    require("trl", "bench")
+    settings = _SETTINGS | dict(overrides)
+    tokenizer = load_tokenizer(_config(settings).model_settings().name)
+    console.print(
+        "| Task | Side | Turns | Tokens in a prompt | Turns per CPU-second | Times TRL | Peak GiB |"
+    )
+    console.print("| --- | --- | --- | --- | --- | --- | --- |")
+    for task, (env, arguments) in tasks(data).items():
+        ours = alone(measure_ours, env, arguments, settings, rounds)
+        theirs = alone(measure_trl, ours.prompts, settings, rounds)
+        constrained = alone(measure_ours, env, arguments, settings | {"training.constrain": True}, rounds)
+        for name, side in {"TRL": theirs, "ours": ours, "ours, under the grammar": constrained}.items():
+            tokens = statistics.fmean(map(len, tokenizer(side.prompts)["input_ids"]))
+            console.print(
+                f"| {task} | {name} | {len(side.prompts)} | {tokens:.0f} | {side.rate:.3g} "
+                f"| {side.rate / theirs.rate:.1f} | {side.peak_mib / 1024:.1f} |"
+            )
+    long = alone(measure_long_prompt, settings)
+    console.print(
+        f"One group on a prompt of {_LONG_PROMPT:,} tokens took {long.cpu_seconds:.0f} CPU-seconds, "
+        f"and peaked at {long.peak_mib / 1024:.1f} GiB."
+    )
+
+
+def tasks(data: Path | None) -> dict[str, tuple[str, Mapping[str, object]]]:
+    pages = {"data": data, "observation_mode": "prompt", "sampling": "product", "max_steps": 5}
+    return {"negotiation": ("NegotiationText-v0", {}), "WebShop": ("WebShopText-v0", pages)}
+
+
+def measure_ours(
+    env: str, arguments: Mapping[str, object], settings: Mapping[str, object], iterations: int
+) -> Measured:
+    config = _config(settings).environment(RandomMoves, env_config={"env": env, "arguments": arguments})
+    seconds = _train(config, iterations)
+    return Measured(RandomMoves.prompts, seconds, peak_mib())
+
+
+def measure_long_prompt(settings: Mapping[str, object]) -> Measured:
+    config = _config(settings)
+    tokenizer = load_tokenizer(config.model_settings().name)
+    numbers = tokenizer(" ".join(map(str, range(_LONG_PROMPT))), verbose=False)["input_ids"]
+    prompt = tokenizer.decode(numbers[:_LONG_PROMPT])
+    seconds = _train(config.environment(OnePrompt, env_config={"prompt": prompt}).training(groups=1), 1)
+    return Measured([prompt] * config.training_settings().group_size, seconds, peak_mib())
+
+
+def _config(settings: Mapping[str, object]) -> GRPOConfig:
+    config = GRPOConfig()
+    setters: dict[str, Callable[..., object]] = {"model": config.language_model, "training": config.training}
+    for dotted, value in settings.items():
+        section, _, key = dotted.partition(".")
+        refuse_unknown("section", [section], setters)
+        setters[section](**{key: value})
+    return config
+
+
+def _train(config: GRPOConfig, iterations: int) -> float:
+    """Returns the CPU-seconds of whole iterations, without those of loading the model."""
     torch.set_num_threads(1)
-    preset = load_experiment(PRESET, overrides | {"evaluation.interval": 0})
     with ray_output_to(None), any_ray():
-        whole = _ours(preset, None)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        rates = {"TRL's GRPOTrainer": _theirs(trl, preset, rounds)}
-        for name, changes in {
-            "no grammar, no cache": _NO_GRAMMAR | _NO_CACHE,
-            "grammar alone": _NO_CACHE,
-            "cache alone": _NO_GRAMMAR,
-        }.items():
-            rates[name] = _ours(preset.overridden(_ONE_GROUP | changes), rounds)
-    rates[f"{PRESET}, the whole run"] = whole
-    console.print("| Side | Turns per CPU-second | Times TRL |\n| --- | --- | --- |")
-    for name, rate in rates.items():
-        console.print(f"| {name} | {rate:.3g} | {rate / next(iter(rates.values())):.3g} |")
-    console.print(f"The preset's process peaked at {peak:.2f} GiB.")
+        algorithm = config.debugging(seed=0).build_algo()
+        try:
+            start = time.process_time()
+            for _ in range(iterations):
+                algorithm.train()
+            return time.process_time() - start
+        finally:
+            algorithm.stop()
 
 
-def _ours(experiment: Experiment, iterations: int | None) -> float:
-    """From an empty cache, for this many iterations or the whole run. Loading the model is not counted."""
-    frozen_model.cache_clear()
-    algorithm = Plan(experiment).algorithm.build_config().debugging(seed=0).build_algo()
-    try:
-        start, turns = time.process_time(), 0
-        while turns < experiment.steps and algorithm.iteration != iterations:
-            turns = int(algorithm.train()[STEPS])
-        return turns / (time.process_time() - start)
-    finally:
-        algorithm.stop()
-
-
-def _theirs(trl: Any, experiment: Experiment, steps: int) -> float:
-    """Each step is one group of opening moves, since TRL plays one turn."""
-    env, model, training = Plan(experiment).envs.make_env(), experiment.model, experiment.training
-    prompts = [{"prompt": [{"role": "user", "content": env.reset(seed=n)[0]}]} for n in range(steps)]
-    layers, size = load_config(model["name"]).num_hidden_layers, training["group_size"]
-    top = list(range(layers - model["lora_layers"], layers))
+def measure_trl(prompts: list[str], settings: Mapping[str, object], rounds: int) -> Measured:
+    """TRL plays one turn, so each of its steps is a group on one of our prompts, which are spread evenly by length."""
+    torch.set_num_threads(1)
+    trl, config, steps = require("trl", "bench"), _config(settings), rounds * _TRL_GROUPS
+    model, training = config.model_settings(), config.training_settings()
+    by_length = sorted(prompts, key=len)
+    chosen = [by_length[(2 * step + 1) * len(prompts) // (2 * steps)] for step in range(steps)]
+    rows = [{"prompt": [{"role": "user", "content": prompt}]} for prompt in chosen]
     with tempfile.TemporaryDirectory() as folder:
         trainer = trl.GRPOTrainer(
-            model["name"],
-            reward_funcs=lambda completions, **_: [float(len(each[0]["content"])) for each in completions],
-            train_dataset=require("datasets", "bench").Dataset.from_list(prompts),
+            model.name,
+            reward_funcs=lambda completions, **_: [random.random() for _ in completions],
+            train_dataset=require("datasets", "bench").Dataset.from_list(rows),
             peft_config=require("peft", "hf").LoraConfig(
                 task_type="CAUSAL_LM",
-                r=8,
-                lora_alpha=16,
-                target_modules=model["lora_modules"],
-                layers_to_transform=top,
+                r=model.lora_rank,
+                lora_alpha=model.lora_alpha,
+                target_modules=model.lora_modules or "all-linear",
             ),
             args=trl.GRPOConfig(
                 output_dir=folder,
                 model_init_kwargs={"dtype": "float32"},
                 max_steps=steps,
-                per_device_train_batch_size=size,
-                num_generations=size,
-                max_completion_length=training["max_tokens"],
+                per_device_train_batch_size=1,
+                gradient_accumulation_steps=training.group_size,
+                num_generations=training.group_size,
+                max_completion_length=training.max_tokens,
                 use_cpu=True,
                 bf16=False,
                 gradient_checkpointing=False,
@@ -91,6 +190,7 @@ def _theirs(trl: Any, experiment: Experiment, steps: int) -> float:
                 disable_tqdm=True,
             ),
         )
+        trainer.remove_callback(require("transformers", "hf").PrinterCallback)
         start = time.process_time()
         trainer.train()
-        return float(steps * size / (time.process_time() - start))
+        return Measured(chosen * training.group_size, time.process_time() - start, peak_mib())

@@ -98,13 +98,16 @@ def bench_learning(
 
 @bench.command("lm")
 def bench_lm(
-    rounds: Annotated[int, typer.Option(min=1, help="Groups of episodes for each of the slow sides.")] = 3,
+    rounds: Annotated[int, typer.Option(min=1, help="Iterations on each side.")] = 1,
+    data: Annotated[
+        Path | None, typer.Option(help="WebShop's official files; by default the generated catalogue.")
+    ] = None,
     assignments: Assignments = None,
 ) -> None:
-    """GRPO's turns per CPU-second beside TRL's, and the preset's memory."""
+    """GRPO's turns per CPU-second beside TRL's, and its memory on a long prompt."""
     from rllib_envs.experiments.bench.language import run_benchmark
 
-    run_benchmark(plain_console(), rounds, parse_assignments(assignments or []))
+    run_benchmark(plain_console(), rounds, data, parse_assignments(assignments or []))
 
 
 @bench.command("soak")

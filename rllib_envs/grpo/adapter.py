@@ -1,6 +1,7 @@
 """A frozen model with a LoRA adapter, which is all that is trained, synced and saved."""
 
 import contextlib
+import hashlib
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,11 +10,12 @@ from typing import Any
 import torch
 
 from rllib_envs.core.compiled import Array
-from rllib_envs.grpo.cached import CachedEngine, trunk_of, why_uncacheable
+from rllib_envs.grpo.cache import CacheSettings
 from rllib_envs.grpo.chat_tokenizer import ChatTokenizer
 from rllib_envs.grpo.engine import Engine
 from rllib_envs.grpo.loading import (
     ADAPTER_CONFIG,
+    decoder_layers,
     frozen_model,
     load_config,
     load_tokenizer,
@@ -22,6 +24,7 @@ from rllib_envs.grpo.loading import (
     transformers,
 )
 from rllib_envs.grpo.settings import Model
+from rllib_envs.grpo.sharing import SharingEngine, why_unshared
 from rllib_envs.utils.errors import InputError, refuse_unknown
 from rllib_envs.utils.extras import require
 from rllib_envs.utils.terminal import say_once
@@ -44,10 +47,8 @@ def trainable_config(settings: Model) -> Any:
 
 def _matrices(model: Any, settings: Model) -> list[str]:
     """Returns the names of the linear modules to adapt."""
-    count, kinds = model.config.get_text_config().num_hidden_layers, (torch.nn.Linear, transformers().Conv1D)
-    stacks = [each for each in model.get_decoder().modules() if isinstance(each, torch.nn.ModuleList)]
-    stack = min(stacks, key=lambda each: abs(len(each) - count))
-    inside = {module for layer in stack[-(settings.lora_layers or count) :] for module in layer.modules()}
+    kinds, layers = (torch.nn.Linear, transformers().Conv1D), decoder_layers(model)
+    inside = {module for layer in layers[-(settings.lora_layers or 0) :] for module in layer.modules()}
     endings = {
         name: name.rpartition(".")[2]
         for name, module in model.named_modules()
@@ -62,7 +63,8 @@ def _matrices(model: Any, settings: Model) -> list[str]:
 
 class AdaptedModel:
     def __init__(self, settings: Model, device: torch.device) -> None:
-        peft, config = require("peft", "hf"), trainable_config(settings)
+        trainable_config(settings)
+        peft, self._settings = require("peft", "hf"), settings
         # A seed makes RLlib ask for determinism, under which torch would fill the whole of an empty cache.
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         dtype = precision_on(device, is_whitened=settings.whitened_directions > 0)
@@ -90,14 +92,18 @@ class AdaptedModel:
         self.whitened_rows.zero_()
         self._tokenizer = load_tokenizer(settings.name, settings.revision)
         self.chat = ChatTokenizer(self._tokenizer, model)
-        self.engine = Engine(model, self.chat.padding)
-        if settings.cache_mib and (reason := why_uncacheable(config)):
-            say_once(f"training without a cache, because {reason}.")
-        elif settings.cache_mib:
-            below = config.num_hidden_layers - (settings.lora_layers or config.num_hidden_layers)
-            if settings.lora_layers == 1 and all(".mlp." in name for name in names):
-                below += 1  # the top layer's attention is frozen too
-            self.engine = CachedEngine(model, self.chat.padding, trunk_of(frozen, below, settings.cache_mib))
+        layers = len(decoder_layers(frozen))
+        cache = CacheSettings(
+            frozen_layers=layers - (settings.lora_layers or layers),
+            has_frozen_keys=settings.lora_layers == 1 and all(".mlp." in name for name in names),
+            mebibytes=settings.cache_mib,
+        )
+        if reason := why_unshared(frozen, cache):
+            say_once(f"{settings.name} trains without sharing prefixes or a cache, because {reason}.")
+            self.engine = Engine(model, self.chat.padding)
+        else:
+            self.engine = SharingEngine(model, self.chat.padding, cache, frozen)
+        self.weights_changed()
 
     @property
     def whitened_rows(self) -> torch.Tensor:
@@ -118,12 +124,23 @@ class AdaptedModel:
             raise InputError("these weights are another adapter's: the model, its rank or its layers differ")
         for name, parameter in self.parameters.items():
             parameter.data.copy_(torch.tensor(weights[name]))
-        self.engine.forget_adapter()
+        self.weights_changed()
+
+    def weights_changed(self) -> None:
+        """The cache knows an adapter by its content, so that a learner can use what its runner has read."""
+        digest = hashlib.sha256(self._settings.model_dump_json().encode())
+        for parameter in self.parameters.values():
+            digest.update(parameter.detach().cpu().numpy().data)
+        self.engine.adapter = digest.digest()
 
     @contextlib.contextmanager
     def without_adapter(self) -> Iterator[None]:
-        with torch.no_grad(), self._peft.disable_adapter():
-            yield
+        adapter, self.engine.adapter = self.engine.adapter, None
+        try:
+            with torch.no_grad(), self._peft.disable_adapter():
+                yield
+        finally:
+            self.engine.adapter = adapter
 
     def save(self, folder: Path) -> None:
         self._peft.save_pretrained(folder, save_embedding_layers=False)

@@ -11,7 +11,7 @@ from rllib_envs.core.settings import lower_keys
 from rllib_envs.grpo.learner import GRPOLearner
 from rllib_envs.grpo.module import FORMAT, LanguageModule
 from rllib_envs.grpo.runner import GroupRunner
-from rllib_envs.grpo.settings import POLICIES, Model, Training, idle_settings
+from rllib_envs.grpo.settings import POLICIES, Model, Training
 from rllib_envs.text.chat import Prompting
 from rllib_envs.utils.errors import InputError, refuse_unknown
 
@@ -98,14 +98,11 @@ class GRPOConfig(AlgorithmConfig):
         return Model.parse(self.language_model_config, "model")
 
     def validate(self) -> None:
-        model, training = self.model_settings(), self.training_settings()
+        self.model_settings()
+        self.training_settings()
         Prompting.parse(self.prompt_config, "prompt")
         if (spec := registry.find_spec(self.env)) and spec.game:
             raise InputError(f"GRPO trains on text envs, and {spec.id} is numeric")
-        if model.cache_mib and not model.lora_layers:
-            raise InputError(
-                f"model.cache_mib has no effect here; it needs {idle_settings(model, training)['model.cache_mib']}"
-            )
         if self.is_multi_agent:
             raise InputError(
                 "GRPO trains one model in every seat; leave multi_agent alone, and see training.opponent"

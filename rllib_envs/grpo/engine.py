@@ -1,4 +1,4 @@
-"""Running any Hugging Face model: writing replies, and the logits of replies that were written."""
+"""Running any Hugging Face model on padded batches: writing replies, and the logits of those that were written."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,17 +15,15 @@ _TOKENS_AT_ONCE = {"cpu": 8192, "cuda": 65_536}
 class Engine:
     """The model stays in evaluation mode, so that dropout cannot set the learner apart from the sampler."""
 
-    # From a tensor of the last layer, during `logits`, to a row for each choice.
+    # From a tensor of the last layer in the latest call of `logits`, to a row for each choice.
     at_choices: Callable[[torch.Tensor], torch.Tensor]
 
     def __init__(self, model: Any, padding: int) -> None:
         self.model, self._padding = model, padding
+        self.adapter: object = None  # stands for the adapter's weights, and changes when they do
         # Torch prefers cuDNN's attention on recent GPUs. Under a mask it can give NaN gradients
         # (pytorch#196678), and it builds a graph for every new shape.
         torch.backends.cuda.enable_cudnn_sdp(False)
-
-    def forget_adapter(self) -> None:
-        """Drops whatever was computed with the adapter's earlier weights."""
 
     @torch.no_grad()
     def write(self, generations: Sequence[Generation], temperature: float, max_tokens: int) -> None:

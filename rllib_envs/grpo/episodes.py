@@ -92,4 +92,5 @@ class ModelEpisode(Episode):
                 for earlier, later in zip(before, [*before[1:], self.returns[agent]], strict=True)
             ],
             [place in self.invalid_steps or self.steps[place]["reply"].is_cut_off for place in places],
+            [self.steps[place]["observation"] for place in places],
         )

@@ -26,6 +26,11 @@ REFERENCE_LOGP, TOKENS = "reference_logp", "tokens"
 _IMITATED_TURNS = 32  # in each gradient step of a warm start
 
 
+def _part(length: int, number: int, count: int) -> slice:
+    """Returns one of `count` consecutive parts of a list, which are as equal as can be."""
+    return slice(number * length // count, (number + 1) * length // count)
+
+
 class GRPOLearner(TorchLearner):
     """Subclass it and override `compute_loss_for_module` to change the loss.
 
@@ -93,13 +98,14 @@ class GRPOLearner(TorchLearner):
         minibatches = self._minibatches(samples, settings.num_epochs, settings.minibatches, steps)
         for number, minibatch in enumerate(minibatches):
             tokens = sum(len(sample.choices) for sample in minibatch)
-            for part in self._micro_batches([s for s in minibatch if s.advantage or not is_advantage_alone]):
+            useful = [sample for sample in minibatch if sample.advantage or not is_advantage_alone]
+            references = self._reference_log_probs(useful) if settings.kl_coeff else {}
+            for part in self._micro_batches(useful):
                 batch: dict[str, object] = {SAMPLES: part, TOKENS: tokens}
                 batch[Columns.ACTION_LOGP] = self._tensor([each for s in part for each in s.log_probs])
                 batch[Columns.ADVANTAGES] = self._tensor([s.advantage for s in part for _ in s.choices])
                 if settings.kl_coeff:
-                    with module.model.without_adapter():
-                        batch[REFERENCE_LOGP] = module.forward_train(batch)[Columns.ACTION_LOGP]
+                    batch[REFERENCE_LOGP] = torch.cat([references[id(sample)] for sample in part])
                 loss = self.compute_loss_for_module(
                     module_id=DEFAULT_MODULE_ID,
                     config=self.config,
@@ -140,16 +146,32 @@ class GRPOLearner(TorchLearner):
     def _minibatches(
         self, samples: Sequence[Sample], epochs: int, count: int, steps: int
     ) -> Iterator[list[Sample]]:
-        """Every learner draws the same minibatches."""
-        shuffled = list(samples)
+        """Every learner draws the same minibatches. They keep a group together, so that it shares its prefixes."""
+        by_group = collections.defaultdict[object, list[Sample]](list)
+        for place, sample in enumerate(samples):
+            by_group[(place,) if sample.group is None else sample.group].append(sample)
+        groups, count = list(by_group.values()), min(count, len(samples))
         generator = random.Random(derive_seed("minibatches", self.config.seed, steps))
         for _ in range(epochs):
-            generator.shuffle(shuffled)
-            yield from (shuffled[start::count] for start in range(min(count, len(shuffled))))
+            generator.shuffle(groups)
+            shuffled = [sample for group in groups for sample in generator.sample(group, len(group))]
+            yield from (shuffled[_part(len(shuffled), number, count)] for number in range(count))
 
     def _micro_batches(self, samples: Sequence[Sample]) -> Iterator[list[Sample]]:
-        share = [sample for sample in samples if sample.choices][self.share]
-        return self.language_module.model.engine.micro_batches(share, self.settings.micro_batch_tokens)
+        chosen, share = [sample for sample in samples if sample.choices], self.share
+        neighbours = chosen[_part(len(chosen), share.start, share.step)]
+        return self.language_module.model.engine.micro_batches(neighbours, self.settings.micro_batch_tokens)
+
+    def _reference_log_probs(self, samples: Sequence[Sample]) -> dict[int, torch.Tensor]:
+        """Returns those of the model without its adapter, by the id of each sample."""
+        module, found = self.language_module, dict[int, torch.Tensor]()
+        with module.model.without_adapter():
+            for part in self._micro_batches(samples):
+                log_probs = module.forward_train({SAMPLES: part})[Columns.ACTION_LOGP]
+                found |= zip(
+                    map(id, part), torch.split(log_probs, [len(s.choices) for s in part]), strict=True
+                )
+        return found
 
     def _teach_form(self, minibatch: Sequence[Sample]) -> None:
         """The loss is minus the log-probability that the model keeps to the grammar unaided. It needs no teacher."""
@@ -183,7 +205,7 @@ class GRPOLearner(TorchLearner):
         optimizer.param_groups[0]["lr"] = value_at(self.settings.lr, steps)
         optimizer.step()
         optimizer.zero_grad()
-        model.engine.forget_adapter()
+        model.weights_changed()
 
     def _reported(self) -> dict[str, float]:
         """Returns this learner's part of each metric's mean over the gradient steps, and starts again."""

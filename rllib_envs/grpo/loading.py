@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from rllib_envs.grpo.linear import use_onednn
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.extras import require
 
@@ -90,7 +91,14 @@ def frozen_model(name: str, revision: str | None, device: torch.device, dtype: t
     stored = model.generation_config
     kept = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
     model.generation_config = library.GenerationConfig(**{key: getattr(stored, key, None) for key in kept})
-    return model.requires_grad_(False).eval()
+    use_onednn(model.requires_grad_(False).eval())
+    return model
+
+
+def decoder_layers(model: Any) -> torch.nn.ModuleList:
+    count = model.config.get_text_config().num_hidden_layers
+    stacks = [each for each in model.get_decoder().modules() if isinstance(each, torch.nn.ModuleList)]
+    return min(stacks, key=lambda each: abs(len(each) - count))
 
 
 def sharing_weights(model: torch.nn.Module) -> torch.nn.Module:
@@ -125,7 +133,7 @@ def load_for_inference(name: str) -> tuple[Any, Any]:
     is_whitened, device = len(about.get("rank_pattern") or {}) == 1, best_device()
     model = frozen_model(base, about.get("revision"), device, precision_on(device, is_whitened))
     if not adapter:
-        return model, load_tokenizer(name)
+        return sharing_weights(model), load_tokenizer(name)
     peft = require("peft", "hf")
     with loading(name):
         model = peft.PeftModel.from_pretrained(sharing_weights(model), name).get_base_model()

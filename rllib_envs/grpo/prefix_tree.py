@@ -1,16 +1,23 @@
 """Sequences of tokens as a tree, in which what they begin with in common is one path."""
 
+import collections
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
-import torch
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.grpo.samples import Tokens
 
 ROOT = -1
-_BLOCK = 256  # keys beyond one path's that a block of attention may have
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """Some neighbouring nodes that attend together."""
+
+    keys: Array  # these nodes, and all that are above them
+    distances: Array  # how far each key is above each of the nodes, and negative if it is not
 
 
 class PrefixTree:
@@ -42,57 +49,47 @@ class PrefixTree:
             node = child
         return node
 
-    def paths(self, nodes: Iterable[int]) -> list[Array]:
-        """From the first token to each node, with neighbours in the tree next to each other."""
-        parents, paths = self._parents, []
-        for node in set(nodes):
-            path = []
-            while node != ROOT:
-                path.append(node)
+    def paths(self, ends: Iterable[int]) -> Array:
+        """These nodes and those above them, each once, in depth-first order."""
+        parents, seen, children = self._parents, {ROOT}, collections.defaultdict[int, list[int]](list)
+        for node in ends:
+            while node not in seen:
+                seen.add(node)
+                children[parents[node]].append(node)
                 node = parents[node]
-            paths.append(path[::-1])
-        return [np.array(path) for path in sorted(paths)]
+        order, stack = [], children[ROOT]
+        while stack:
+            order.append(stack.pop())
+            stack += children[order[-1]]
+        return np.array(order, np.int64)
 
+    def blocks(self, nodes: Array, size: int) -> Iterator[Block]:
+        """Cuts nodes that are in depth-first order into blocks.
 
-@dataclasses.dataclass(frozen=True)
-class Block:
-    """Some nodes, the nodes that they attend to, and which of them each can see."""
+        A block has at most `size` nodes, and none is more than `size` keys short of seeing all that come before it.
+        """
+        keys, queries = dict[int, None](), list[int]()
+        for node in nodes.tolist():
+            path = self._path_from(keys, node)
+            if len(queries) == size or len(keys) + len(path) - 1 - self.depths[node] > size:
+                yield self._block(list(keys), queries)
+                keys, queries, path = {}, [], self._path_from({}, node)
+            keys |= dict.fromkeys(path)
+            queries.append(len(keys) - 1)
+        yield self._block(list(keys), queries)
 
-    queries: torch.Tensor
-    keys: torch.Tensor
-    mask: torch.Tensor
+    def _path_from(self, known: dict[int, None], node: int) -> list[int]:
+        path = []
+        while node != ROOT and node not in known:
+            path.append(node)
+            node = self._parents[node]
+        return path[::-1]
 
-
-def blocks_of(
-    paths: Sequence[Array], is_due: Array, query_rows: Array, key_rows: Array | None, like: torch.Tensor
-) -> list[Block]:
-    """Attention for each node of the paths that `is_due`. The rows say where each node's vectors are."""
-    blocks, is_left = [], is_due.copy()
-    for group in _neighbours(paths):
-        nodes = np.concatenate(group)
-        owners = np.repeat(np.arange(len(group)), [len(path) for path in group])
-        keys, first, places = np.unique(nodes, return_index=True, return_inverse=True)
-        if not len(due := np.flatnonzero(is_left[keys])):
-            continue
-        is_left[keys] = False
-        is_on_path = np.zeros((len(group), len(keys)), np.bool_)
-        is_on_path[owners, places] = True
-        sees = is_on_path[owners[first[due]]] & (keys <= keys[due, None])
-        queries, seen, mask = (
-            torch.from_numpy(each).to(like.device)
-            for each in (query_rows[keys[due]], keys if key_rows is None else key_rows[keys], sees)
-        )
-        blocks.append(Block(queries, seen, like.new_zeros(mask.shape).masked_fill_(~mask, -torch.inf)))
-    return blocks
-
-
-def _neighbours(paths: Sequence[Array]) -> Iterator[Sequence[Array]]:
-    start = extra = 0
-    for end in range(1, len(paths)):
-        before, path = paths[end - 1], paths[end]
-        length = min(len(before), len(path))
-        extra += len(path) - int(np.count_nonzero(before[:length] == path[:length]))
-        if extra > _BLOCK:
-            yield paths[start:end]
-            start, extra = end, 0
-    yield paths[start:]
+    def _block(self, keys: list[int], queries: list[int]) -> Block:
+        """In depth-first order, a key is above all that follow it until the first that is no deeper."""
+        depths, places = np.array([self.depths[key] for key in keys], np.int32), np.array(queries)[:, None]
+        ends = np.full(len(keys), len(keys))
+        for fork in np.flatnonzero(np.diff(depths) < 1)[::-1] + 1:
+            ends[:fork][depths[:fork] >= depths[fork]] = fork
+        is_above = (np.arange(len(keys)) <= places) & (places < ends)
+        return Block(np.array(keys), np.where(is_above, depths[places] - depths, -1))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import operator
 import random
 from collections.abc import Collection, Iterable, Sequence
 from typing import TypeAlias
@@ -39,8 +40,8 @@ def _subtree(replies: Sequence[tuple[Tokens, str]], start: int) -> Grammar:
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((place for place, (one, other) in pairs if one != other), min(len(first), len(second)))
+    differences = itertools.compress(itertools.count(), map(operator.ne, first, second))
+    return next(differences, min(len(first), len(second)))
 
 
 @dataclasses.dataclass(slots=True)
@@ -53,6 +54,7 @@ class Sample:
     allowed: list[Tokens | None] = dataclasses.field(default_factory=list)  # at each choice; None is any
     log_probs: list[float] = dataclasses.field(default_factory=list)  # of each choice, when it was sampled
     advantage: float = 0.0
+    group: int | None = None  # its place in the iteration; a group's samples are learnt from together
 
     def sequence(self) -> Tokens:
         """The tokens that the model has to read to make all of the choices."""
@@ -85,6 +87,11 @@ class Generation:
     @property
     def allowed(self) -> Tokens | None:
         return self.grammar.allowed if self.grammar else None
+
+    @property
+    def room(self) -> int:
+        """How many more tokens it may have."""
+        return self._max_tokens - len(self.sample.tokens)
 
     def take(self, token: int, log_prob: float) -> None:
         sample = self.sample

@@ -57,7 +57,7 @@ class Model(Checked):
     )
     cache_mib: NonNegativeInt = Field(
         0,
-        description="memory for the outputs of the frozen layers below those, in each process; 0 is no cache",
+        description="memory for the tokens that were read, in each process; 0 holds 16,384, or 65,536 on a GPU",
     )
     whitened_directions: int = Field(
         0,
@@ -79,13 +79,15 @@ class Training(Checked):
     group_size: int = Field(8, ge=2, description="episodes played from each")
     max_tokens: PositiveInt = Field(512, description="the longest reply")
     temperature: PositiveFloat = Field(1.0, description="for sampling; evaluation is greedy")
-    advantage: Annotated[Literal["group", "turn"], _any_case] = Field(
-        "group", description="one for each episode, or one for each of its turns"
+    advantage: Annotated[Literal["group", "turn", "gigpo"], _any_case] = Field(
+        "group", description="one for each episode, one for each of its turns, or GiGPO's sum of both"
     )
     scale_advantages: bool = Field(
         True, description="divide them by their standard deviation; `false` keeps the units of the reward"
     )
-    gamma: float = Field(1.0, gt=0, le=1, description="the discount of `turn` advantages")
+    gamma: float = Field(
+        1.0, gt=0, le=1, description="the discount of a turn's return, for `turn` and `gigpo`"
+    )
     invalid_penalty: NonNegativeFloat = Field(
         0.1, description="taken from the return for each invalid reply, in advantages only"
     )
@@ -93,7 +95,8 @@ class Training(Checked):
     num_epochs: PositiveInt = Field(1, description="passes over each iteration's turns")
     minibatches: PositiveInt = Field(1, description="gradient steps in each pass")
     micro_batch_tokens: PositiveInt = Field(
-        4096, description="tokens in one forward pass, which bounds memory and does not change the gradient"
+        1024,
+        description="distinct tokens in one pass with gradients, which bounds memory and does not change the gradient",
     )
     clip_param: float = Field(0.2, gt=0, le=1, description="how far a token's probability ratio may fall")
     clip_param_high: PositiveFloat = Field(0.28, description="how far it may rise")
@@ -150,7 +153,13 @@ POLICIES = ("warm_start", "opponent")
 def idle_settings(model: Model, training: Training) -> dict[str, str]:
     """The settings that were changed but have no effect, each with what it needs to have one."""
     needs: list[tuple[str, Checked, tuple[str, ...], object, str]] = [
-        ("training", training, ("gamma",), training.advantage == "turn", 'training.advantage = "turn"'),
+        (
+            "training",
+            training,
+            ("gamma",),
+            training.advantage != "group",
+            'training.advantage = "turn" or "gigpo"',
+        ),
         ("training", training, ("form_coeff",), training.constrain, "training.constrain = true"),
         (
             "training",
@@ -160,7 +169,6 @@ def idle_settings(model: Model, training: Training) -> dict[str, str]:
             "training.warm_start",
         ),
         ("training", training, ("role",), training.opponent, "training.opponent"),
-        ("model", model, ("cache_mib",), model.lora_layers, "model.lora_layers"),
         ("model", model, ("whitened_directions",), training.constrain, "training.constrain = true"),
     ]
     return {

@@ -23,7 +23,7 @@ _SCALE = 11.0  # the root mean square of each direction's output, about four tim
 def whiten(model: AdaptedModel, samples: Sequence[Sample], micro_batch_tokens: int) -> None:
     step = max(len(samples) // _WHOLE_REPLIES, 1)
     samples = [sample if place % step else sample.whole() for place, sample in enumerate(samples)]
-    parts: list[torch.Tensor] = []
+    parts, inputs = list[torch.Tensor](), list[torch.Tensor]()
     # A choice point is a set of allowed tokens. Under it are its rows, by what the reply had said until then.
     points: dict[Tokens, dict[Tokens, list[int]]] = collections.defaultdict(
         lambda: collections.defaultdict(list)
@@ -33,16 +33,15 @@ def whiten(model: AdaptedModel, samples: Sequence[Sample], micro_batch_tokens: i
         for row, (sample, place, allowed) in enumerate(choices, sum(map(len, parts))):
             if allowed and len(allowed) > 1:
                 points[allowed][tuple(sample.tokens[:place])].append(row)
-        with model.last_matrix.register_forward_pre_hook(
-            lambda _, given: parts.append(model.engine.at_choices(given[0]).cpu().double())
-        ):
+        with model.last_matrix.register_forward_pre_hook(lambda _, given: inputs.append(given[0])):
             model.engine.logits(batch, columns_for([allowed for _, _, allowed in choices]))
+        parts.append(model.engine.at_choices(inputs.pop()).cpu().double())
     commonest = sorted(points.values(), key=lambda point: -sum(map(len, point.values())))[:_CHOICE_POINTS]
     if commonest:
         rows = model.whitened_rows
         directions = _directions(torch.cat(parts), [list(point.values()) for point in commonest], len(rows))
         rows[: len(directions)] = directions.to(rows)
-        model.engine.forget_adapter()
+        model.weights_changed()
 
 
 def _directions(inputs: torch.Tensor, points: list[list[list[int]]], count: int) -> torch.Tensor:

@@ -49,7 +49,7 @@ def weights(module):
     return np.concatenate([each.ravel() for each in module.get_state().values()])
 
 
-@pytest.mark.parametrize("advantage", ["group", "turn"])
+@pytest.mark.parametrize("advantage", ["group", "turn", "gigpo"])
 def test_a_tiny_model_learns_two_turns_of_free_text(build, compass_model, advantage):
     config = compass(
         compass_model, advantage=advantage, minibatches=2, entropy_coeff=[[0, 0.3], [6000, 0.05]]
@@ -305,7 +305,6 @@ def test_prompts_past_the_context_and_cut_off_replies_are_told_of(build, tmp_pat
         (lambda c: c.training(group_size=1), "group_size"),
         (lambda c: c.training(lr=[[5, 1.0]]), "from step 0"),
         (lambda c: c.language_model(lora_layers=3), "has 2"),
-        (lambda c: c.language_model(lora_layers=None), "needs model.lora_layers"),
         (lambda c: c.language_model("/no/such/model"), "cannot load the model"),
         (lambda c: c.environment("Negotiation-v0"), "is numeric"),
         (lambda c: c.training(opponent="accept"), "several agents"),

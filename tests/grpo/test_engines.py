@@ -7,13 +7,12 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from language_support import write_model
+from language_support import module_of, write_model
 
 import rllib_envs
 from rllib_envs import InputError
 from rllib_envs.grpo import adapter as adapter_module
 from rllib_envs.grpo import loading
-from rllib_envs.grpo.cached import MODEL_TYPES, CachedEngine
 from rllib_envs.grpo.module import SAMPLES, LanguageModule
 from rllib_envs.grpo.samples import Generation, choose, grammar_of
 from rllib_envs.grpo.settings import Decoding
@@ -22,15 +21,6 @@ from rllib_envs.text import FailedCall, Turn
 
 CACHED = {"lora_layers": 1, "cache_mib": 8}
 LAST_MATRIX = {"lora_layers": 1, "lora_modules": ["down_proj"]}
-
-
-def module_of(name, training=(), **model):
-    """With an adapter that is not zero, and the same whatever the engine."""
-    config = {"version": 1, "model": {"name": name, **model}, "prompt": {}, "training": dict(training)}
-    module, generator = LanguageModule(model_config=config), torch.Generator().manual_seed(1)
-    state = module.get_state()
-    module.set_state({key: 0.1 * torch.randn(state[key].shape, generator=generator).numpy() for key in state})
-    return module
 
 
 def replies_of(module, constrain, temperature=1.0, count=12, max_tokens=None):
@@ -53,7 +43,9 @@ def scored(module, samples):
 
 
 @pytest.mark.parametrize("constrain", [False, True])
-@pytest.mark.parametrize("model", [{}, CACHED, CACHED | LAST_MATRIX], ids=["plain", "cached", "last matrix"])
+@pytest.mark.parametrize(
+    "model", [{}, CACHED, CACHED | LAST_MATRIX], ids=["all layers", "cached", "last matrix"]
+)
 def test_the_sampler_and_the_learner_give_the_same_log_probabilities(tiny_model, model, constrain):
     module = module_of(tiny_model, {"temperature": 0.7}, **model)
     samples = [reply.sample for reply in replies_of(module, constrain, 0.7)]
@@ -63,28 +55,7 @@ def test_the_sampler_and_the_learner_give_the_same_log_probabilities(tiny_model,
     assert (scored(module, samples) - sampled).abs().max() < (1e-2 if model else 1e-4)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "adapter", [LAST_MATRIX, LAST_MATRIX | {"lora_layers": 2}, {"lora_layers": 1}, {"lora_layers": 3}]
-)
-@pytest.mark.parametrize("kind", MODEL_TYPES)
-def test_cached_and_plain_gradients_agree(tmp_path, kind, adapter):
-    name = write_model(tmp_path, kind, num_hidden_layers=3, sliding_window=None, initializer_range=0.05)
-    plain, cached = module_of(name, **adapter), module_of(name, **adapter, cache_mib=8)
-    assert isinstance(cached.model.engine, CachedEngine)
-    samples = [reply.sample for constrain in (False, True) for reply in replies_of(cached, constrain)]
-    results = []
-    for module in (plain, cached):
-        log_probs = scored(module, samples)
-        (log_probs * torch.linspace(-1, 1, len(log_probs))).sum().backward()
-        results.append((log_probs, torch.cat([each.grad.flatten() for each in module.parameters()])))
-    (first, gradient), (second, other) = results
-    assert (first - second).abs().max() < 1e-3
-    assert (first - torch.tensor([each for s in samples for each in s.log_probs])).abs().max() < 1e-3
-    assert (gradient - other).norm() < 1e-3 * gradient.norm()
-
-
-@pytest.mark.parametrize("model", [{"lora_layers": 1}, CACHED], ids=["plain", "cached"])
+@pytest.mark.parametrize("model", [{"lora_layers": 1}, CACHED], ids=["all layers", "cached"])
 def test_an_exported_adapter_writes_the_same_in_transformers(tiny_model, tmp_path, model):
     module = module_of(tiny_model, whitened_directions=4, **model)
     module.model.save(tmp_path)
@@ -99,9 +70,9 @@ def test_an_exported_adapter_writes_the_same_in_transformers(tiny_model, tmp_pat
 def test_a_cache_that_keeps_filling_up_changes_no_reply(tiny_model):
     roomy = replies_of(module_of(tiny_model, **CACHED), True)
     module = module_of(tiny_model, **CACHED | {"cache_mib": 1})
-    module.model.engine._trunk.capacity = 50
-    first = module.model.engine._trunk.tree
-    assert replies_of(module, True) == roomy and module.model.engine._trunk.tree is not first
+    module.model.engine.cache.capacity = 50
+    first = module.model.engine.cache.tree
+    assert replies_of(module, True) == roomy and module.model.engine.cache.tree is not first
 
 
 def test_new_weights_reach_a_warm_cache(tiny_model):
@@ -121,7 +92,7 @@ def test_two_adapters_that_share_a_cache_keep_their_own_replies(tiny_model):
     assert texts[:2] == texts[2:] and texts[0] != texts[1]
 
 
-@pytest.mark.parametrize("adapter", [{"lora_layers": 1}, {"lora_layers": 2}, LAST_MATRIX])
+@pytest.mark.parametrize("adapter", [{"lora_layers": 1}, {}, LAST_MATRIX])
 def test_the_cache_takes_no_more_than_its_setting(tiny_model, adapter):
     """On a GPU, all that is allocated is taken. The modules are the learner's, the runner's and the evaluator's."""
     modules = [module_of(tiny_model, cache_mib=1, **adapter) for _ in range(3)]
@@ -131,10 +102,9 @@ def test_the_cache_takes_no_more_than_its_setting(tiny_model, adapter):
         replies = module.policy(Decoding(max_tokens=3, temperature=1)).replies(turns, [None] * 6)
         for batch in module.model.engine.micro_batches([reply.sample for reply in replies], 10**6):
             scored(module, batch)
-        parts = {part for engine in engines for part in (engine._trunk.frozen, engine._top)}
-        taken = sum(tensor.nbytes for part in parts for tensor in (*part.stores, part.outputs))
+        taken = sum(tensor.nbytes for cache in {each.cache for each in engines} for tensor in cache.tensors)
         assert 0.99 * 2**20 < taken <= 2**20
-        trees.append(engines[0]._tree)
+        trees.append(engines[0].cache.tree)
     assert trees[0] is not trees[-1]
 
 
@@ -161,24 +131,15 @@ def test_a_gpu_plays_whitened_inputs_in_float32(tiny_model, tmp_path, monkeypatc
     assert from_checkpoint.dtype == from_export.dtype == precision
 
 
-def test_another_architecture_trains_without_the_cache_and_says_so(tmp_path, caplog):
-    module = module_of(write_model(tmp_path, "gpt2"), **CACHED)
-    samples = [reply.sample for reply in replies_of(module, False)]
-    assert "without a cache, because the cache serves" in caplog.text
-    assert scored(module, samples).tolist() == pytest.approx(
-        [p for s in samples for p in s.log_probs], abs=1e-4
-    )
-
-
 def test_whitened_inputs_vary_with_the_state(tiny_model):
     module = module_of(tiny_model, whitened_directions=6, **CACHED)
     model, samples = module.model, [reply.sample for reply in replies_of(module, True, count=60)]
     whiten(model, samples, 500)
     seen = []
-    with model.last_matrix.register_forward_pre_hook(lambda _, x: seen.append(model.engine.at_choices(x[0]))):
+    with model.last_matrix.register_forward_pre_hook(lambda _, x: seen.append(x[0])):
         scored(module, samples)
     firsts = torch.tensor([place == 0 for sample in samples for place in range(len(sample.choices))])
-    spreads = (seen[0][firsts] @ model.last_matrix.lora_A["default"].weight.T).std(0)
+    spreads = (model.engine.at_choices(seen[0])[firsts] @ model.last_matrix.lora_A["default"].weight.T).std(0)
     assert spreads[8:].max() > 5 * spreads[:8].max()
 
 
