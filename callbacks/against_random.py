@@ -35,6 +35,5 @@ class AgainstRandom(OutcomeMetrics):
                 return play_episodes(episodes, policy)
 
         agents = [agent for agent, _ in config.env_config["maps"]]
-        if policy := live_policy(algorithm, agents):
-            returns = against_random(play, policy, agents)
-            metrics |= {f"{name}_mean": float(np.nanmean(column)) for name, column in returns.items()}
+        returns = against_random(play, live_policy(algorithm, agents), agents)
+        metrics |= {f"{name}_mean": float(np.nanmean(column)) for name, column in returns.items()}

@@ -7,7 +7,6 @@ counts and sums instead, as one item per sample, and they are divided here on th
 import copy
 import math
 import re
-from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -15,23 +14,21 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.utils import force_list
 
-from rllib_envs.adapters.user_agents import COMMON
 from rllib_envs.core.outcomes import (
     NO_SCORE,
     Columns,
     Tally,
     as_columns,
-    check_outcome,
-    joint_outcome,
     outcomes_in,
 )
 from rllib_envs.core.task import RETURN
-from rllib_envs.rllib.compat.bad_values import checks_itself, declared_schema, stop_on_bad_values
+from rllib_envs.rllib.compat.bad_values import declared_schema, stop_on_bad_values
 from rllib_envs.rllib.compat.restoring import remember_checkpoints
 from rllib_envs.rllib.compat.returns import (
     keep_ledgers,
     keep_outcomes_whole,
     leave_out_failures,
+    outcome_of,
     report_true_returns,
 )
 from rllib_envs.rllib.compat.seeding import separate_streams
@@ -95,20 +92,17 @@ class OutcomeMetrics(RLlibCallback):
     def on_episode_end(
         self, *, episode: Any, env_runner: Any, env: Any = None, env_index: int = 0, **_: Any
     ) -> None:
-        is_checked = checks_itself(env_runner.config)
         if isinstance(episode, MultiAgentEpisode):
-            ledger = env.unwrapped.envs[env_index].ledger
-            report_true_returns(env_runner, episode, ledger)
-            given = {None if agent == COMMON else agent: each for agent, each in ledger.outcomes.items()}
+            ledger, modules = env.unwrapped.envs[env_index].ledger, map(episode.module_for, episode.agent_ids)
+            if getattr(env_runner, "fallback_reason", "it is the stock runner"):
+                report_true_returns(env_runner, episode, ledger)
+            outcome = outcome_of(env_runner, ledger.outcomes, episode.is_terminated, modules)
         else:
-            given = outcomes_in({None: episode.get_infos(-1)})
-        if (given or episode.is_terminated) and not is_checked:
-            check_outcome(ChainMap(*map(dict, given.values())), declared_schema(env_runner) or {})
-        outcome = None if not given else next(iter(given.values())) if is_checked else joint_outcome(given)
+            outcome = outcome_of(
+                env_runner, outcomes_in({None: episode.get_infos(-1)}), episode.is_terminated
+            )
         if outcome is not None:
-            self._ended.append(dict(outcome))
-            if labels_of := getattr(env_runner.config.policy_mapping_fn, "outcome_labels", None):
-                self._ended[-1] |= labels_of(map(episode.module_for, episode.agent_ids))
+            self._ended.append(outcome)
 
     def on_outcomes(self, *, outcomes: Columns, episodes: int, **_: Any) -> None:
         """Called before `on_sample_end`, on either path, with a column per name and a row per episode."""

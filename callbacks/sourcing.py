@@ -32,8 +32,8 @@ class SourcingMetrics(OutcomeMetrics):
             name, given = given["name"], given["arguments"]
         if (spec := find_spec(name)) and spec.task == self.group and spec.game and spec.multi_agent:
             arguments: Any = spec.parse(given)
-            if policy := live_policy(algorithm, arguments.agents):
-                metrics |= {f"{name}_mean": value for name, value in optimality(arguments, policy).items()}
+            policy = live_policy(algorithm, arguments.agents)
+            metrics |= {f"{name}_mean": value for name, value in optimality(arguments, policy).items()}
 
     def _headline_of(self, metrics: Mapping[str, Any]) -> str | None:
         if self._is_headline_given or self.headline != SourcingMetrics.headline:

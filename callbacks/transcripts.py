@@ -16,7 +16,7 @@ from rllib_envs.core.task import role_of
 from rllib_envs.registry import find_spec, make
 from rllib_envs.rllib.compat.private import write_in_trial
 from rllib_envs.rllib.compat.restoring import keep_in_checkpoints
-from rllib_envs.rllib.modules.acting import ModulePolicy
+from rllib_envs.rllib.modules.mapped import live_network
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import locked, replace_file
 
@@ -98,7 +98,7 @@ class Transcripts(RLlibCallback):
             seats = greedy_seats()
         else:
             seats = {
-                agent: ModulePolicy(algorithm.get_module(name), False, vars(config))
+                agent: live_network(algorithm, agent, name)
                 for agent, name in (modules or {None: DEFAULT_MODULE_ID}).items()
             }
         seeds = {

@@ -122,7 +122,8 @@ class Algorithm(ABC):
         """The same for the experiment's own keys. An empty need takes back one that the env gave."""
         return {
             "fast": "PPO, DQN or SAC",
-            "frames": "an online algorithm",
+            **dict.fromkeys(("frames", "normalize", "connectors"), "an online algorithm"),
+            "critic": "PPO, APPO or IMPALA, and an env with several agents",
             "actions": "an action of several choices",
             "prompt": "GRPO",
             "live_env": "an offline algorithm",
@@ -192,7 +193,8 @@ class Algorithm(ABC):
             )
         self.set_module(config)
         if experiment.start_from:
-            add_hook(config, "start_from_weights", weights=Checkpoint(experiment.start_from).weights())
+            start = Checkpoint(experiment.start_from)
+            add_hook(config, "start_from_weights", weights=start.weights(), filters=start.filter_states())
         for name in experiment.callbacks:
             add_callback(config, import_hook(name, folder, "the callback", RLlibCallback))
         if experiment.learner:

@@ -15,7 +15,9 @@ from rllib_envs.experiments.runs.store import best_checkpoint, is_run, open_run,
 from rllib_envs.experiments.runs.trials import Trial
 from rllib_envs.experiments.spec.experiment import Experiment, Source
 from rllib_envs.experiments.spec.identity import digest
+from rllib_envs.rllib.compat.filters import filters_in
 from rllib_envs.rllib.compat.noise import ray_output_to
+from rllib_envs.rllib.compat.private import has_connectors
 from rllib_envs.rllib.compat.restoring import WRAPPERS
 from rllib_envs.rllib.policy_mapping import EpisodeStub
 from rllib_envs.utils.errors import InputError
@@ -116,6 +118,11 @@ class Checkpoint:
     def pipelines(self) -> list[Any]:
         """The connectors before the module, and those after it."""
         return [self._rebuilt(self._connectors_home / name, needs_all=False) for name in CONNECTORS]
+
+    def filter_states(self) -> list[Any]:
+        """The statistics of the filters that it was trained behind."""
+        filters = filters_in(self.pipelines()[0]) if has_connectors(self.config) else []
+        return [each.get_state() for each in filters]
 
     def _rebuilt(self, folder: Path, needs_all: bool) -> Any:
         """Does what RLlib's `from_checkpoint` does, with our own reader."""

@@ -16,9 +16,8 @@ from rllib_envs.callbacks import OutcomeMetrics
 from rllib_envs.callbacks.against_random import AgainstRandom
 from rllib_envs.core.task import AGAINST_RANDOM, RETURN, USER_TASK, EnvSpec
 from rllib_envs.experiments.algorithms.base import import_hook
-from rllib_envs.rllib.compat.private import changed_hook
 from rllib_envs.rllib.fast.learner import ArrayLearner
-from rllib_envs.rllib.fast.runner import ArrayEnvRunner, MultiAgentArrayEnvRunner, say_once
+from rllib_envs.rllib.fast.runner import STRICT, ArrayEnvRunner, MultiAgentArrayEnvRunner, not_served
 from rllib_envs.rllib.hooks import add_hook
 from rllib_envs.utils.errors import InputError
 
@@ -70,28 +69,31 @@ def add_metrics_of(config: AlgorithmConfig, spec: EnvSpec, is_led: bool = False)
     return config
 
 
-def fast_path(config: PPOConfig) -> PPOConfig:
-    """Make this config sample and learn on arrays. Call it after `environment` and `multi_agent`.
+def fast_path(config: PPOConfig, strict: bool = False) -> PPOConfig:
+    """Make this config sample and learn on arrays. Call it last.
 
-    Whatever needs episodes, even if it is added later, gets the stock runner and one line saying why.
+    Whatever it does not serve, even if that is added later, gets stock RLlib and one line saying why. Each result
+    tells you under `fast_path`.
 
     Args:
         config: A `PPOConfig`. It is changed in place, and returned.
+        strict: Raise an error, as the algorithm is built, in place of falling back.
     """
     if not isinstance(config, PPOConfig):
         raise InputError(f"the fast path is for PPOConfig, not {type(config).__name__}")
-    if hook := changed_hook():
-        say_once(f"this Ray has changed {hook}")
+    if strict or STRICT in config.learner_config_dict:
+        config.learner_config_dict = {**config.learner_config_dict, STRICT: strict}
+    if not config.enable_env_runner_and_connector_v2:
+        not_served(config, "the config is for RLlib's old API stack")
         return config
-    if config.env_runner_cls not in (None, *_ARRAY_RUNNERS) or config.output:
-        say_once("the config has an env runner of its own, or records episodes")
-        return config
-    config.env_runners(env_runner_cls=_ARRAY_RUNNERS[config.is_multi_agent])
-    if config.learner_class is PPOTorchLearner is config.get_default_learner_class():
-        config.learners(learner_class=ArrayLearner)
-    if isinstance(config.env, type) and issubclass(config.env, gym.vector.VectorEnv):
-        config.env_runners(gym_env_vectorize_mode="vector_entry_point")
-    add_hook(config, "sync_after_restores")
+    if config.env_runner_cls in (None, *_ARRAY_RUNNERS) and not config.output:
+        config.env_runners(env_runner_cls=_ARRAY_RUNNERS[config.is_multi_agent])
+        if config.learner_class is PPOTorchLearner is config.get_default_learner_class():
+            config.learners(learner_class=ArrayLearner)
+        if isinstance(config.env, type) and issubclass(config.env, gym.vector.VectorEnv):
+            config.env_runners(gym_env_vectorize_mode="vector_entry_point")
+        add_hook(config, "sync_after_restores")
+        add_hook(config, "share_filters")
     add_hook(config, "fall_back_for_subclasses")
     return config
 

@@ -111,7 +111,8 @@ class NumericAlgorithm(Algorithm):
         """How its module sees each agent's spaces."""
         experiment = self.experiment
         is_flat = experiment.actions == "flat" or self.flat_actions
-        return self.envs.space_maps(Layout(experiment.frames, is_flat, experiment.flatten))
+        has_state = experiment.critic == "shared" and len(self.envs.agents) > 1
+        return self.envs.space_maps(Layout(experiment.frames, is_flat, experiment.flatten, has_state))
 
     @property
     def first_map(self) -> SpaceMap:
@@ -184,9 +185,10 @@ class NumericAlgorithm(Algorithm):
             return import_hook(experiment.module, experiment.module_folder, "the module", RLModule)
         name: Lazy[type] | None = self.module
         if spec.module and self.module == PPO_MODULE:
-            if any(each.frames > 1 or each.actions.is_joint for each in self.maps.values()):
+            if any(each.is_rearranged for each in self.maps.values()) or experiment.changes_observations:
                 raise InputError(
-                    f"{spec.id}'s module reads its own spaces, so it takes neither frames nor flat actions"
+                    f"{spec.id}'s module reads its own spaces, so it takes no frames, flat actions, connectors, "
+                    "scaled observations or shared critic"
                 )
             name = spec.module
         elif self.mask_settings() is not None and not (name := self.masked_module):
@@ -212,6 +214,7 @@ class NumericAlgorithm(Algorithm):
             }
             if self.first_map.actions.is_joint:  # a preset's scales are for the env's own actions
                 fixed["ordinal_scales"] = []
+            fixed |= {"state_size": size} if (size := self.first_map.state_size) else {}
             catalog = import_named(self.image_catalog) if self.has_cnn and self.image_catalog else None
             fixed |= {"images": self.first_map.images, "frames": self.first_map.frames} if catalog else {}
             config.rl_module(

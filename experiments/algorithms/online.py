@@ -9,7 +9,7 @@ from rich.console import Console
 
 from rllib_envs import registry
 from rllib_envs.experiments.algorithms import supported_settings as supported
-from rllib_envs.experiments.algorithms.numeric import MODULES, NumericAlgorithm
+from rllib_envs.experiments.algorithms.numeric import MODULES, PPO_MODULE, NumericAlgorithm
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.utils.errors import InputError, refuse_unknown
 from rllib_envs.utils.terminal import printable
@@ -55,6 +55,9 @@ class Online(NumericAlgorithm):
         gym.spaces.Dict,
         gym.spaces.Tuple,
     )
+    scales_rewards: ClassVar[bool] = (
+        False  # whether it learns from whole samples, whose returns have a spread
+    )
     image_catalog = f"{MODULES}images:ImagePPOCatalog"
     model = (*supported.ACTOR_CRITIC, *supported.CNN, "use_lstm", *supported.LSTM)
 
@@ -72,7 +75,24 @@ class Online(NumericAlgorithm):
 
     def idle_keys(self) -> dict[str, str]:
         has_parts = any(len(each.actions.sizes) > 1 for each in self.maps.values())
-        return super().idle_keys() | {"frames": ""} | ({"actions": ""} if has_parts else {})
+        honoured = {"frames": True, "normalize": True, "connectors": True, "actions": has_parts}
+        honoured["critic"] = self.module == PPO_MODULE and len(self.maps) > 1
+        return super().idle_keys() | {key: "" for key, is_honoured in honoured.items() if is_honoured}
+
+    def check_env(self) -> None:
+        super().check_env()
+        experiment, model = self.experiment, self.experiment.model
+        has_own_layers = not model.get("vf_share_layers") and model.get("fcnet_hiddens") != []
+        if self.first_map.state_size and (experiment.module or self.has_cnn or not has_own_layers):
+            raise InputError(
+                'critic = "shared" needs the default network, with hidden layers that the actor and the critic '
+                "do not share, and no CNN"
+            )
+        if experiment.changes_observations and experiment.model_extra:
+            table = next(iter(experiment.model_extra))
+            raise InputError(f"[{table}] needs the game's own observations, without connectors or scaling")
+        if experiment.normalize == "rewards" and not self.scales_rewards:
+            raise InputError(f'normalize = "rewards" has no effect on {experiment.algorithm}; it needs PPO')
 
     def completed(self, console: Console) -> Experiment:
         from rllib_envs.experiments.algorithms.trained import require_same_layout
@@ -91,6 +111,7 @@ class Online(NumericAlgorithm):
     def build_config(self) -> "AlgorithmConfig":
         from rllib_envs.experiments.algorithms.checkpoint import Checkpoint
         from rllib_envs.experiments.algorithms.configs import add_metrics_of
+        from rllib_envs.experiments.algorithms.connectors import add_connectors, scale_rewards
         from rllib_envs.rllib.hooks import add_hook
         from rllib_envs.rllib.policy_mapping import ByTable, add_policies
 
@@ -122,6 +143,11 @@ class Online(NumericAlgorithm):
             )
         if "maps" in env_config:
             self.keep_maps(config)
+        add_connectors(
+            config, experiment, self.maps, self.module_ids, self.first_map.is_masked or self.has_cnn
+        )
+        if self.scales_rewards and experiment.normalize in (True, "rewards"):
+            scale_rewards(config)
         self.finish_config(config)
         return self.add_extras(config)
 
@@ -145,6 +171,7 @@ class Online(NumericAlgorithm):
 class PPO(Online):
     name, config_class = "PPO", "ray.rllib.algorithms.ppo:PPOConfig"
     training = (*_ACTOR_CRITIC, *_CLIPPED, "use_critic", "lambda_", "vf_clip_param")
+    scales_rewards = True
 
     def needs(self, config: "AlgorithmConfig") -> dict[str, str]:
         return super().needs(config) | supported.unmet(

@@ -48,6 +48,7 @@ CNN = ("conv_filters", "conv_activation")
 LSTM = ("max_seq_len", "lstm_cell_size")
 FUSION = ("fusionnet_hiddens", "fusionnet_activation")
 
+_ELSEWHERE = {"env_to_module_connector": "connectors", "observation_filter": "normalize"}
 _SCHEDULED = ("lr", "entropy_coeff", "epsilon", "actor_lr", "critic_lr", "alpha_lr", "value_lr")
 
 
@@ -125,6 +126,8 @@ def refuse_others(
     for section, key, value in chosen:
         default = default_of(DefaultModelConfig() if section == "model" else defaults, key)
         restates = value == default and (section != "model" or not value)
+        if key in _ELSEWHERE:
+            raise InputError(f"in an experiment, set {_ELSEWHERE[key]} in place of {section}.{key}")
         if key not in supported[section] and not restates:
             owner = f"{experiment.env}'s network" if section == "model" else experiment.algorithm
             takes = ", ".join(sorted(set(supported[section])))

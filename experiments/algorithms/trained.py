@@ -14,10 +14,8 @@ from rllib_envs.experiments.algorithms.checkpoint import Checkpoint
 from rllib_envs.experiments.algorithms.numeric import DEFAULT_MODULE
 from rllib_envs.experiments.envs.factory import EnvFactory
 from rllib_envs.experiments.spec.experiment import Source
-from rllib_envs.rllib.compat.private import has_connectors
-from rllib_envs.rllib.modules.acting import ModulePolicy
-from rllib_envs.rllib.modules.connected import ConnectedAgent, ConnectedPolicy
-from rllib_envs.rllib.modules.mapped import LoadedPolicy, Network
+from rllib_envs.rllib.modules.connected import Network, network_of
+from rllib_envs.rllib.modules.mapped import LoadedPolicy
 from rllib_envs.utils import storage
 from rllib_envs.utils.errors import InputError, unknown
 
@@ -32,7 +30,7 @@ def seated(
     shared, seats = dict[str, LoadedPolicy](), {}
     for agent, name in names.items():
         # Agents that share a module are played together, unless it has connectors, which know each one.
-        if not (policy := shared.get(name)) or isinstance(policy.network, ConnectedPolicy):
+        if not (policy := shared.get(name)) or policy.network.connectors:
             network = _network(checkpoint, name, agent, explore)
             space_map = _fitting_map(
                 checkpoint.space_map(name), network, spaces[agent], envs.advice_on_spaces()
@@ -79,7 +77,13 @@ def require_same_layout(source: Source, envs: EnvFactory, maps: Mapping[Agent, S
     )
     if not (old.is_like(new) if old else is_plain):
         raise InputError(
-            f"{source} saw this env in another layout; set frames, actions and flatten as it had them"
+            f"{source} saw this env in another layout; set frames, actions, flatten and critic as it had them"
+        )
+    experiment = envs.experiment
+    filters = sum(table["name"] == "MeanStdFilter" for table in experiment.connectors)
+    if len(checkpoint.filter_states()) != filters + (experiment.normalize in (True, "observations")):
+        raise InputError(
+            f"{source} saw observations on another scale; set normalize and connectors as it had them"
         )
     if checkpoint.wrapper_state() and checkpoint.wrappers != envs.experiment.wrappers:
         raise InputError(
@@ -88,17 +92,13 @@ def require_same_layout(source: Source, envs: EnvFactory, maps: Mapping[Agent, S
 
 
 def _network(checkpoint: Checkpoint, name: str, agent: Agent, explore: bool) -> Network:
-    module, config = checkpoint.module(name), checkpoint.config
-    if isinstance(module.observation_space, gym.spaces.Box) and not has_connectors(config):
-        return ModulePolicy(module, explore, config)
-    before, after = checkpoint.pipelines()
-    if not (agents := checkpoint.agents()):
-        return ConnectedPolicy(module, before, after, explore)
-    if (
-        agent not in agents
-    ):  # its connectors may keep something for each agent, so this takes the module's first
-        agent = next((each for each in agents if checkpoint.module_of(each) == name), next(iter(agents)))
-    return ConnectedAgent(module, before, after, explore, agents[str(agent)], name)
+    def seat() -> tuple[object, str]:
+        """Connectors may keep something for each agent, so one that they do not know takes the module's first."""
+        agents = checkpoint.agents()
+        first = next((each for each in agents if checkpoint.module_of(each) == name), next(iter(agents), ""))
+        return agents.get(str(agent), agents.get(first)), name
+
+    return network_of(checkpoint.module(name), checkpoint.config, checkpoint.pipelines, seat, explore)
 
 
 def _wrappers(checkpoint: Checkpoint, envs: EnvFactory) -> Wrappers | None:

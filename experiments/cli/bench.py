@@ -24,6 +24,14 @@ def bench_training(
         run_benchmark(plain_console(), rounds, scale)
 
 
+@bench.command("configs")
+def bench_configs(rounds: Rounds = 5) -> None:
+    """Ordinary PPO configs on other people's envs, with and without the fast path."""
+    from rllib_envs.experiments.bench.configs import run_benchmark
+
+    run_benchmark(plain_console(), rounds)
+
+
 @bench.command("peers")
 def bench_peers(rounds: Rounds = 7) -> None:
     """PPO on CartPole and Pendulum, beside rejax, Stable-Baselines3 and stock RLlib."""

@@ -45,6 +45,7 @@ from rllib_envs.utils.sources import source_digest
 
 _SLOTS, _RECORDED_SLOTS = 4000, 1000
 _SHOWN_AGENTS = 6
+_LARGEST_STATE = 65_536
 
 
 class NumericFactory(EnvFactory):
@@ -85,9 +86,22 @@ class NumericFactory(EnvFactory):
                     )
                 mask_size = 0
         try:
-            return {agent: SpaceMap.of(*pair, layout, has_mask, mask_size) for agent, pair in spaces.items()}
+            maps = {agent: SpaceMap.of(*pair, layout, has_mask, mask_size) for agent, pair in spaces.items()}
         except InputError as error:
             raise InputError(f"{self.experiment.algorithm} cannot train on {self.spec.id}: {error}") from None
+        size = self._state_size(maps) if layout.has_state else 0
+        return {agent: dataclasses.replace(each, state_size=size) for agent, each in maps.items()}
+
+    def _state_size(self, maps: Mapping[Agent, SpaceMap]) -> int:
+        with contextlib.closing(checked_env(self.source)) as env:
+            env.reset(seed=0)
+            state = env.state()
+        size = sum(each.observation_space.shape[0] for each in maps.values()) if state is None else len(state)
+        if size > _LARGEST_STATE:
+            raise InputError(
+                f"a shared critic would read {size:,} numbers, and the limit is {_LARGEST_STATE:,}"
+            )
+        return size
 
     def _module_spaces(self) -> tuple[dict[Agent, Spaces], bool, int]:
         """Gives the spaces behind the wrappers, whether there is a mask beside them, and the size of one within."""
@@ -113,7 +127,9 @@ class NumericFactory(EnvFactory):
 
         if self.experiment.model_extra:
             table = next(iter(self.experiment.model_extra))
-            raise InputError(f"[{table}] needs the game's own spaces, without frames or flat actions")
+            raise InputError(
+                f"[{table}] needs the game's own spaces, without frames, flat actions or a shared critic"
+            )
         changes = self.validation_arguments()
         env = FlatEnv if self.agents == (None,) else FlatMultiAgentEnv
         return env, {**self.source, "maps": maps_as_data(maps)}, {"arguments": changes} if changes else {}
@@ -252,7 +268,7 @@ class GameFactory(NumericFactory):
 
     def training_env(self, maps: Mapping[Agent, SpaceMap]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
         """A module plays the batch itself, unless something has to stand between them."""
-        is_mapped = self.experiment.wrappers or any(m.frames > 1 or m.actions.is_joint for m in maps.values())
+        is_mapped = self.experiment.wrappers or any(each.is_rearranged for each in maps.values())
         return super().training_env(maps) if is_mapped else EnvFactory.training_env(self, maps)
 
     def preparation(self) -> tuple[str, int, Iterator[None]]:

@@ -67,6 +67,7 @@ Overrides: TypeAlias = Mapping[str, Any]  # dotted keys, such as "env_config.tas
 Table: TypeAlias = Annotated[dict[str, Any], AfterValidator(lower_keys)]
 Hook: TypeAlias = Annotated[str, AfterValidator(lambda name: _hook_name(name.strip()))]
 Hooks: TypeAlias = Annotated[list[Hook], BeforeValidator(lambda given: _listed(given))]
+Connector: TypeAlias = Annotated[dict[str, Any], BeforeValidator(lambda given: _named_table(given))]
 
 
 def _env_name(name: str, info: ValidationInfo) -> str:
@@ -83,6 +84,13 @@ def _absolute(source: object) -> object:
 
 def _listed(given: object) -> object:
     return [given] if isinstance(given, str) else given
+
+
+def _named_table(given: object) -> object:
+    table = {"name": given.strip()} if isinstance(given, str) else given
+    if not isinstance(table, Mapping) or not isinstance(table.get("name"), str):
+        raise ValueError("write a connector as its name, or as a table with a name")
+    return table
 
 
 def _hook_name(name: str) -> str:
@@ -154,6 +162,16 @@ class Experiment(Checked):
         description="`flat` joins an action's choices into one; by default, only where the algorithm needs it",
     )
     flatten: bool = Field(False, description="treat masks and images as plain features")
+    normalize: Annotated[bool | Literal["observations", "rewards"], any_case] = Field(
+        False,
+        description="`true` scales observations, and with PPO rewards, by running statistics; or name one of the two",
+    )
+    connectors: Annotated[list[Connector], BeforeValidator(_listed)] = Field(
+        [], description="env-to-module connectors, each a name or a table of its `name` and arguments"
+    )
+    critic: Annotated[Literal["separate", "shared"], any_case] = Field(
+        "separate", description="`shared` shows each agent's critic the state of the whole env"
+    )
     max_episode_steps: int | None = Field(
         None, ge=1, le=MAX_EPISODE_STEPS, description="for your own env, where to cut an episode"
     )
@@ -228,6 +246,10 @@ class Experiment(Checked):
         """The keys of `env_config` that name a file or a folder."""
         return [*self.env_paths, *self.declared.settings.path_fields()]
 
+    @property
+    def changes_observations(self) -> bool:
+        return bool(self.connectors) or self.normalize in (True, "observations")
+
     def env_code(self) -> list[str]:
         """What playing its env would import or run, beyond installed tasks and Gymnasium."""
         code = [name for name in (self.env, str(self.opponent)) if ":" in name] + self.wrapper_code()
@@ -243,6 +265,7 @@ class Experiment(Checked):
             self.algorithm,
             *self.search.algorithms,
             *self.callbacks,
+            *(table["name"] for table in self.connectors),
             self.module,
             self.learner,
             *policies,

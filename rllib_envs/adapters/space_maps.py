@@ -31,6 +31,7 @@ class Layout:
     frames: int = 1
     flat_actions: bool = False
     flatten: bool = False  # masks and images are features like any other, in the space's own order
+    has_state: bool = False  # whether a critic also reads the state of the whole env
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +107,7 @@ class ActionMap:
 
 @dataclasses.dataclass(frozen=True)
 class SpaceMap:
-    """A module's observation is `frames` times: the images, the other numbers, then the mask."""
+    """A module's observation is any state for its critic, and then `frames` times: images, other numbers and mask."""
 
     inputs: list[
         tuple[Path, Any]
@@ -117,6 +118,7 @@ class SpaceMap:
     needs_mask: bool  # whether the env gives a mask, in a field or beside its observations
     mask_size: int  # of a mask that a flat observation ends with
     left_out: list[str]
+    state_size: int = 0
 
     @classmethod
     def of(
@@ -161,7 +163,7 @@ class SpaceMap:
     def observation_space(self) -> spaces.Box:
         size = sum(spaces.flatdim(part) for _, part in self.inputs)
         size += 0 if self.appended_mask is None else len(self.actions.module_flags(None))
-        return spaces.Box(-np.inf, np.inf, (size * self.frames,))
+        return spaces.Box(-np.inf, np.inf, (self.state_size + size * self.frames,))
 
     @property
     def is_masked(self) -> bool:
@@ -197,6 +199,11 @@ class SpaceMap:
         return [(path, part.shape) for path, part in self.inputs] == [((), self.observation_space.shape)]
 
     @property
+    def is_rearranged(self) -> bool:
+        """Whether the experiment's layout adds to what the env gives, or joins its choices."""
+        return self.frames > 1 or self.actions.is_joint or bool(self.state_size)
+
+    @property
     def mask_among_features(self) -> int | None:
         """Where a mask that is flattened like any other field begins."""
         starts = np.cumsum([0, *(spaces.flatdim(part) for _, part in self.inputs)])
@@ -225,6 +232,20 @@ class SpaceMap:
             np.zeros(len(frame) * (self.frames - 1), np.float32) if before is None else before[len(frame) :]
         )
         return np.concatenate([kept, frame])
+
+    def with_state(self, frames: Array, state: Array | None = None) -> Array:
+        """Only the critic reads the state, so where there is none to act on, zeros take its place."""
+        if not self.state_size:
+            return frames
+        return np.concatenate([np.zeros(self.state_size, np.float32) if state is None else state, frames])
+
+    @property
+    def plain_numbers(self) -> Array:
+        """Which of a module's inputs are neither an image nor a mask."""
+        frame = np.ones((self.observation_space.shape[0] - self.state_size) // self.frames, np.bool_)
+        flags = self.mask_size + (0 if self.appended_mask is None else len(self.actions.module_flags(None)))
+        frame[: sum(map(math.prod, self.images))] = frame[len(frame) - flags :] = False
+        return np.concatenate([np.ones(self.state_size, np.bool_), np.tile(frame, self.frames)])
 
     def dimensions_of(self, observation: Any) -> tuple[int, ...] | None:
         """Empty for one of the env's own observations, a length for a batch of them, and otherwise None."""

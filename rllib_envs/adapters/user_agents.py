@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import tree
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rllib_envs import registry
@@ -84,7 +85,7 @@ class CheckedMultiAgentEnv(MultiAgentEnv):
     def __init__(self, env: Any, source: EnvSource) -> None:
         self._name, self._limit = source["name"], source.get("max_episode_steps")
         self._schema = getattr(env.unwrapped, "outcome_schema", None)
-        self.env = env
+        self.env, self._state = env, getattr(env.unwrapped, "state", None)
         if isinstance(about := env.unwrapped, MultiAgentEnv):
             agents = about.possible_agents or about.agents or list(env.reset()[0])
             self.game = getattr(about, "game", None)
@@ -105,6 +106,17 @@ class CheckedMultiAgentEnv(MultiAgentEnv):
 
     def mask_of(self, agent: str) -> Any:
         return mask_in(self._latest.get(agent), self._infos.get(agent))
+
+    def state(self) -> Array | None:
+        """The env's own account of everything in it, if it gives one, as flat numbers."""
+        try:
+            state = self._state() if callable(self._state) else None
+        except NotImplementedError:  # PettingZoo's way to say that it has none
+            return None
+        if state is None:
+            return None
+        require_finite(state, self._name, "a state")
+        return np.concatenate(tree.flatten(state), axis=None, dtype=np.float32, casting="unsafe")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[PerAgent, PerAgent]:
         self._steps, self._returns = 0, dict.fromkeys(self._ids, 0.0)
@@ -191,10 +203,11 @@ class FlatMultiAgentEnv(MultiAgentEnv):
         self.possible_agents, self.agents = list(self._maps), list(self._maps)
         self.observation_spaces = {agent: each.observation_space for agent, each in self._maps.items()}
         self.action_spaces = {agent: each.action_space for agent, each in self._maps.items()}
+        self._state_size = next(iter(self._maps.values())).state_size
         super().__init__()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[PerAgent, PerAgent]:
-        self._frames: dict[str, Array] = {}
+        self._frames, self._gone = dict[str, Array](), set[str]()
         observations, infos = self.env.reset(seed=seed, options=options)
         return self._observe(observations, set()), infos
 
@@ -212,4 +225,19 @@ class FlatMultiAgentEnv(MultiAgentEnv):
             is_last = agent in ended or ALL in ended
             frame = self._maps[agent].features(observation, self.env.mask_of(agent), is_last)
             self._frames[agent] = self._maps[agent].stacked(self._frames.get(agent), frame)
-        return {agent: self._frames[agent] for agent in observations}
+        state = self._state(ended) if self._state_size else None
+        return {agent: self._maps[agent].with_state(self._frames[agent], state) for agent in observations}
+
+    def _state(self, ended: set[str]) -> Array:
+        """Without one from the env, it is each agent's latest observation, or zeros while the agent is absent."""
+        state: Array | None = self.env.state()
+        if state is not None:
+            return state
+        parts = [
+            np.zeros(each.observation_space.shape[0] - self._state_size, np.float32)
+            if agent in self._gone or agent not in self._frames
+            else self._frames[agent]
+            for agent, each in self._maps.items()
+        ]
+        self._gone |= ended
+        return np.concatenate(parts)

@@ -12,6 +12,7 @@ _HOOKS = {
     "separate_streams": ("compat.seeding", "on_environment_created"),
     "sync_after_restores": ("compat.restoring", "on_algorithm_init"),
     "start_from_weights": ("compat.restoring", "on_algorithm_init"),
+    "share_filters": ("compat.filters", "on_algorithm_init", "on_env_runners_recreated", "on_evaluate_start"),
     "inherit": ("compat.restoring", "on_checkpoint_loaded"),
     "keep_training_state": ("compat.restoring", "on_algorithm_init"),
     "keep_wrapper_state": ("wrapper_state", "on_algorithm_init"),

@@ -1,7 +1,6 @@
 """The private parts of Ray that this package relies on, so that a change is noticed before it does harm."""
 
 import inspect
-import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
-from ray.rllib.utils.numpy import SMALL_NUMBER
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
 from rllib_envs.utils.files import replace_file
@@ -20,8 +18,9 @@ _RUNNER_HOOKS = {
     "_try_env_step": "actions",
 }
 _HOOKS = {
-    SingleAgentEnvRunner: _RUNNER_HOOKS,
-    MultiAgentEnvRunner: _RUNNER_HOOKS,
+    SingleAgentEnvRunner: _RUNNER_HOOKS | {"_log_episode_metrics": "length ret sec"},
+    MultiAgentEnvRunner: _RUNNER_HOOKS
+    | {"_log_episode_metrics": "length ret sec agents modules agent_steps"},
     PPOTorchLearner: {"_make_batch_if_necessary": "training_data", "_update": "batch"},
 }
 
@@ -41,28 +40,9 @@ def tune_env_creator(name: str) -> Any:
     return _global_registry.get(ENV_CREATOR, name) if _global_registry.contains(ENV_CREATOR, name) else None
 
 
-def stop_learning_statistics(pipeline: Any) -> None:
-    """So that what an observation filter does in one episode does not depend on those before it."""
-    for connector in pipeline.connectors:
-        if hasattr(connector, "_update_stats"):
-            connector._update_stats = False
-
-
 def has_connectors(config: Mapping[str, Any]) -> bool:
     """Whether a config, as a mapping, adds any around its module."""
     return bool(config.get("_env_to_module_connector") or config.get("_module_to_env_connector"))
-
-
-def filter_of(connector: Any, agent: Any) -> tuple[Any, Any, float]:
-    """What a `MeanStdFilter` subtracts from this agent's observations, what it divides by, and where it clips."""
-    if connector._filters is None:
-        connector._init_new_filters()
-    stats = (each := connector._filters[agent]).running_stats
-    return (
-        stats.mean if each.demean else 0.0,
-        stats.std + SMALL_NUMBER if each.destd else 1.0,
-        each.clip or math.inf,
-    )
 
 
 def write_in_trial(algorithm: Any, name: str, content: str) -> None:

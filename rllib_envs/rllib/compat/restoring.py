@@ -18,6 +18,7 @@ from ray.rllib.utils.checkpoints import Checkpointable
 from rllib_envs.adapters.user_agents import FlatMultiAgentEnv
 from rllib_envs.adapters.user_env import FlatEnv
 from rllib_envs.registry import find_spec
+from rllib_envs.rllib.compat.filters import share_filters, take_filters
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.storage import local
 from rllib_envs.utils.trust import listing, remember
@@ -62,6 +63,7 @@ def _then_sync(algorithm: Any, restore: Callable[..., None]) -> Callable[..., No
         for group in (algorithm.env_runner_group, algorithm.eval_env_runner_group):
             if group is not None:
                 group.foreach_env_runner(functools.partial(_take_state, state=state))
+        share_filters(algorithm=algorithm)
 
     return restore_then_sync
 
@@ -79,7 +81,7 @@ def _take_state(runner: Any, state: dict[str, Any]) -> None:
     runner.set_state(state)
 
 
-def start_from_weights(*, algorithm: Any, weights: dict[str, Any], **_: Any) -> None:
+def start_from_weights(*, algorithm: Any, weights: dict[str, Any], filters: Any = (), **_: Any) -> None:
     """An `on_algorithm_init` hook. A single agent's weights also fit the env's first role, and back."""
     config = algorithm.config
     spec = find_spec(config.env_config["name"] if config.env in (FlatEnv, FlatMultiAgentEnv) else config.env)
@@ -91,6 +93,8 @@ def start_from_weights(*, algorithm: Any, weights: dict[str, Any], **_: Any) -> 
     if not taken or any(taken[name].keys() != current[name].keys() for name in taken):
         raise InputError("start_from names a run whose policies or layers differ from this one's")
     set_weights(algorithm, taken)
+    if filters:
+        take_filters(algorithm, filters)
 
 
 def inherit(*, algorithm: Any, iteration: int, checkpoint: str, **_: Any) -> None:
@@ -177,10 +181,14 @@ def _keep_adapted_values(learner: Any) -> None:
             tables = {name: getattr(learner, name, {}) for name in _ADAPTED}
             values = {name: {key: _number(v) for key, v in table.items()} for name, table in tables.items()}
             state[_LEARNER_STATE] = {"version": _FORMAT, "state": values}
+            if learner._learner_connector:
+                state[_LEARNER_STATE]["connectors"] = learner._learner_connector.get_state()
         return state
 
     def set_with_ours(state: dict[str, Any]) -> None:
         set_state(state)
+        if connectors := state.get(_LEARNER_STATE, {}).get("connectors"):
+            learner._learner_connector.set_state(connectors)
         for name, saved in state.get(_LEARNER_STATE, {"state": {}})["state"].items():
             for module_id, value in saved.items():
                 if isinstance(current := getattr(learner, name)[module_id], torch.Tensor):

@@ -2,14 +2,15 @@
 
 import collections
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from rllib_envs.adapters.user_agents import ALL, PerAgent, Step
+from rllib_envs.adapters.user_agents import ALL, COMMON, PerAgent, Step
 from rllib_envs.core.lifecycle import ENV_FAILURE
-from rllib_envs.core.outcomes import outcomes_in
+from rllib_envs.core.outcomes import check_outcome, joint_outcome, outcomes_in
+from rllib_envs.rllib.compat.bad_values import checks_itself, declared_schema
 
 
 def keep_outcomes_whole(vector_env: Any) -> None:
@@ -37,6 +38,21 @@ def _metrics_without_failures(runner: Any) -> Any:
     ended = runner._done_episodes_for_metrics
     ended[:] = [episode for episode in ended if ENV_FAILURE not in episode.get_infos(-1)]
     return type(runner).get_metrics(runner)
+
+
+def outcome_of(
+    runner: Any, given: Mapping[Any, Mapping[str, Any]], is_terminated: bool, modules: Iterable[str] = ()
+) -> dict[str, Any] | None:
+    """One episode's, checked, from those that its agents were given. `modules` are the ones that played it."""
+    given = {None if agent == COMMON else agent: each for agent, each in given.items()}
+    is_checked = checks_itself(runner.config)
+    if (given or is_terminated) and not is_checked and (schema := declared_schema(runner)):
+        check_outcome(collections.ChainMap(*map(dict, given.values())), schema)
+    if not given:
+        return None
+    labels_of = getattr(runner.config.policy_mapping_fn, "outcome_labels", None)
+    outcome = next(iter(given.values())) if is_checked or [*given] == [None] else joint_outcome(given)
+    return dict(outcome) | (labels_of(modules) if labels_of else {})
 
 
 class Ledger:
@@ -67,11 +83,20 @@ class Ledger:
         self._begin(observations)
         return observations, infos
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._latest
+
     def step(self, actions: PerAgent) -> Step:
-        result = self._step(actions)
+        result: Step = self._step(actions)
         for agent, reward in result[1].items():
             self.returns[agent] += float(reward)
-        self.outcomes |= outcomes_in(result[4])
+        if any(result[4].values()):
+            self.outcomes |= outcomes_in(result[4])
+        is_quiet = not (self._ended or self._held or any(result[2].values()) or any(result[3].values()))
+        if is_quiet and actions.keys() <= result[1].keys():
+            self._latest |= result[0]
+            return result
         observations, rewards, terminated, truncated, infos = (
             {agent: value for agent, value in part.items() if agent not in self._ended} for part in result
         )

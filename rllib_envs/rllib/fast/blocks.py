@@ -3,7 +3,8 @@
 import builtins
 import dataclasses
 from collections import defaultdict
-from typing import NoReturn, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from ray.rllib.core.columns import Columns
@@ -37,6 +38,7 @@ class Block:
     modules: dict[str, Transitions]
     steps: int
     share: range | None = None  # the steps to learn from, if not all
+    moves: int | None = None  # of all agents, where several may move in one step
 
     def slice(self, part: builtins.slice, **_: object) -> "Block":
         return dataclasses.replace(
@@ -53,12 +55,27 @@ class Block:
     def __len__(self) -> int:
         return self.steps if self.share is None else len(self.share)
 
-    env_steps = agent_steps = __len__
+    env_steps = __len__
+
+    def agent_steps(self) -> int:
+        return len(self) if self.moves is None else self.moves
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(
             f"the fast path samples blocks of arrays, which have no {name}; for episodes, leave fast_path out"
         )
+
+
+@dataclasses.dataclass
+class Sample:
+    block: Callable[[], Block]  # it is cut only once callbacks have seen the episodes
+    steps: int
+    episodes: int
+    agent_steps: Mapping[str, int]
+    module_steps: Mapping[str, int]
+    outcomes: dict[str, Array]
+    outcome_count: int
+    chunks: Sequence[Any] = ()
 
 
 class StepBuffer:
@@ -103,7 +120,7 @@ class StepBuffer:
                 )
                 cells, outputs = cells[complete], {name: column[complete] for name, column in outputs.items()}
             if len(cells):
-                rows, cut_cells = _renumber(cells, successors)
+                rows, cut_cells = renumber(cells, successors)
                 recorded = {
                     Columns.OBS: all_observations[cells],
                     Columns.REWARDS: earned[cells].astype(np.float32),
@@ -113,14 +130,14 @@ class StepBuffer:
         for agent in range(num_agents if waiting else 0):
             step = np.zeros_like(observations), np.full(num_envs, IDLE), np.zeros(self._shape)
             for module_id, (cells, outputs) in waiting.items():
-                own = all_current_players[cells] == agent
-                envs = cells[own] % num_envs
+                is_its = all_current_players[cells] == agent
+                envs = cells[is_its] % num_envs
                 step[0][envs], step[1][envs], step[2][envs, agent] = (
-                    all_observations[cells[own]],
+                    all_observations[cells[is_its]],
                     agent,
-                    earned[cells[own]],
+                    earned[cells[is_its]],
                 )
-                self.decide(module_id, envs, {name: column[own] for name, column in outputs.items()})
+                self.decide(module_id, envs, {name: column[is_its] for name, column in outputs.items()})
             self.advance(*step, never, never)
         return modules
 
@@ -151,7 +168,8 @@ def _link(
 
 
 @compiled
-def _renumber(cells: Array, successors: Array) -> tuple[Array, Array]:
+def renumber(cells: Array, successors: Array) -> tuple[Array, Array]:
+    """Gives the successors of these cells as a `Transitions` has them, and the cells that are its cuts."""
     row_of_cell = np.full(len(successors), -1)
     for row, cell in enumerate(cells):
         row_of_cell[cell] = row

@@ -1,11 +1,10 @@
-"""What the fast path serves. Anything that is not listed here is left to the stock runner, with the reason."""
+"""What the fast path serves. It samples for any learner, and leaves to stock RLlib what is not listed here."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.ppo import PPO, PPOConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
@@ -16,7 +15,8 @@ from rllib_envs.core.task import EnvSpec
 from rllib_envs.registry import find_spec, is_our_creator
 from rllib_envs.rllib.compat.private import changed_hook, tune_env_creator
 from rllib_envs.rllib.fast.learner import ArrayLearner, descends_directly
-from rllib_envs.rllib.fast.rows import fits_a_record
+from rllib_envs.rllib.fast.pipeline import unserved_connector
+from rllib_envs.rllib.fast.rows import fits_an_array
 from rllib_envs.rllib.fast.sgd import has_tuned_loss
 from rllib_envs.rllib.policy_mapping import EpisodeStub
 
@@ -27,6 +27,8 @@ _SETTINGS = """
     torch_compile_learner torch_compile_learner_ torch_skip_nan_gradients _torch_grad_scaler_class
     _torch_lr_scheduler_classes tf_session_args local_tf_session_args
     env env_config observation_space action_space normalize_actions clip_actions disable_env_checking _is_atari
+    clip_rewards _env_to_module_connector _learner_connector
+    add_default_connectors_to_learner_pipeline
     env_runner_cls num_env_runners create_local_env_runner create_env_on_local_worker num_envs_per_env_runner
     gym_env_vectorize_mode validate_env_runners_after_construction episodes_to_numpy episode_lookback_horizon
     max_requests_in_flight_ sample_timeout_s merge_env_runner_states broadcast_env_runner_states
@@ -46,7 +48,7 @@ _SETTINGS = """
 # The methods that a subclass may override.
 _OF_A_CONFIG = """
     training environment env_runners learners evaluation validate _model_config_auto_includes
-    get_default_rl_module_spec get_default_learner_class
+    get_default_rl_module_spec get_default_learner_class build_learner_connector
 """.split()  # noqa: SIM905
 _OF_AN_ALGORITHM = """
     get_default_config default_resource_request setup cleanup stop step train log_result
@@ -58,10 +60,14 @@ _OF_A_LEARNER = """
     apply_gradients before_gradient_based_update after_gradient_based_update add_module remove_module
     get_state set_state rl_module_required_apis
 """.split()  # noqa: SIM905
-_OF_A_CALLBACK = """
-    on_algorithm_init on_train_result on_evaluate_start on_evaluate_end on_checkpoint_loaded
-    on_env_runners_recreated on_environment_created
-""".split()  # noqa: SIM905
+_OF_A_MULTI_MODULE = ("setup",)
+_EPISODE_HOOKS = (
+    "on_episode_created",
+    "on_episode_start",
+    "on_episode_step",
+    "on_episode_end",
+    "on_sample_end",
+)
 _ACTION_SPACES = (gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.Box)
 
 
@@ -74,45 +80,44 @@ def batched_spec(config: Any) -> EnvSpec | None:
     return spec if (creator is None or is_our_creator(creator)) and mode != gym.VectorizeMode.ASYNC else None
 
 
+def episode_hooks(config: Any, callbacks: Sequence[Any]) -> dict[str, list[Callable[..., None]]]:
+    """The methods and functions that are given episodes, in the order that RLlib calls them."""
+    hooks = {
+        hook: [getattr(each, hook) for each in callbacks if reads_episodes(each, hook)]
+        + force_list(getattr(config, f"callbacks_{hook}"))
+        for hook in _EPISODE_HOOKS
+    }
+    return {hook: functions for hook, functions in hooks.items() if functions}
+
+
+def reads_episodes(callback: Any, hook: str) -> bool:
+    method = getattr(getattr(callback, hook), "__func__", None)
+    return method is not getattr(RLlibCallback, hook) and not getattr(method, "served_by_on_outcomes", False)
+
+
+def needs_copies(config: Any, callbacks: Sequence[Any], agents: Sequence[str]) -> bool:
+    """Whether something looks at single episodes or envs, which a native batch does not have."""
+    try:
+        for agent in agents:
+            config.policy_mapping_fn(agent, EpisodeStub())
+    except (AttributeError, TypeError):
+        return True
+    return bool(config._env_to_module_connector or episode_hooks(config, callbacks))
+
+
 def config_fallback_reason(config: Any) -> str | None:
-    """What can be told before anything is built."""
-    if hook := changed_hook():
-        return f"this Ray has changed {hook}"
-    if reason := _callback_reason(config) or _setting_reason(config):
-        return reason
-    if not config.in_evaluation and (reason := _learning_reason(config)):
-        return reason
-    if config.in_evaluation and config.custom_evaluation_function:
-        return "the custom evaluation function needs episodes"
-    spec = batched_spec(config)
-    if config.is_multi_agent and not (spec and spec.multi_agent):
-        return "this multi-agent env has no batched form"
-    return None
+    """Why the stock runner has to sample, as far as can be told before anything is built."""
+    return f"this Ray has changed {hook}" if (hook := changed_hook()) else _setting_reason(config)
 
 
-def algorithm_fallback_reason(algorithm: Any) -> str | None:
-    """What the config cannot tell: the class that was given it, and what its learner added as it was built."""
+def algorithm_episodes_reason(algorithm: Any) -> str | None:
+    """What the config cannot tell: the class that was given it, and the connectors that its learner has."""
     if reason := _override(type(algorithm), PPO, _OF_AN_ALGORITHM):
         return reason
     answers = algorithm.learner_group.foreach_learner(
         lambda learner: getattr(learner, "fallback_reason", None)
     )
     return next((reason for answer in answers if (reason := answer.get())), None)
-
-
-def _callback_reason(config: Any) -> str | None:
-    hooks = [name for name in vars(RLlibCallback) if name.startswith("on_") and name not in _OF_A_CALLBACK]
-    callbacks = [cls() for cls in force_list(config.callbacks_class)]
-    for hook in hooks:
-        for callback in callbacks:
-            method = getattr(getattr(callback, hook), "__func__", None)
-            if method is not getattr(RLlibCallback, hook) and not getattr(
-                method, "served_by_on_outcomes", False
-            ):
-                return f"{type(callback).__name__}.{hook} needs episodes"
-        if force_list(getattr(config, f"callbacks_{hook}", None)):
-            return f"the {hook} function needs episodes"
-    return None
 
 
 def _setting_reason(config: Any) -> str | None:
@@ -138,7 +143,10 @@ def _other_settings() -> dict[str, Any]:
     }
 
 
-def _learning_reason(config: AlgorithmConfig) -> str | None:
+def config_episodes_reason(config: AlgorithmConfig) -> str | None:
+    """Why what is sampled has to be RLlib's episodes, and not blocks of arrays."""
+    if config.in_evaluation:
+        return "the custom evaluation function reads episodes" if config.custom_evaluation_function else None
     if isinstance(config.algo_class, type) and (
         reason := _override(config.algo_class, PPO, _OF_AN_ALGORITHM)
     ):
@@ -163,34 +171,39 @@ def _override(subclass: type, base: type, served: Collection[str]) -> str | None
     return None
 
 
-def _serves_memory(config: Any, module: Any) -> bool:
-    return config.in_evaluation or (
-        descends_directly(config, config.learner_class)
-        and config.num_learners <= 1
-        and has_tuned_loss(module)
-        and "max_seq_len" in module.model_config
-    )
+def module_episodes_reason(runner: Any) -> str | None:
+    config = runner.config
+    for module in () if config.in_evaluation else _modules_of(runner):
+        if module.is_stateful() and not (
+            descends_directly(config, config.learner_class)
+            and config.num_learners <= 1
+            and has_tuned_loss(module)
+            and "max_seq_len" in module.model_config
+            and isinstance(module.observation_space, gym.spaces.Box)
+        ):
+            return f"{type(module).__name__} is recurrent, with a loss, a GPU or learners that need episodes"
+    return None
+
+
+def _modules_of(runner: Any) -> list[Any]:
+    return list(runner.module.values()) if runner.config.is_multi_agent else [runner.module]
 
 
 def runner_fallback_reason(runner: Any) -> str | None:
     """What shows only once the runner has its env and modules."""
     if runner.module is None:
         return "the runner has no module"
-    if runner.config.is_multi_agent and type(runner.module) is not MultiRLModule:
-        return f"{type(runner.module).__name__} runs its modules together"
-    for module in runner.module.values() if runner.config.is_multi_agent else [runner.module]:
-        if module.is_stateful() and not _serves_memory(runner.config, module):
-            return f"{type(module).__name__} is recurrent, with a loss, a GPU or learners that need episodes"
-        space = module.observation_space
-        is_floats = type(space) is gym.spaces.Box and np.issubdtype(space.low.dtype, np.floating)
-        if not (is_floats or (fits_a_record(space) and not module.is_stateful())):
-            return "observations are not a Box of floats or, for a feed-forward module, a Dict of numbers"
+    if name := unserved_connector(runner._env_to_module):
+        return f"the connector {name} may give a module more than an observation"
+    if runner.config.is_multi_agent and (
+        reason := _override(type(runner.module), MultiRLModule, _OF_A_MULTI_MODULE)
+    ):
+        return reason
+    for module in _modules_of(runner):
+        if not fits_an_array(space := module.observation_space):
+            return "observations are not arrays, or a Dict of them"
+        if module.is_stateful() and isinstance(space, gym.spaces.Dict):
+            return f"{type(module).__name__} is recurrent, and observes a Dict"
         if type(module.action_space) not in _ACTION_SPACES:
             return "actions are not Discrete, MultiDiscrete or a Box"
-    if runner.config.is_multi_agent:
-        try:
-            for agent in runner.get_spaces()["__env_single__"][0]:
-                runner.config.policy_mapping_fn(agent, EpisodeStub())
-        except (AttributeError, TypeError):
-            return "policy_mapping_fn reads more of an episode than id_ and custom_data"
     return None

@@ -18,11 +18,11 @@ SIGNATURES: dict[Any, tuple[str, ...]] = {
     categorical._log_probability: (_ROWS, _INDEX, _INDICES),
     rollout._account: (_INDEX, _REWARDS, _FLAGS, _REWARDS, _INDICES, _INDEX),
     blocks._link: ("i8", _INDEX, _REWARDS, _FLAGS, _FLAGS),
-    blocks._renumber: (_INDEX, _INDEX),
+    blocks.renumber: (_INDEX, _INDEX),
     connector._advantages: (_ROW, _ROW, _INDEX, "f8", "f8"),
     loss.policy_gradient: (_ROWS, _ROWS, _INDEX, _INDICES, _ROW, _ROW, "f8", "f8"),
     loss.value_gradient: (_ROW, _ROW, "f8", "f8"),
-    sgd._adam: (*[_ROW] * 5, *["f8"] * 4),
+    sgd._adam: (*[_ROW] * 5, *["f8"] * 5),
 }
 
 

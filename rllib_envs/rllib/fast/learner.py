@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
+from ray.rllib.connectors import learner as connectors
+from ray.rllib.connectors.common.frame_stacking import FrameStacking
 from ray.rllib.core import ALL_MODULES
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
@@ -16,27 +18,44 @@ from rllib_envs.rllib.fast.blocks import Block
 from rllib_envs.rllib.fast.connector import BlocksToBatch
 from rllib_envs.rllib.fast.layers import threads_for
 from rllib_envs.rllib.fast.sgd import FusedAdam, MinibatchSGD, has_tuned_loss
+from rllib_envs.rllib.reward_scaling import ScaleRewards
 from rllib_envs.utils.errors import InputError
 
+# Blocks hold observations as the module saw them, so frames need no stacking again.
+_REPLACED_CONNECTORS = {
+    *(connectors.AddOneTsToEpisodesAndTruncate, connectors.AddObservationsFromEpisodesToBatch),
+    *(connectors.AddColumnsFromEpisodesToTrainBatch, connectors.AddTimeDimToBatchAndZeroPad),
+    *(
+        connectors.AddStatesFromEpisodesToBatch,
+        connectors.AgentToModuleMapping,
+        connectors.BatchIndividualItems,
+    ),
+    *(connectors.NumpyToTensor, connectors.GeneralAdvantageEstimation, FrameStacking, ScaleRewards),
+}
 _Batches = dict[str, dict[str, torch.Tensor]]
 
 
 class ArrayLearner(PPOTorchLearner):
-    """Subclass this, in place of `PPOTorchLearner`, to change the loss and keep sampling on arrays."""
+    """Subclass this, in place of `PPOTorchLearner`, to change the loss and still learn from arrays."""
 
     def build(self) -> None:
         super().build()
+        scaling = next((each for each in self._connectors() if isinstance(each, ScaleRewards)), None)
         self._blocks_to_batch = BlocksToBatch(
-            gamma=self.config.gamma, lambda_=self.config.lambda_, device=self._device
+            gamma=self.config.gamma, lambda_=self.config.lambda_, device=self._device, scaling=scaling
         )
-        self._stock_connectors = self._connectors()
 
     @property
     def fallback_reason(self) -> str | None:
-        """Blocks pass through no connector, so one that a subclass adds needs episodes."""
-        if self._connectors() != self._stock_connectors:
-            return f"{type(self).__name__} changes the learner's connectors"
-        return None
+        """Why it needs episodes, if it does. Blocks pass through none of the learner's connectors."""
+        kinds = [type(connector) for connector in self._connectors()]
+        if others := [kind.__name__ for kind in kinds if kind not in _REPLACED_CONNECTORS]:
+            return f"the learner's connector {others[0]} reads episodes"
+        return (
+            None
+            if connectors.GeneralAdvantageEstimation in kinds
+            else "the learner lacks RLlib's default connectors"
+        )
 
     def _connectors(self) -> list[Any]:
         return list(getattr(self._learner_connector, "connectors", ()))
@@ -75,9 +94,7 @@ class ArrayLearner(PPOTorchLearner):
 
     def _batches(self, blocks: list[Block]) -> _Batches:
         if self.fallback_reason:
-            raise InputError(
-                f"{self.fallback_reason}, which need episodes; call fast_path(config) last, or leave it out"
-            )
+            raise InputError(f"{self.fallback_reason}; call fast_path(config) last, or leave it out")
         return self._blocks_to_batch(rl_module=self._trained_modules(), batch={}, episodes=blocks)
 
     def _trained_modules(self) -> dict[str, Any]:
@@ -117,15 +134,18 @@ class ArrayLearner(PPOTorchLearner):
             )
             minibatches = sgd.minibatches(size, shuffle)
             optimizer = FusedAdam(self.get_optimizer(module_id))
+            greatest_norm = config.grad_clip if config.grad_clip_by == "global_norm" else None
             module.zero_grad()
             for remaining in reversed(range(count)):
                 loss = sgd.set_gradients(next(minibatches))
                 if has_peers:
                     _average_over_learners(module)
                 # The gradients' norm is logged for the last minibatch only.
-                if config.grad_clip or not remaining or not math.isfinite(loss):
+                if (config.grad_clip and not greatest_norm) or not remaining or not math.isfinite(loss):
                     self._tend_gradients(module_id, config)
-                optimizer.step()
+                    optimizer.step()
+                else:
+                    optimizer.step(greatest_norm)
             self.metrics.log_dict(sgd.metrics() | {self.TOTAL_LOSS_KEY: loss}, key=module_id, window=1)
             self._log_module_steps(module_id, size, count)
         for suffix, reduce in (("", "sum"), ("_lifetime", "lifetime_sum")):

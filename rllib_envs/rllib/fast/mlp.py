@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.rllib.fast import layers
-from rllib_envs.rllib.modules.basic import MASKED_LOGIT, Basis, MaskedModule, OrdinalModule
+from rllib_envs.rllib.modules.basic import MASKED_LOGIT, Basis, LastInputs, MaskedModule, OrdinalModule
 
 
 class Stack:
@@ -42,7 +42,7 @@ class Stack:
         basis = modules.pop().matrix if type(modules[-1]) is Basis else None
         plain = (
             len(modules) % 2 == 1
-            and all(type(each) is nn.Linear and each.bias is not None for each in modules[::2])
+            and all(type(each) in (nn.Linear, LastInputs) and each.bias is not None for each in modules[::2])
             and all(type(each) in (nn.Tanh, nn.ReLU) for each in modules[1::2])
             and all(
                 p.requires_grad and p.is_cpu and p.dtype == torch.float32 and p.is_contiguous()
@@ -58,7 +58,7 @@ class Stack:
             # torch aligns its arrays for vector instructions, where NumPy does not.
             self._room = [torch.empty(rows, size, dtype=torch.float32).numpy() for size in sizes]
         *self._inputs, outputs = values = [
-            np.ascontiguousarray(observations),
+            np.ascontiguousarray(observations[:, -self._arrays[0][0].shape[1] :]),
             *(each[:rows] for each in self._room),
         ]
         for depth, (weight, bias) in enumerate(self._arrays):
@@ -78,8 +78,15 @@ class Stack:
 
 
 class PlainNetwork:
-    def __init__(self, policy: Stack, value: Stack | None, masked: bool, spread_limit: float | None) -> None:
-        self.policy, self.value, self._masked, self._spread_limit = policy, value, masked, spread_limit
+    def __init__(self, policy: Stack, value: Stack | None, masked: bool, head: Any) -> None:
+        self.policy, self.value, self._masked = policy, value, masked
+        self._spread_limit = float(head.log_std_clip_param) if head.clip_log_std else None
+        self._free_spreads: Tensor | None = getattr(head, "log_std", None)  # the same for every observation
+        if self._free_spreads is not None:
+            self._spreads, self._spread_gradient = (
+                self._free_spreads.data.numpy(),
+                torch.zeros_like(head.log_std),
+            )
 
     @classmethod
     def of(cls, module: Any) -> Self | None:
@@ -88,18 +95,19 @@ class PlainNetwork:
             return None
         if not type(module.catalog).__module__.startswith("ray.rllib."):
             return None
-        if hasattr(module.pi, "log_std") or "mask_at" in module.model_config:
+        if "mask_at" in module.model_config:
             return None
         policy = Stack.of(getattr(module.encoder, "actor_encoder", None), module.pi)
         value = Stack.of(getattr(module.encoder, "critic_encoder", None), getattr(module, "vf", None))
         if policy is None or (value is None and not module.inference_only):
             return None
-        limit = float(module.pi.log_std_clip_param) if module.pi.clip_log_std else None
-        return cls(policy, value, type(module) is MaskedModule, limit)
+        return cls(policy, value, type(module) is MaskedModule, module.pi)
 
     def logits(self, observations: Array) -> Array:
         """From batch x features to options x batch. Masked options have probability 0, so no gradient."""
         logits = self.policy.forward(observations)
+        if self._free_spreads is not None:
+            logits = np.concatenate([logits, self._spreads[:, None].repeat(logits.shape[1], 1)])
         if self._masked:
             np.copyto(logits, MASKED_LOGIT, where=observations.T[-len(logits) :] <= 0)
         if self._spread_limit is not None:
@@ -109,7 +117,10 @@ class PlainNetwork:
 
     def backward(self, logits: Array, gradient: Array) -> None:
         """Sets the policy's gradients, given that of the last `logits`."""
+        half = len(logits) // 2
         if self._spread_limit is not None:
-            half = len(logits) // 2
             gradient[half:] *= np.abs(logits[half:]) < self._spread_limit
+        if self._free_spreads is not None:
+            gradient[half:].sum(1, out=self._spread_gradient.numpy())
+            self._free_spreads.grad, gradient = self._spread_gradient, gradient[:half]
         self.policy.backward(gradient)

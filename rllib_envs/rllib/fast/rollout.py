@@ -1,12 +1,12 @@
-"""Playing a runner's vector env with its modules, a whole batch at each step."""
+"""Playing a natively batched env with a runner's modules, a whole batch at each step."""
 
 import copy
-import dataclasses
+import functools
+import math
 import time
 from collections import Counter
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_AGENT_ID, DEFAULT_MODULE_ID
@@ -15,8 +15,9 @@ from ray.rllib.env.env_runner import ENV_STEP_FAILURE
 
 from rllib_envs.core.compiled import Array, compiled
 from rllib_envs.core.lifecycle import ENV_FAILURE
+from rllib_envs.core.outcomes import as_columns
 from rllib_envs.rllib.compat.bad_values import checks_itself, declared_schema
-from rllib_envs.rllib.fast.blocks import IDLE, Block, StepBuffer, Table
+from rllib_envs.rllib.fast.blocks import IDLE, Block, Sample, StepBuffer, Table
 from rllib_envs.rllib.fast.fallback import batched_spec
 from rllib_envs.rllib.fast.rows import as_rows
 from rllib_envs.rllib.fast.vector_outcomes import (
@@ -25,29 +26,15 @@ from rllib_envs.rllib.fast.vector_outcomes import (
     joined_outcomes,
     rows_with_outcomes,
 )
-from rllib_envs.rllib.modules.acting import Actor, in_bounds
+from rllib_envs.rllib.modules.acting import Actor
 from rllib_envs.rllib.policy_mapping import ByRole, EpisodeStub, agent_to_own_module
 from rllib_envs.utils.finite import require_finite
-
-
-@dataclasses.dataclass
-class Sample:
-    block: Block
-    agent_steps: dict[str, int]
-    module_steps: dict[str, int]
-    # A row for each episode that ended:
-    lengths: Array  # per agent
-    returns: Array  # per agent
-    modules: Array  # per agent, an index into `module_steps`
-    seconds: Array
-    outcomes: dict[str, Array]
-    outcome_count: int
 
 
 class Rollout:
     """The episodes in progress in one env, from a reset onwards."""
 
-    def __init__(self, runner: Any) -> None:
+    def __init__(self, runner: Any, explore: bool) -> None:
         self._runner, self.env = runner, runner.env
         self._multi_agent, self.has_failed = runner.config.is_multi_agent, False
         self._is_game = batched_spec(runner.config) is not None  # checked once a sample, and not at each step
@@ -116,17 +103,40 @@ class Rollout:
         block = Block(self._buffer.cut(self._observations, self._current_players), taken)
         lengths, returns, modules, seconds = map(np.concatenate, zip(*ended, strict=True))
         require_finite(returns, "the env", "a reward")
-        return Sample(
-            block,
-            dict(zip(self.agents, agent_steps.tolist(), strict=True)),
-            {module_id: module_steps[module_id] for module_id in self._module_numbers},
-            lengths,
-            returns,
-            modules,
-            seconds,
-            outcomes=joined_outcomes(outcomes),
-            outcome_count=sum(count for count, _ in outcomes),
-        )
+        if len(returns):
+            self._log_episodes(lengths, returns, modules, seconds)
+        columns = joined_outcomes(outcomes)
+        if labels_of := getattr(runner.config.policy_mapping_fn, "outcome_labels", None):
+            names = np.array(list(self._module_numbers), object)
+            pairings, rows = np.unique(modules, axis=0, return_inverse=True)
+            labels = as_columns([labels_of(names[pairing]) for pairing in pairings])
+            columns |= {name: values[rows.ravel()] for name, values in labels.items()}
+        by_agent = dict(zip(self.agents, agent_steps.tolist(), strict=True))
+        by_module = {module_id: module_steps[module_id] for module_id in self._module_numbers}
+        count = sum(count for count, _ in outcomes)
+        return Sample(lambda: block, taken, len(returns), by_agent, by_module, columns, count)
+
+    def _log_episodes(self, lengths: Array, returns: Array, modules: Array, seconds: Array) -> None:
+        """Logs stock's keys, over all of the sample's episodes and not just the last hundred."""
+        config = self._runner.config
+        window = max(1, math.ceil(config.metrics_num_episodes_for_smoothing / (config.num_env_runners or 1)))
+        log = functools.partial(self._runner.metrics.log_value, window=window)
+        for name, values in (("len", lengths.sum(axis=1)), ("return", returns.sum(axis=1))):
+            for reduce in ("mean", "min", "max"):
+                log(f"episode_{name}_{reduce}", getattr(values, reduce)().item(), reduce=reduce)
+        log("episode_duration_sec_mean", float(seconds.mean()))
+        plural = "s" if self._multi_agent else ""
+        for index, agent in enumerate(self.agents):
+            log((f"agent_episode_return{plural}_mean", agent), float(returns[:, index].mean()))
+            if self._multi_agent:
+                log(("agent_steps", agent), float(lengths[:, index].mean()))
+        for module_id, number in self._module_numbers.items():
+            played = modules == number
+            if episodes := np.count_nonzero(played.any(axis=1)):
+                log(
+                    (f"module_episode_return{plural}_mean", module_id),
+                    float(returns[played].sum() / episodes),
+                )
 
     def _see(self, observations: Array, info: dict[str, Any], active: Array) -> None:
         if not self._is_game:
@@ -165,10 +175,7 @@ class Rollout:
             if actor.states:
                 self._states[module_id][envs, self._current_players[envs]] = outputs[Columns.STATE_OUT]
             decisions.append((module_id, envs, outputs))
-            chosen, space = outputs[Columns.ACTIONS], actor.module.action_space
-            if isinstance(space, gym.spaces.Box) and (config.normalize_actions or config.clip_actions):
-                chosen = in_bounds(chosen, space, config.normalize_actions)
-            actions[envs] = chosen
+            actions[envs] = actor.for_env(outputs[Columns.ACTIONS])
         return actions, decisions
 
     def _state(self, module_id: str, initial: Array, envs: Array) -> Array:
@@ -180,7 +187,7 @@ class Rollout:
     def _actor(self, module_id: str) -> Actor:
         module = self._runner.module[module_id] if self._multi_agent else self._runner.module
         if module_id not in self._actors or self._actors[module_id].module is not module:
-            self._actors[module_id] = Actor(module, self._runner._device)
+            self._actors[module_id] = Actor(module, self._runner._device, vars(self._runner.config))
         return self._actors[module_id]
 
     def _assign_modules(self, envs: Array) -> None:

@@ -12,19 +12,17 @@ from rllib_envs.core.compiled import Array
 _FIELDS = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
 
 
-def fits_a_record(space: Any) -> bool:
-    return isinstance(space, gym.spaces.Dict) and all(
-        isinstance(key, str) and (type(part) in _FIELDS or fits_a_record(part))
-        for key, part in space.spaces.items()
-    )
+def fits_an_array(space: Any) -> bool:
+    if not isinstance(space, gym.spaces.Dict):
+        return type(space) in _FIELDS
+    return all(isinstance(key, str) and fits_an_array(part) for key, part in space.spaces.items())
 
 
-def as_rows(observations: Any, is_field: bool = False) -> Array:
-    """Always a copy, since an env may reuse its buffer. Whole numbers in a field stay whole, as in RLlib."""
+def as_rows(observations: Any) -> Array:
+    """Always a copy, since an env may reuse its buffer. Whole numbers stay whole, as in RLlib."""
     if not isinstance(observations, Mapping):
-        is_whole = is_field and np.asarray(observations).dtype.kind != "f"
-        return np.array(observations, None if is_whole else np.float32)
-    fields = {key: as_rows(part, is_field=True) for key, part in observations.items()}
+        return np.array(observations, np.float32 if np.asarray(observations).dtype.kind == "f" else None)
+    fields = {key: as_rows(part) for key, part in observations.items()}
     rows = np.empty(
         len(next(iter(fields.values()))), [(key, a.dtype, a.shape[1:]) for key, a in fields.items()]
     )

@@ -1,10 +1,6 @@
-"""Env runners that sample blocks of arrays, or are the stock runner when a config needs episodes."""
+"""Env runners that sample on arrays, or are the stock runner for what the fast path does not serve."""
 
-import functools
-import logging
-import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, TypedDict
 
 import gymnasium as gym
 import numpy as np
@@ -14,32 +10,40 @@ from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from rllib_envs.core.compiled import Array
-from rllib_envs.core.outcomes import as_columns
-from rllib_envs.registry import make_vector, spec_of
+from rllib_envs.registry import make_vector
 from rllib_envs.rllib.compat.bad_values import stop_on_bad_values
 from rllib_envs.rllib.compat.seeding import separate_streams
-from rllib_envs.rllib.fast.blocks import Block
-from rllib_envs.rllib.fast.fallback import (
-    algorithm_fallback_reason,
-    batched_spec,
-    config_fallback_reason,
-    runner_fallback_reason,
-)
+from rllib_envs.rllib.fast import fallback
+from rllib_envs.rllib.fast.blocks import Sample
+from rllib_envs.rllib.fast.copies import Copies, MultiAgentCopies, SingleAgentCopies, steps_copies
 from rllib_envs.rllib.fast.layers import threads_for
 from rllib_envs.rllib.fast.learner import ArrayLearner
-from rllib_envs.rllib.fast.rollout import Rollout, Sample
+from rllib_envs.rllib.fast.rollout import Rollout
 from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.terminal import say_once
+
+STRICT = "strict_fast_path"  # a key of `learner_config_dict`
 
 
-@functools.cache
-def say_once(reason: str) -> None:
-    logging.getLogger("rllib_envs").warning("rllib-envs: using stock RLlib, because %s.", reason)
+class Served(TypedDict):
+    """What a result has under `fast_path`."""
+
+    served: bool  # false if anything that the fast path could have replaced is stock RLlib's
+    sampling: bool
+    learning: bool
+    evaluation: bool
+    reason: str  # why not, for the first of those three that is false
+
+
+def not_served(config: Any, reason: str, part: str = "") -> None:
+    if config.learner_config_dict.get(STRICT):
+        raise InputError(f"the fast path does not serve this config{part}, because {reason}")
+    say_once(f"using stock RLlib{part}, because {reason}.")
 
 
 def fall_back_for_subclasses(*, algorithm: Any, **_: Any) -> None:
-    """A hook for `on_algorithm_init` and `on_env_runners_recreated`."""
-    config = algorithm.config
+    """A hook for `on_algorithm_init` and `on_env_runners_recreated`. It also adds `fast_path` to every result."""
+    config, group = algorithm.config, algorithm.env_runner_group
     if config.learner_class is ArrayLearner and config.get_default_learner_class() not in (
         PPOTorchLearner,
         ArrayLearner,
@@ -47,13 +51,50 @@ def fall_back_for_subclasses(*, algorithm: Any, **_: Any) -> None:
         raise InputError(
             f"ArrayLearner would replace {type(config).__name__}'s own learner; give fast_path that config"
         )
-    if not config_fallback_reason(config) and (reason := algorithm_fallback_reason(algorithm)):
-        say_once(reason)
-        algorithm.env_runner_group.foreach_env_runner(lambda runner: runner.fall_back(reason))
+    if reason := fallback.algorithm_episodes_reason(algorithm):
+        group.foreach_env_runner(
+            lambda runner: runner.give_episodes(reason) if isinstance(runner, _ArraySampling) else None
+        )
+    if "step" not in vars(algorithm):
+        step, served = algorithm.step, _served(algorithm)
+        algorithm.step = lambda: step() | {"fast_path": dict(served)}
+
+
+def _served(algorithm: Any) -> Served:
+    def reasons(group: Any) -> tuple[str | None, str | None]:
+        answers = group.foreach_env_runner(_reasons_of) if group else []
+        return answers[-1] if answers else (None, None)
+
+    config = algorithm.config
+    (sampling, learning), (evaluation, _) = (
+        reasons(algorithm.env_runner_group),
+        reasons(algorithm.eval_env_runner_group),
+    )
+    # A learner that the user chose is not a fallback.
+    is_chosen = not issubclass(config.learner_class, ArrayLearner)
+    parts = {"": sampling, " for learning": None if is_chosen else learning, " for evaluation": evaluation}
+    lacking = next((part for part, reason in parts.items() if reason), None)
+    if lacking is not None:
+        not_served(config, str(parts[lacking]), lacking)
+    if config.clip_rewards:
+        say_once("RLlib's new API stack ignores clip_rewards, and so does the fast path.")
+    return Served(
+        served=lacking is None,
+        sampling=not sampling,
+        learning=not (sampling or learning),
+        evaluation=not evaluation,
+        reason=sampling or learning or evaluation or "",
+    )
+
+
+def _reasons_of(runner: Any) -> tuple[str | None, str | None]:
+    if isinstance(runner, _ArraySampling):
+        return runner.fallback_reason, runner.episodes_reason
+    return "the config has an env runner of its own, or records episodes", None
 
 
 class _ArraySampling:
-    """`fallback_reason` is None while sampling on arrays, and otherwise says why not."""
+    """`fallback_reason` says why it is the stock runner, and `episodes_reason` why it gives episodes and not blocks."""
 
     config: Any
     metrics: Any
@@ -61,29 +102,38 @@ class _ArraySampling:
     module: Any
     _callbacks: list[Any]
     _needs_initial_reset: bool
-    _rollout: Rollout | None = None
+    _copies: type[Copies]
+    _rollout: Rollout | Copies | None = None
 
     def __init__(self, *, config: Any, **kwargs: Any) -> None:
         if config.output:
             raise InputError("offline_data(output=...) needs RLlib's recording runner; use fast=False")
-        self.fallback_reason = config_fallback_reason(config)
-        self._building = True
+        self.fallback_reason = fallback.config_fallback_reason(config)
+        self.episodes_reason = fallback.config_episodes_reason(config)
+        self._is_batch, self._samples = False, list[Sample]()
         super().__init__(config=self._unbiased(config), **kwargs)  # type: ignore[call-arg]
-        self._building = False
-        planned_arrays = not self.fallback_reason
-        self.fallback_reason = self.fallback_reason or runner_fallback_reason(self)
-        if self.env is not None and planned_arrays:
-            self._finish_env()
-        if self.fallback_reason and (not kwargs.get("worker_index") or not config.create_local_env_runner):
-            say_once(self.fallback_reason)
+        if not self.fallback_reason and (reason := fallback.runner_fallback_reason(self)):
+            self.fallback_reason, built_for = reason, self.config
+            self.config = self._unbiased(built_for)
+            if self._is_batch or (self.config is not built_for and self.env is not None):
+                self.make_env()
+        elif not self.fallback_reason and (reason := fallback.module_episodes_reason(self)):
+            self.give_episodes(reason)
         separate_streams(env_runner=self)
         stop_on_bad_values(self)
 
-    def fall_back(self, reason: str) -> None:
-        if not self.fallback_reason:
-            self.fallback_reason = reason
-            if self.env is not None:
-                self._replace_env_with_stock()
+    def give_episodes(self, reason: str) -> None:
+        if not self.episodes_reason:
+            self.episodes_reason, self._rollout = reason, None
+            if self._is_batch:
+                self.make_env()
+
+    def make_env(self) -> None:
+        raise NotImplementedError
+
+    def _may_be_batched(self, agents: Any = ()) -> bool:
+        is_read = self.fallback_reason or self.episodes_reason
+        return not (is_read or fallback.needs_copies(self.config, self._callbacks, agents))
 
     def _unbiased(self, config: Any) -> Any:
         """The stock runner keeps the first episodes to end, which is fair only with one env."""
@@ -91,13 +141,14 @@ class _ArraySampling:
             return config.copy(copy_frozen=False).env_runners(num_envs_per_env_runner=1)
         return config
 
-    def _finish_env(self) -> None:
-        """Called once it is known whether the env that was built for arrays will get them."""
-        raise NotImplementedError
-
-    def _replace_env_with_stock(self) -> None:
-        self.config = self._unbiased(self.config)
-        self.make_env()  # type: ignore[attr-defined]
+    def sample(self, **options: Any) -> list[Any]:
+        self._samples = []
+        episodes: list[Any] = super().sample(**options)  # type: ignore[misc]
+        if self.fallback_reason:
+            return episodes
+        blocks = [sample.block() for sample in self._samples]
+        self._samples = []
+        return [chunk.built() for chunk in episodes] if self.episodes_reason else blocks
 
     def _sample(
         self,
@@ -108,6 +159,7 @@ class _ArraySampling:
         random_actions: bool = False,
         force_reset: bool = False,
     ) -> list[Any]:
+        """Gives what `on_sample_end` is to see. `sample` then puts blocks in its place."""
         if self.fallback_reason:
             episodes: list[Any] = super()._sample(  # type: ignore[misc]
                 num_timesteps=num_timesteps,
@@ -118,140 +170,82 @@ class _ArraySampling:
             )
             return episodes
         # A fixed quota for each env, since the first episodes to end are the short ones.
-        count = self.config.num_envs_per_env_runner
+        count, samples = self.config.num_envs_per_env_runner, self._samples
         quota = (
             np.full(count, 2**62)
             if num_episodes is None
             else (num_episodes + np.arange(count)[::-1]) // count
         )
-        blocks: list[Block] = []
-        while not blocks or (self._rollout and self._rollout.has_failed):
-            rollout = self._rollout
-            if (
-                rollout is None
-                or rollout.has_failed
-                or self._needs_initial_reset
-                or force_reset
-                or num_episodes is not None
-            ):
-                rollout = self._rollout = Rollout(self)
+        while not samples or (self._rollout and self._rollout.has_failed):
+            is_stale = self._needs_initial_reset or force_reset or num_episodes is not None
+            if self._rollout is None or self._rollout.has_failed or is_stale:
+                self._rollout = (Rollout if self._is_batch else self._copies)(self, explore)
             self._needs_initial_reset = num_episodes is not None
-            steps = None if num_timesteps is None else num_timesteps - sum(map(len, blocks))
+            steps = None if num_timesteps is None else num_timesteps - sum(sample.steps for sample in samples)
             with threads_for(self.module):
-                sample = rollout.play(steps, quota, explore, random_actions)
-            blocks.append(self._report(sample))
-        return blocks
+                samples.append(self._rollout.play(steps, quota, explore, random_actions))
+            self._report(samples[-1])
+        return [chunk for sample in samples for chunk in sample.chunks]
 
-    def _report(self, sample: Sample) -> Block:
-        self._log_steps(sample)
-        if len(sample.returns):
-            self._log_episodes(sample)
-        if labels_of := getattr(self.config.policy_mapping_fn, "outcome_labels", None):
-            sample.outcomes |= _labels(sample, labels_of)
-        for callback in self._callbacks:
-            if sample.outcome_count and hasattr(callback, "on_outcomes"):
-                callback.on_outcomes(outcomes=sample.outcomes, episodes=sample.outcome_count, env_runner=self)
-        return sample.block
-
-    def _log_steps(self, sample: Sample) -> None:
+    def _report(self, sample: Sample) -> None:
         log = self.metrics.log_value
         for suffix, reduce in (("", "sum"), ("_lifetime", "lifetime_sum")):
-            log(
-                f"num_env_steps_sampled{suffix}",
-                sample.block.steps,
-                reduce=reduce,
-                with_throughput=bool(suffix),
-            )
-            log(f"num_episodes{suffix}", len(sample.returns), reduce=reduce)
+            log(f"num_env_steps_sampled{suffix}", sample.steps, reduce=reduce, with_throughput=bool(suffix))
+            log(f"num_episodes{suffix}", sample.episodes, reduce=reduce)
             for owner, steps in (("agent", sample.agent_steps), ("module", sample.module_steps)):
                 for name, count in steps.items():
                     log((f"num_{owner}_steps_sampled{suffix}", name), count, reduce=reduce)
-
-    def _log_episodes(self, sample: Sample) -> None:
-        """Stock's keys, over all of the sample's episodes and not just the last hundred."""
-        config = self.config
-        window = max(1, math.ceil(config.metrics_num_episodes_for_smoothing / (config.num_env_runners or 1)))
-        log = functools.partial(self.metrics.log_value, window=window)
-        for name, values in (("len", sample.lengths.sum(axis=1)), ("return", sample.returns.sum(axis=1))):
-            for reduce in ("mean", "min", "max"):
-                log(f"episode_{name}_{reduce}", getattr(values, reduce)().item(), reduce=reduce)
-        log("episode_duration_sec_mean", float(sample.seconds.mean()))
-        agent_key, module_key = (
-            ("agent_episode_returns_mean", "module_episode_returns_mean")
-            if config.is_multi_agent
-            else ("agent_episode_return_mean", "module_episode_return_mean")
-        )
-        for index, agent in enumerate(sample.agent_steps):
-            log((agent_key, agent), float(sample.returns[:, index].mean()))
-            if config.is_multi_agent:
-                log(("agent_steps", agent), float(sample.lengths[:, index].mean()))
-        for number, module_id in enumerate(sample.module_steps):
-            played = sample.modules == number
-            if episodes := np.count_nonzero(played.any(axis=1)):
-                log((module_key, module_id), float(sample.returns[played].sum() / episodes))
+        for callback in self._callbacks if sample.outcome_count else ():
+            # One that has an `on_episode_end` of its own gathers the outcomes there.
+            if hasattr(callback, "on_outcomes") and not _gathers_outcomes(callback):
+                callback.on_outcomes(outcomes=sample.outcomes, episodes=sample.outcome_count, env_runner=self)
 
 
-def _labels(sample: Sample, labels_of: Callable[[Array], dict[str, str]]) -> dict[str, Array]:
-    """What a `policy_mapping_fn` says of each episode, from the modules that played it."""
-    names = np.array(list(sample.module_steps), object)
-    pairings, rows = np.unique(sample.modules, axis=0, return_inverse=True)
-    labels = as_columns([labels_of(names[pairing]) for pairing in pairings])
-    return {name: values[rows.ravel()] for name, values in labels.items()}
+def _gathers_outcomes(callback: Any) -> bool:
+    inherited = (vars(owner).get("on_episode_end") for owner in type(callback).__mro__)
+    is_ours = any(hasattr(method, "served_by_on_outcomes") for method in inherited)
+    return is_ours and fallback.reads_episodes(callback, "on_episode_end")
 
 
 class ArrayEnvRunner(_ArraySampling, SingleAgentEnvRunner):
+    _copies = SingleAgentCopies
+
     def make_env(self) -> None:
-        config, mode = self.config, self.config.gym_env_vectorize_mode
-        self._is_batched = not self.fallback_reason and batched_spec(config) is not None
-        try:  # only while it is built, so that stock RLlib gets the copies that the user chose
-            config.gym_env_vectorize_mode = "vector_entry_point" if self._is_batched else mode
-            super().make_env()
+        config, mode, may_be_batched = self.config, self.config.gym_env_vectorize_mode, self._may_be_batched()
+        try:  # only while it is built, so that the config keeps the user's choice
+            is_game = may_be_batched and fallback.batched_spec(config)
+            config.gym_env_vectorize_mode = "vector_entry_point" if is_game else mode
+            SingleAgentEnvRunner.make_env(self)
         finally:
             config.gym_env_vectorize_mode = mode
-        if not self._building and not self.fallback_reason:
-            self._finish_env()
-
-    def _finish_env(self) -> None:
-        mode = self.env.metadata.get("autoreset_mode")
-        if mode not in (None, gym.vector.AutoresetMode.NEXT_STEP):
-            raise InputError(f"RLlib needs a vector env with next-step autoreset, not {mode}")
-        if not self.fallback_reason:
+        if (autoreset := self.env.metadata.get("autoreset_mode")) not in (
+            None,
+            gym.vector.AutoresetMode.NEXT_STEP,
+        ):
+            raise InputError(f"RLlib needs a vector env with next-step autoreset, not {autoreset}")
+        self._is_batch = may_be_batched and not steps_copies(self.env)
+        if self._is_batch:
             # RLlib's wrapper splits infos into a dictionary per env. It is kept, or it would close the env.
             self._wrapper, self.env = self.env, self.env.env
-        elif self._is_batched or self._unbiased(self.config) is not self.config:
-            self._replace_env_with_stock()
 
 
 class MultiAgentArrayEnvRunner(_ArraySampling, MultiAgentEnvRunner):
+    _copies = MultiAgentCopies
+
     def make_env(self) -> None:
-        if self.fallback_reason:
-            super().make_env()
-            return
-        self.num_envs = self.config.num_envs_per_env_runner
-        self.env = make_vector(spec_of(self.config.env).id, self.num_envs, **self.config.env_config)
+        config, spec = self.config, fallback.batched_spec(self.config)
+        agents = spec.make_game(config.env_config, 1).agents if spec and spec.multi_agent else ()
+        self._is_batch = bool(agents) and self._may_be_batched(agents)
+        if not spec or not self._is_batch:
+            return MultiAgentEnvRunner.make_env(self)  # type: ignore[no-any-return]
+        self.num_envs = config.num_envs_per_env_runner
+        self.env = make_vector(spec.id, self.num_envs, **config.env_config)
         # RLlib looks up each agent's spaces in these.
         for name in ("single_observation_space", "single_action_space"):
-            per_agent = dict.fromkeys(self.env.possible_agents, getattr(self.env, name))
-            setattr(self.env, name, gym.spaces.Dict(per_agent))
+            setattr(self.env, name, gym.spaces.Dict(dict.fromkeys(agents, getattr(self.env, name))))
         self._needs_initial_reset = True
-        if not self._building:
-            self._finish_env()
-
-    def _finish_env(self) -> None:
-        if self.fallback_reason:
-            self._replace_env_with_stock()
-            return
-        context = EnvContext(
-            self.config.env_config, self.worker_index, num_workers=self.config.num_env_runners
-        )
+        context = EnvContext(config.env_config, self.worker_index, num_workers=config.num_env_runners)
+        about = {"env_runner": self, "metrics_logger": self.metrics, "env": self.env, "env_context": context}
         make_callback(
-            "on_environment_created",
-            callbacks_objects=self._callbacks,
-            callbacks_functions=self.config.callbacks_on_environment_created,
-            kwargs={
-                "env_runner": self,
-                "metrics_logger": self.metrics,
-                "env": self.env,
-                "env_context": context,
-            },
+            "on_environment_created", self._callbacks, config.callbacks_on_environment_created, kwargs=about
         )

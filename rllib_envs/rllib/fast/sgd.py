@@ -1,5 +1,6 @@
 """One module's minibatches and gradients, on the CPU."""
 
+import math
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -46,13 +47,16 @@ class FusedAdam:
         self._gradients: list[Tensor | None] = []
         self._arrays: list[list[Array]] = []
 
-    def step(self) -> None:
+    def step(self, greatest_norm: float | None = None) -> None:
+        """First scales the gradients down to a global norm of `greatest_norm`, as RLlib does."""
         group, states = self._group, self._optimizer.state
         gradients = [parameter.grad for parameter in group["params"]]
         if not self._arrays or any(map(operator.is_not, gradients, self._gradients)):
             trained = [parameter for parameter in group["params"] if parameter.grad is not None]
             is_plain = all(states.get(p) and p.is_contiguous() and p.dtype == torch.float32 for p in trained)
             if group["amsgrad"] or group["weight_decay"] or not is_plain:
+                if greatest_norm:
+                    torch.nn.utils.clip_grad_norm_(trained, greatest_norm)
                 self._optimizer.step()  # which also creates the state
                 return
             parts = (
@@ -62,9 +66,21 @@ class FusedAdam:
             self._gradients = (
                 gradients if all(p.grad.is_contiguous() for p in trained) else [None] * len(gradients)
             )
-        settings = float(group["lr"]), *map(float, group["betas"]), float(group["eps"])
-        for arrays in self._arrays:
-            _adam(*arrays, *settings)  # type: ignore[arg-type]
+        rate, (beta1, beta2), eps = float(group["lr"]), group["betas"], float(group["eps"])
+        share = 1.0
+        if greatest_norm:
+            norm = math.sqrt(sum(_sum_of_squares(arrays[1]) for arrays in self._arrays))
+            share = min(greatest_norm / (norm + 1e-6), 1.0)
+        for values, gradient, mean, square, count in self._arrays:
+            _adam(values, gradient, mean, square, count, share, rate, float(beta1), float(beta2), eps)
+
+
+@vectorised
+def _sum_of_squares(values: Array) -> float:
+    total = 0.0
+    for value in values:
+        total += value * value
+    return total
 
 
 @vectorised
@@ -74,6 +90,7 @@ def _adam(
     mean: Array,
     square: Array,
     count: Array,
+    share: float,
     rate: float,
     beta1: float,
     beta2: float,
@@ -83,8 +100,9 @@ def _adam(
     step, scale = np.float32(rate / (1 - beta1 ** count[0])), np.float32((1 - beta2 ** count[0]) ** -0.5)
     first, second, floor = np.float32(1 - beta1), np.float32(1 - beta2), np.float32(eps)
     for at in range(len(values)):
-        mean[at] += first * (gradient[at] - mean[at])
-        square[at] += second * (gradient[at] * gradient[at] - square[at])
+        slope = gradient[at] * np.float32(share)
+        mean[at] += first * (slope - mean[at])
+        square[at] += second * (slope * slope - square[at])
         values[at] -= step * mean[at] / (np.sqrt(square[at]) * scale + floor)
 
 
@@ -126,7 +144,7 @@ class MinibatchSGD:
         real = rows[rows != PADDING] if self._states else rows
         minibatch = {name: column.take(real, axis=0) for name, column in self._columns.items()}
         if self._network and self._network.value:
-            observations = minibatch[Columns.OBS]
+            observations = np.asarray(minibatch[Columns.OBS], np.float32)
             logits = self._network.logits(observations)
             self._network.backward(logits, self._policy_gradient(logits, minibatch))
             if self._config.use_critic:

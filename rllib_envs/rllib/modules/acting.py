@@ -1,6 +1,6 @@
 """Turning a batch of observations into actions, as RLlib's default connectors would."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -18,6 +18,7 @@ from ray.rllib.utils.spaces.space_utils import (
 from rllib_envs.adapters.space_maps import inside
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.policy import Batch
+from rllib_envs.rllib.compat.filters import scaling_of
 from rllib_envs.rllib.fast import categorical, gaussian
 from rllib_envs.rllib.fast.mlp import PlainNetwork
 from rllib_envs.rllib.fast.rows import as_tensors
@@ -28,8 +29,18 @@ _AFTER_ANY_SCHEDULE = 2**62  # DQN explores by the number of steps so far
 
 
 class Actor:
-    def __init__(self, module: Any, device: torch.device | None = None) -> None:
-        self.module = module
+    """`config` has the `normalize_actions` and `clip_actions` that it is trained with, if not RLlib's defaults."""
+
+    def __init__(
+        self, module: Any, device: torch.device | None = None, config: Mapping[str, Any] | None = None
+    ) -> None:
+        self.module, space = module, module.action_space
+        self.is_normalised: bool = (config or {}).get("normalize_actions", True)
+        is_choice = isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
+        self._is_clipped = not is_choice and (self.is_normalised or (config or {}).get("clip_actions"))
+        self._is_plain_box = (
+            isinstance(space, gym.spaces.Box) and space.low.dtype.kind == "f" and space.is_bounded()
+        )
         self._device = device
         self._heads = categorical.head_sizes(module)
         self._head_array = np.array(self._heads or ())
@@ -50,6 +61,23 @@ class Actor:
                     f"{error}; its training has diverged, every action is masked, or an observation is NaN"
                 ) from None
         return outputs
+
+    def for_env(self, actions: Any) -> Any:
+        """Scales them as RLlib does, and also clips them where the space is bounded on one side."""
+        space = self.module.action_space
+        if not self._is_clipped:
+            return actions
+        if self._is_plain_box:
+            scaled = (
+                space.low + (actions + 1.0) * (space.high - space.low) / 2.0
+                if self.is_normalised
+                else actions
+            )
+            return np.minimum(np.maximum(scaled, space.low), space.high)
+        return inside(
+            space,
+            unsquash_action(actions, get_base_struct_from_space(space)) if self.is_normalised else actions,
+        )
 
     def _outputs(
         self, observations: Array, explore: bool, timestep: int, state: Array | None
@@ -88,22 +116,24 @@ class Actor:
         return {Columns.ACTIONS: actions, Columns.ACTION_LOGP: distribution.logp(actions)}
 
 
-def in_bounds(actions: Any, space: gym.Space[Any], is_normalised: bool) -> Any:
-    """Scales a module's actions as RLlib does, and also clips them where the space is bounded on one side."""
-    return inside(
-        space, unsquash_action(actions, get_base_struct_from_space(space)) if is_normalised else actions
-    )
-
-
 class ModulePolicy:
     """A trained module as a `Policy`, on the observations and actions that it was trained on.
 
-    `config` has the `normalize_actions` and `clip_actions` that it was trained with, if not RLlib's defaults.
+    `config` is as for `Actor`. `connectors` are the filters that it was trained behind, which know it as `agent`.
     """
 
-    def __init__(self, module: Any, explore: bool, config: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        module: Any,
+        explore: bool,
+        config: Mapping[str, Any] | None = None,
+        connectors: Sequence[Any] = (),
+        agent: Any = None,
+    ) -> None:
+        self.connectors, self.agent = connectors, agent
+        self._scalings = [scaling_of(each, agent) for each in connectors]
         self.observation_space, self.action_space = module.observation_space, module.action_space
-        self._actor, self._explore, self._config = Actor(module), explore, config or {}
+        self._actor, self._explore = Actor(module, config=config), explore
         self.module, self._memory = module, Memory()
         self.on_values: Callable[[Array], None] | None = (
             None  # is given the critic's value of each observation
@@ -114,6 +144,8 @@ class ModulePolicy:
 
     def act(self, batch: Batch) -> Any:
         state, observations = None, np.array(batch.observations, np.float32)
+        for mean, deviation, limit in self._scalings:
+            observations = np.clip((observations - mean) / deviation, -limit, limit).astype(np.float32)
         if states := self._actor.states:
             kept = self._memory.recall(batch.slots, batch.agents)
             state = np.stack([states.initial if row is None else row for row in kept])
@@ -125,18 +157,12 @@ class ModulePolicy:
         if states:
             self._memory.keep(batch.slots, batch.agents, outputs[Columns.STATE_OUT])
         batch.note(self._log_probs(outputs) if self._explore else 0.0)
-        actions, is_normalised = outputs[Columns.ACTIONS], self._config.get("normalize_actions", True)
-        if is_normalised or self._config.get("clip_actions"):
-            actions = in_bounds(actions, self.action_space, is_normalised)
+        actions = self._actor.for_env(outputs[Columns.ACTIONS])
         return actions if isinstance(actions, np.ndarray) else unbatch(actions)
 
     def _log_probs(self, outputs: Mapping[str, Array]) -> Any:
         """A density is over the env's own actions, before they are clipped."""
         space, log_probs = self.action_space, outputs.get(Columns.ACTION_LOGP, np.nan)
-        if (
-            isinstance(space, gym.spaces.Box)
-            and space.is_bounded()
-            and self._config.get("normalize_actions", True)
-        ):
+        if isinstance(space, gym.spaces.Box) and space.is_bounded() and self._actor.is_normalised:
             return log_probs - np.log((space.high - space.low) / 2).sum()
         return log_probs

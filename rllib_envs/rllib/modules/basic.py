@@ -1,6 +1,7 @@
 """RLModules: PPO's default one with ordered choices or an action mask, and a scripted opponent."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,18 +29,40 @@ class Basis(torch.nn.Module):
         return outputs @ self.matrix.T
 
 
+class LastInputs(torch.nn.Linear):
+    """A layer that reads only the end of its input."""
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return super().forward(inputs.narrow(-1, inputs.shape[-1] - self.in_features, self.in_features))
+
+
 class OrdinalModule(DefaultPPOTorchRLModule):
     """For multi-discrete actions with parts that are quantities, such as a price.
 
     `model_config["ordinal_scales"]` has a number per part. Where it is not 0, the part's logits are that
     number times a parabola over its options, so what is learnt about one price carries to its neighbours.
+
+    The first `model_config["state_size"]` numbers of an observation are for the critic alone.
     """
 
     def setup(self) -> None:
         super().setup()
-        scales = self.model_config.get("ordinal_scales")
-        if not scales:
-            return
+        if size := self.model_config.get("state_size"):
+            self._hide_from_actor(size)
+        if scales := self.model_config.get("ordinal_scales"):
+            self._order_choices(scales)
+
+    def _hide_from_actor(self, size: int) -> None:
+        first = next(
+            each for each in self.encoder.actor_encoder.modules() if isinstance(each, torch.nn.Linear)
+        )
+        gain = math.sqrt(
+            first.in_features / (first.in_features - size)
+        )  # first weights go by the number of inputs
+        first.weight = torch.nn.Parameter(first.weight.data[:, size:] * gain)
+        first.__class__, first.in_features = LastInputs, first.in_features - size
+
+    def _order_choices(self, scales: list[float]) -> None:
         blocks = []
         for size, scale in zip(
             self.action_space.nvec, itertools.chain(scales, itertools.repeat(0)), strict=False

@@ -1,8 +1,9 @@
 """A module that needs episodes, because it was trained behind connectors of its own or on nested spaces."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
+import gymnasium as gym
 import numpy as np
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
@@ -13,7 +14,10 @@ from ray.rllib.utils.numpy import convert_to_numpy
 from rllib_envs.adapters.space_maps import inside
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.policy import Batch
-from rllib_envs.rllib.compat.private import stop_learning_statistics
+from rllib_envs.rllib.compat.filters import filters_in, freeze
+from rllib_envs.rllib.compat.private import has_connectors
+from rllib_envs.rllib.fast.pipeline import custom_connectors
+from rllib_envs.rllib.modules.acting import ModulePolicy
 from rllib_envs.utils.finite import require_finite
 
 
@@ -22,7 +26,7 @@ class ConnectedPolicy:
 
     def __init__(self, module: Any, before: Any, after: Any, explore: bool = False) -> None:
         self.module, self._before, self._after, self._explore = module, before, after, explore
-        stop_learning_statistics(before)
+        freeze(before)
         self.observation_space, self.action_space = before.input_observation_space, before.input_action_space
         self.agent: Any = None  # its id in the pipelines
         self.on_values: Callable[[Array], None] | None = (
@@ -101,3 +105,29 @@ class ConnectedAgent(ConnectedPolicy):
 
     def _rows_of(self, column: Any) -> Any:
         return [row[self.agent] for row in column]
+
+
+Network: TypeAlias = ModulePolicy | ConnectedPolicy
+
+
+def network_of(
+    module: Any,
+    config: Mapping[str, Any],
+    pipelines: Callable[[], Any],
+    seat: Callable[[], tuple[Any, str]],
+    explore: bool = False,
+) -> Network:
+    """The module with its connectors. `seat` gives the agent that they know it as, if any, and its id."""
+    is_box = isinstance(module.observation_space, gym.spaces.Box)
+    if is_box and not has_connectors(config):
+        return ModulePolicy(module, explore, config)
+    (before, after), (agent, module_id) = pipelines(), seat()
+    if (
+        is_box
+        and custom_connectors(before) == filters_in(before)
+        and not config.get("_module_to_env_connector")
+    ):
+        return ModulePolicy(module, explore, config, filters_in(before), agent)
+    if agent is None:
+        return ConnectedPolicy(module, before, after, explore)
+    return ConnectedAgent(module, before, after, explore, agent, module_id)

@@ -1,11 +1,12 @@
 """A trained policy on the env's own observations and actions."""
 
+import copy
 import dataclasses
 import functools
 import operator
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import tree
@@ -15,16 +16,13 @@ from rllib_envs.adapters.space_maps import MAPS, MASK, SpaceMap, maps_from_data,
 from rllib_envs.adapters.wrappers import BehindWrappers, Env, Given, Wrappers
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.policy import Agent, Batch, MultiAgentPolicy, Policy
-from rllib_envs.rllib.compat.private import has_connectors
-from rllib_envs.rllib.modules.acting import ModulePolicy
-from rllib_envs.rllib.modules.connected import ConnectedPolicy
+from rllib_envs.rllib.compat.filters import pipelines_of
+from rllib_envs.rllib.modules.connected import Network, network_of
 from rllib_envs.rllib.modules.states import Memory
 from rllib_envs.rllib.policy_mapping import EpisodeStub
 from rllib_envs.text.errors import brief
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.finite import NotFinite
-
-Network: TypeAlias = ModulePolicy | ConnectedPolicy
 
 
 class Mapped:
@@ -47,7 +45,9 @@ class Mapped:
         if self._map.frames > 1:
             features = list(map(self._map.stacked, self._frames.recall(batch.slots, batch.agents), features))
             self._frames.keep(batch.slots, batch.agents, features)
-        actions = self._policy.act(dataclasses.replace(batch, observations=np.stack(features)))
+        actions = self._policy.act(
+            dataclasses.replace(batch, observations=np.stack([*map(self._map.with_state, features)]))
+        )
         return list(map(self._map.actions.decode, actions))
 
 
@@ -164,18 +164,22 @@ def _dimensions(space: Any, observation: Any) -> tuple[int, ...]:
     return () if shape == space.shape else shape[:1]
 
 
-def live_policy(algorithm: Any, agents: Sequence[Agent]) -> MultiAgentPolicy | None:
-    """An algorithm's current modules, greedy and each in its seat. None if they need connectors of their own."""
+def live_network(algorithm: Any, agent: Agent, name: str) -> Network:
+    """One of an algorithm's current modules, greedy, behind a frozen copy of its connectors."""
+    config, module = algorithm.config, algorithm.get_module(name)
+    seat = agent if config.is_multi_agent else None, name
+    return network_of(module, vars(config), lambda: copy.deepcopy(pipelines_of(algorithm)), lambda: seat)
+
+
+def live_policy(algorithm: Any, agents: Sequence[Agent]) -> MultiAgentPolicy:
+    """An algorithm's current modules, greedy and each in its seat."""
     config = algorithm.config
-    if has_connectors(vars(config)):
-        return None
-    maps, policies = maps_from_data(config.learner_config_dict.get(MAPS, ())), dict[str, Policy]()
-    seats = {}
-    for agent in agents:
+    maps, shared = maps_from_data(config.learner_config_dict.get(MAPS, ())), dict[str, LoadedPolicy]()
+
+    def policy_of(agent: Agent) -> LoadedPolicy:
         name = config.policy_mapping_fn(agent, EpisodeStub()) if config.is_multi_agent else DEFAULT_MODULE_ID
-        if name not in policies:
-            policies[name] = LoadedPolicy(
-                ModulePolicy(algorithm.get_module(name), explore=False), maps.get(name)
-            )
-        seats[agent] = policies[name]
-    return MultiAgentPolicy(seats)
+        if name not in shared or shared[name].network.connectors:  # which may keep something for each agent
+            shared[name] = LoadedPolicy(live_network(algorithm, agent, name), maps.get(name))
+        return shared[name]
+
+    return MultiAgentPolicy({agent: policy_of(agent) for agent in agents})

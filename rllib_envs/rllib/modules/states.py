@@ -26,6 +26,13 @@ class States:
         ]
         return {Columns.OBS: observations, Columns.STATE_IN: tree.unflatten_as(self._example, shaped)}
 
+    def unflattened(self, row: Array) -> Any:
+        """One episode's state in the module's own structure."""
+        pieces = np.split(row, np.cumsum([part.size for part in self._parts[:-1]], dtype=int))
+        return tree.unflatten_as(
+            self._example, [p.reshape(part.shape) for p, part in zip(pieces, self._parts, strict=True)]
+        )
+
     def after_one_step(self, output: dict[str, Any]) -> dict[str, Any]:
         """A module's output without its time axis, and with its state as rows."""
         state = torch.cat([part.flatten(1) for part in tree.flatten(output.pop(Columns.STATE_OUT))], 1)

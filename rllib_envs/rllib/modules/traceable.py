@@ -17,15 +17,22 @@ from rllib_envs.adapters.datasets.columns import leaves
 from rllib_envs.adapters.space_maps import MASK, SpaceMap, choices_of, is_channels_first, parts_of
 from rllib_envs.adapters.wrappers import Wrappers
 from rllib_envs.core.compiled import Array
-from rllib_envs.rllib.compat.private import filter_of
-from rllib_envs.rllib.modules.mapped import Network
+from rllib_envs.rllib.compat.filters import scaling_of
+from rllib_envs.rllib.modules.connected import Network
 from rllib_envs.rllib.modules.states import States
 from rllib_envs.utils.errors import InputError
 
 STATE, NEXT_STATE = "state", "next_state"
 _KNOWN_CONNECTORS = {  # RLlib's own, which change no number, or whose work is done here
     *("AddObservationsFromEpisodesToBatch", "AddTimeDimToBatchAndZeroPad", "AddStatesFromEpisodesToBatch"),
-    *("BatchIndividualItems", "NumpyToTensor", "FlattenObservations", "MeanStdFilter", "GetActions"),
+    *(
+        "BatchIndividualItems",
+        "NumpyToTensor",
+        "FlattenObservations",
+        "MeanStdFilter",
+        "Normalise",
+        "GetActions",
+    ),
     *("TensorToNumpy", "UnBatchToIndividualItems", "RemoveSingleTsTimeRankFromBatch"),
     *("NormalizeAndClipActions", "ListifyDataForVectorEnv", "AgentToModuleMapping", "ModuleToAgentUnmapping"),
 }
@@ -129,25 +136,25 @@ class TraceablePolicy(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.module, self._map, self._config = policy.module.eval(), space_map, config
-        connectors = getattr(policy, "connectors", ())
+        connectors = policy.connectors
         if others := [
             type(each).__name__ for each in connectors if type(each).__name__ not in _KNOWN_CONNECTORS
         ]:
             raise InputError(f"the policy needs the connector {others[0]}, which ONNX cannot hold")
         filters = [each for each in connectors if isinstance(each, MeanStdFilter)]
-        agent, self._filters = getattr(policy, "agent", None), list[_Scaling]()
+        agent, self._filters = policy.agent, list[_Scaling]()
         for each in filters:
             space = each.input_observation_space if agent is None else each.input_observation_space[agent]
             if not isinstance(space, spaces.Box):
                 raise InputError(
                     "a MeanStdFilter can be exported only on a Box, so put FlattenObservations before it"
                 )
-            mean, deviation, limit = filter_of(each, agent)
+            mean, deviation, limit = scaling_of(each, agent)
             self._filters.append(_Scaling(1 / deviation, -mean / deviation, -limit, limit))
         self._before, self._after = _scalings_of(wrappers) if wrappers else ([], [])
         self.choices = space_map.actions.sizes
         self._states = States(self.module) if self.module.is_stateful() else None
-        self._frame = space_map.observation_space.shape[0] // space_map.frames
+        self._frame = (space_map.observation_space.shape[0] - space_map.state_size) // space_map.frames
         self._kept = self._frame * (space_map.frames - 1)
 
         self.inputs: dict[str, Any] = {_name("observation", path): part for path, part in space_map.inputs}
@@ -171,6 +178,8 @@ class TraceablePolicy(torch.nn.Module):
         if self._kept:
             seen = torch.cat([given[STATE][:, : self._kept], seen], 1)
             kept.append(seen[:, self._frame :])
+        if self._map.state_size:
+            seen = torch.cat([seen[:, :1].expand(-1, self._map.state_size) * 0, seen], 1)
         for scaling in self._filters:
             seen = scaling(seen)
         seen = seen.reshape(-1, *self.module.observation_space.shape)
