@@ -16,7 +16,8 @@ from rllib_envs.experiments.training.tuning import trial_config
 
 
 def config_of(experiment):
-    return trial_config(Plan(experiment).algorithm)
+    algorithm = Plan(experiment).algorithm
+    return trial_config(algorithm, algorithm.build_config())
 
 
 def small_config(env_id="Negotiation-v0", env_config=None, *, fast=True, envs=4, batch=64):
@@ -107,6 +108,14 @@ class TrialIdReporter(RLlibCallback):
         result["grade_seen"] = result["env_runners"]["negotiation"]["grade_mean"]
 
 
+def modules_of(runner):
+    return (
+        [runner.module[name] for name in sorted(runner.module.keys())]
+        if runner.config.is_multi_agent
+        else [runner.module]
+    )
+
+
 def repeatable(module):
     """Makes exploration a function of the observation, so that two runners play the same episodes."""
     forward = module._forward_exploration
@@ -117,7 +126,7 @@ def repeatable(module):
             output, rows = forward(batch), []
             make = module.get_exploration_action_dist_cls().from_logits
             for observation, logits in zip(seen, output[Columns.ACTION_DIST_INPUTS], strict=True):
-                torch.default_generator.manual_seed(int(observation.abs().sum() * 1e6))
+                torch.default_generator.manual_seed(int(observation.abs().sum() * 1e3))
                 rows.append(make(logits[None]).sample())
             actions = torch.cat(rows)
             log_probs = make(output[Columns.ACTION_DIST_INPUTS]).logp(actions)

@@ -9,6 +9,7 @@ from rllib_envs import registry
 from rllib_envs.adapters.space_maps import MAPS, SpaceMap, maps_from_data
 from rllib_envs.adapters.user_agents import agent_name
 from rllib_envs.adapters.wrappers import WrapperState
+from rllib_envs.experiments.algorithms.numeric import DEFAULT_MODULE
 from rllib_envs.experiments.runs import checkpoints, pickles
 from rllib_envs.experiments.runs.checkpoints import CLASS_FILE, CONNECTORS, MODULES_IN_CHECKPOINT
 from rllib_envs.experiments.runs.store import best_checkpoint, is_run, open_run, trials_in
@@ -142,7 +143,7 @@ class Checkpoint:
     def agents(self) -> dict[str, Any]:
         """The ids that its agents had, by their names here. There are none if it had one agent."""
         pipeline = self._connectors_home / CONNECTORS[0]
-        if not (pipeline / "AgentToModuleMapping").is_dir():
+        if self.names == [DEFAULT_MODULE] or not pipeline.is_dir():
             return {}
         spaces = self._read(pipeline / CLASS_FILE, is_inert=True)["ctor_args_and_kwargs"][0][0]
         return {agent_name(agent): agent for agent in getattr(spaces, "spaces", ())}

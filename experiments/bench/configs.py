@@ -46,7 +46,7 @@ def _two_carts() -> PPOConfig:
 
 
 def _spread_env() -> Any:
-    return require("mpe2.simple_spread_v3", "peers").parallel_env()
+    return require("mpe2.simple_spread.simple_spread", "peers").parallel_env()
 
 
 def _spread() -> PPOConfig:

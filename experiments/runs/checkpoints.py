@@ -89,10 +89,10 @@ def require_undamaged(checkpoint: Path) -> None:
 def require_safe_to_restore(checkpoint: Path) -> None:
     """RLlib unpickles every state in it, and none of the classes."""
     if not is_trusted(checkpoint):
-        for path in checkpoint.rglob("*.pkl"):
+        for path in checkpoint.rglob("[!.]*.pkl"):
             if path.name != CLASS_FILE:
                 pickles.read(path, lambda: False)
-        for path in checkpoint.rglob("*.msgpack"):  # whose arrays can hold pickles
+        for path in checkpoint.rglob("[!.]*.msgpack"):  # whose arrays can hold pickles
             raise trust.Untrusted(checkpoint, [path.name])
 
 

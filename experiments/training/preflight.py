@@ -129,10 +129,11 @@ def _checked_variants(experiment: Experiment, console: Console, is_new: bool) ->
     for settings in itertools.islice(drawn_variants(experiment.search), _CHECKED_VARIANTS):
         try:
             variants.append(variant := experiment.overridden(settings))
-            config = trial_config(algorithm := Plan(variant).algorithm)
+            config = (algorithm := Plan(variant).algorithm).build_config()
             if is_new:
                 algorithm.refuse_unsupported(config)
                 idle.append(algorithm.idle_settings(config))
+            trial_config(algorithm, config)
             if (network := repr([variant.algorithm, variant.model])) not in tested:
                 algorithm.smoke_test(config, plain_console(quiet=True) if tested else console)
                 tested.add(network)

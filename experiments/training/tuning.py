@@ -42,9 +42,9 @@ _ITERATIONS = 50  # Tune's bookkeeping costs as much as a small batch, so an ite
 _RETRIES_ON_A_CLUSTER = 3
 
 
-def trial_config(algorithm: Algorithm) -> AlgorithmConfig:
-    """It is checked, so that a trial neither fails on its settings nor waits for what Ray does not have."""
-    experiment, config = algorithm.experiment, algorithm.build_config()
+def trial_config(algorithm: Algorithm, config: AlgorithmConfig) -> AlgorithmConfig:
+    """Fits what the algorithm has built to Tune, and checks it, so that a trial neither fails nor waits for ever."""
+    experiment = algorithm.experiment
     share = cpus_beside(config.num_gpus_per_learner) // (len(experiment.seeds) * experiment.search.variants)
     algorithm.size_iterations(config, experiment.steps // _ITERATIONS, max(share, 1))
     ends = functools.partial(
@@ -129,7 +129,8 @@ def _built(
     experiment = run.for_trials(run.experiment.overridden(settings))
     if most_runners is not None and experiment.env_runners.get("num_env_runners", 0) > most_runners:
         experiment = experiment.overridden({"env_runners.num_env_runners": most_runners})
-    return experiment, trial_config(Plan(experiment).algorithm)
+    algorithm = Plan(experiment).algorithm
+    return experiment, trial_config(algorithm, algorithm.build_config())
 
 
 class _Ends(DriverCallback):

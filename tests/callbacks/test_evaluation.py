@@ -44,4 +44,4 @@ def test_an_evaluation_scenario_inherits_nothing_from_the_training_one():
 
 def test_compression_is_evaluated_on_validation_files(corpus):
     config = small_config("Compression-v0", {"corpus": corpus}).get_evaluation_config_object()
-    assert config.env_config == {"corpus": corpus, "split": "validation"}
+    assert config.env_config == {"corpus": str(corpus), "split": "validation"}

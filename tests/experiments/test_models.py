@@ -166,7 +166,7 @@ def test_a_refusal_or_an_outage_ends_quickly_and_keeps_the_key(endpoint):
 @pytest.mark.slow
 def test_two_models_face_each_other(endpoint):
     baseline(
-        "NegotiationDuelText-v0", endpoint.model("reject"), supplier=endpoint.model("accept"), episodes=2
+        "NegotiationDuelText-v0", endpoint.model("reject"), opponent=endpoint.model("accept"), episodes=2
     )
     seen = {(call["model"], call["messages"][0]["content"][:17]) for call in endpoint.calls}
     assert seen == {("reject", "You are the buyer"), ("accept", "You are the suppl")}

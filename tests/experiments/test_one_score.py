@@ -13,6 +13,7 @@ from support import results_of
 
 from rllib_envs import InputError
 from rllib_envs.experiments import evaluate, export, load_policy, record, resume, train
+from rllib_envs.experiments.algorithms.checkpoint import Checkpoint
 from rllib_envs.experiments.envs.factory import SMALL_FIRST_SEED
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.usefixtures("ray_cluster")
 EPISODES = 6
 SMALL = {"evaluation.final_episodes": EPISODES, "evaluation.episodes": 2, "model.fcnet_hiddens": [16]}
 NORMALISED = ["gymnasium.wrappers:NormalizeObservation", "gymnasium.wrappers:NormalizeReward"]
+PREVIOUS_ACTION = {"name": "PrevActionsPrevRewards", "n_prev_rewards": 0}
 CASES = {
     "plain": ("CartPole-v1", {}),
     "wrapped": ("Pendulum-v1", {"wrappers": ["user_wrappers:rescaled"]}),
@@ -29,7 +31,9 @@ CASES = {
         "CartPole-v1",
         {"wrappers": ["user_wrappers:skipping", "gymnasium.wrappers:TimeAwareObservation"]},
     ),
-    "game": ("pettingzoo.classic.tictactoe.tictactoe:env", {}),
+    "normalised": ("Pendulum-v1", {"normalize": True, "transcripts": True}),
+    "connected": ("CartPole-v1", {"connectors": [PREVIOUS_ACTION], "normalize": True}),
+    "game": ("pettingzoo.classic.tictactoe.tictactoe:env", {"critic": "shared", "normalize": True}),
 }
 
 
@@ -63,14 +67,14 @@ def scores_in_tables(run, metric):
     return [evaluation["trials"][0]["metrics"][metric] for evaluation in evaluations]
 
 
-@pytest.mark.parametrize("name", ["plain", "wrapped", "statistics", "recurrent", "skipping"])
+@pytest.mark.parametrize("name", [name for name in CASES if name != "game"])
 def test_the_table_eval_a_loop_and_onnx_agree(name, runs, tmp_path):
     run, env = runs[name], gym.make(CASES[name][0])
     closing, again = scores_in_tables(run, "episode_return_mean")
     assert again == closing
     assert by_hand(env, load_policy(run)) == pytest.approx(closing, rel=1e-6)
-    if name == "skipping":
-        with pytest.raises(InputError, match=r"TimeAwareObservation|MaxAndSkipObservation"):
+    if name in ("skipping", "connected"):
+        with pytest.raises(InputError, match=r"TimeAwareObservation|MaxAndSkipObservation|PrevActions"):
             export(run, tmp_path / "onnx")
     else:
         assert by_hand(env, Exported(run, tmp_path / "onnx")) == pytest.approx(closing, rel=1e-3)
@@ -108,6 +112,26 @@ def test_running_statistics_go_on_after_a_resume(runs, tmp_path):
     before = statistics_in(max(run.glob("seed-0/checkpoint_*")))["count"]
     resume(run, steps=6000, quiet=True)
     assert 1.2 * before < statistics_in(max(run.glob("seed-0/checkpoint_*")))["count"] < 2.1 * before
+
+
+def test_normalize_goes_on_after_a_resume_and_in_a_run_that_starts_from_it(runs, tmp_path):
+    def counted(run):
+        ((state,),) = (
+            each.values() for each in Checkpoint(max(run.glob("seed-0/checkpoint_*"))).filter_states()
+        )
+        return state["running_stats"][0]["num_pushes"]
+
+    run, before = shutil.copytree(runs["normalised"], tmp_path / "run"), counted(runs["normalised"])
+    assert all(-2000 < result["score"] < -500 for result in results_of(run / "seed-0"))
+    resume(run, steps=6000, quiet=True)
+    assert 1.2 * before < counted(run) < 2.1 * before
+    later = SMALL | {"start_from": max(run.glob("seed-0/checkpoint_*"))}
+    with pytest.raises(InputError, match="on another scale"):
+        train("Pendulum-v1", tmp_path / "refused", steps=1000, overrides=later, quiet=True)
+    other = train(
+        "Pendulum-v1", tmp_path / "other", steps=1000, overrides=later | {"normalize": True}, quiet=True
+    )
+    assert 1000 < counted(other) - counted(run) < 3000
 
 
 def test_a_policy_behind_wrappers_is_recorded_in_the_bare_env(runs, tmp_path):

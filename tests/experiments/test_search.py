@@ -68,7 +68,7 @@ def test_optuna_and_asha_go_on_after_a_resume_and_trackers_get_the_metrics(
         (run / name).write_text((run / name).read_text().replace(old, new))
     lines = [json.dumps(result | {"score": 9.0}) + "\n" for result in results]
     (run / "variant-0-seed-0/result.json").write_text("".join(lines))
-    resume(run, quiet=True)
+    resume(run, quiet=True, trust=True)  # since it was edited by hand
     assert results_of(run / "variant-1-seed-0")[-1]["num_env_steps_sampled_lifetime"] < 5000
     assert [path.stat().st_size > 0 for path in run.glob("wandb/offline-run-*/*.wandb")] == [True]
     variants = Variants(open_run(run))

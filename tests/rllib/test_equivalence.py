@@ -1,5 +1,8 @@
 """The fast path and stock PPO play the same episodes and must learn the same from them."""
 
+import functools
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -11,11 +14,13 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.examples.rl_modules.classes.action_masking_rlm import ActionMaskingTorchRLModule
-from rllib_support import repeatable
+from rllib_support import modules_of, repeatable
+from rllib_users import USERS_CONFIGS
 from support import Countdown
 from user_envs import MaskedCountdown
 
 from rllib_envs.experiments import ArrayLearner, add_metrics, fast_path, ppo_config, scripted_opponent
+from rllib_envs.rllib.compat.seeding import separate_streams
 
 TASK = {"task": "multi_issue"}
 
@@ -80,6 +85,11 @@ def scripted(fast):
     return config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))
 
 
+def users_own(make, fast):
+    config = make().callbacks(on_environment_created=separate_streams)  # the same seeds on both paths
+    return fast_path(config, strict=True) if fast else config
+
+
 CASES = {
     "unequal lengths and cuts": negotiation,
     "truncation and KL": countdown,
@@ -123,7 +133,7 @@ CASES = {
     ),
     "frozen opponent": lambda fast: duel(fast).multi_agent(policies_to_train=["buyer"]),
     "scripted opponent": scripted,
-}
+} | {name: functools.partial(users_own, make) for name, make in USERS_CONFIGS.items()}
 
 
 def build(config):
@@ -137,39 +147,36 @@ def build(config):
     spec = config.get_multi_rl_module_spec(spaces=runner.get_spaces(), inference_only=False)
     learner = config.learner_class(config=config, module_spec=spec)
     learner.build()
-    for module in runner.module.values() if config.is_multi_agent else [runner.module]:
+    for module in modules_of(runner):
         if isinstance(module, torch.nn.Module):
             repeatable(module)
     return runner, learner
 
 
 def in_order(columns):
-    table = np.column_stack([*tree.flatten(columns["obs"]), columns["value_targets"], columns["advantages"]])
-    return table[np.lexsort(table[:, :-2].T)]
+    seen = [part.reshape(len(part), -1) for part in tree.flatten(columns["obs"])]
+    table = np.column_stack([*seen, columns["value_targets"], columns["advantages"]])
+    return table[np.lexsort([table[:, -2], *table[:, :-2].T])]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_advantages_losses_and_gradients_equal_stock(case):
     (stock_runner, stock), (runner, learner) = build(CASES[case](False)), build(CASES[case](True))
-    assert runner.fallback_reason is None
+    assert runner.fallback_reason is runner.episodes_reason is None
     # The runners keep other weights than the learners, so that ratios stray far enough to be clipped.
     torch.manual_seed(0)
-    behaviour = {
-        k: v + 0.08 * torch.randn(v.shape).numpy()
-        for k, v in next(
-            iter(stock_runner.module.values() if stock.config.is_multi_agent else [stock_runner.module])
-        )
-        .get_state()
-        .items()
-    }
-    for each in (stock_runner, runner):
-        for module in each.module.values() if stock.config.is_multi_agent else [each.module]:
-            module.set_state(behaviour)
+    for theirs, ours in zip(modules_of(stock_runner), modules_of(runner), strict=True):
+        behaviour = {k: v + 0.08 * torch.randn(v.shape).numpy() for k, v in theirs.get_state().items()}
+        theirs.set_state(behaviour)
+        ours.set_state(behaviour)
 
     for update in range(1, 4):
         learner.module.set_state(stock.module.get_state())
-        episodes, blocks = stock_runner.sample(num_timesteps=100), runner.sample(num_timesteps=100)
+        # RLlib's tic-tac-toe draws from the global generator.
+        episodes, blocks = (
+            random.seed(update) or each.sample(num_timesteps=100) for each in (stock_runner, runner)
+        )
         batches = learner._batches(blocks)
         settings = {"timesteps": {"num_env_steps_sampled_lifetime": 100 * update}, "num_epochs": 1}
         expected, got = (

@@ -18,7 +18,9 @@ from support import Countdown
 
 from rllib_envs import register
 from rllib_envs.experiments import ArrayLearner, add_metrics, fast_path
-from rllib_envs.rllib.fast import categorical, runner
+from rllib_envs.rllib.fast import categorical
+from rllib_envs.utils.errors import InputError
+from rllib_envs.utils.terminal import say_once
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -33,7 +35,7 @@ def small(env, config=None, **env_config):
 
 @pytest.fixture
 def said(caplog):
-    runner.say_once.cache_clear()
+    say_once.cache_clear()
     return lambda: [record.getMessage() for record in caplog.records if record.name == "rllib_envs"]
 
 
@@ -116,13 +118,10 @@ class OwnStep(PPO):
     ("build", "reason"),
     [
         (lambda: fast_path(small(Countdown, WithOwnLearner())).build_algo(), "OwnLearner is not a subclass"),
-        (
-            lambda: fast_path(small(Countdown, WithOwnConnector())).build_algo(),
-            "build_learner_connector of its own",
-        ),
+        (lambda: fast_path(small(Countdown, WithOwnConnector())).build_algo(), "connector Counted"),
         (
             lambda: small_config().learners(learner_class=AddsAConnector).build_algo(),
-            "changes the learner's connectors",
+            "connector Counted",
         ),
         (lambda: OwnStep(config=fast_path(small("CartPole-v1"))), "OwnStep has a training_step of its own"),
         (lambda: OwnStep(config=small_config()), "OwnStep has a training_step of its own"),
@@ -130,16 +129,26 @@ class OwnStep(PPO):
 )
 def test_a_subclasss_own_part_runs(build, reason, said):
     Counted.calls = 0
-    build().train()
-    (line,) = said()
-    assert reason in line and Counted.calls
+    served = build().train()["fast_path"]
+    assert reason in served["reason"] and Counted.calls
+    assert served["sampling"] and not served["learning"]
+    assert served["served"] == (reason == "OwnLearner is not a subclass") == (not said())
 
 
-def test_a_setting_that_is_not_listed_gets_stock(said):
-    assert small_config().environment(clip_rewards=True).build_algo().env_runner.fallback_reason
-    assert said() == [
-        "rllib-envs: using stock RLlib, because the fast path does not serve the setting clip_rewards."
-    ]
+def test_a_setting_that_is_not_listed_gets_stock_or_an_error(said):
+    config = small("CartPole-v1").env_runners(module_to_env_connector=lambda *_: Counted())
+    reason = "the custom connectors in module_to_env_connector need episodes"
+    served = fast_path(config).build_algo().train()["fast_path"]
+    assert served == {
+        "served": False,
+        "sampling": False,
+        "learning": False,
+        "evaluation": True,
+        "reason": reason,
+    }
+    assert said() == [f"rllib-envs: using stock RLlib, because {reason}."]
+    with pytest.raises(InputError, match=reason):
+        fast_path(config, strict=True).build_algo()
 
 
 def test_a_loss_written_for_stock_ppo_keeps_the_fast_path():

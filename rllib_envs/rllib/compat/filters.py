@@ -1,7 +1,8 @@
 """RLlib's observation filter: on batches, exact across runners, and frozen in evaluation.
 
 RLlib's merge takes what a runner has added to its running mean for the mean of its new observations, which drags
-the merged mean towards zero. And a local evaluation runner is never sent the statistics, so it learns its own.
+the merged mean towards zero. It merges only after evaluating, and not at all if a stateless connector comes first.
+And a local evaluation runner is never sent the statistics, so it learns its own.
 """
 
 import functools
@@ -135,6 +136,9 @@ class Normalise(MeanStdFilter):
         super().__init__(**others | {"multi_agent": None not in modules})
         self._modules, self._columns = modules, columns
 
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple[()], dict[str, Any]]:
+        return (), {"modules": self._modules, "columns": self._columns}
+
     def _init_new_filters(self) -> None:
         super()._init_new_filters()
         shared = {module: self._filters[agent] for agent, module in self._modules.items()}
@@ -170,21 +174,41 @@ def take_filters(algorithm: Any, states: list[Any]) -> None:
     """Starts from another run's statistics."""
     for connector, state in zip(filters_in(pipelines_of(algorithm)[0]), states, strict=True):
         connector.set_state(state)
-    share_filters(algorithm=algorithm)
+    send_filters(algorithm)
 
 
 def share_filters(*, algorithm: Any, **_: Any) -> None:
-    """A hook for whenever runners begin, or evaluate. Every runner gets the merged statistics."""
-    if not (group := algorithm.env_runner_group) or not (filters := filters_in(pipelines_of(algorithm)[0])):
+    """A hook for whenever runners begin, end an iteration or evaluate. Each gets the statistics of them all."""
+    if not (filters := _filters_of_training(algorithm)):
         return
+    if algorithm.config.merge_env_runner_states:
+        answers = algorithm.env_runner_group.foreach_env_runner(_states_of, local_env_runner=False)
+        for connector, states in zip(filters, zip(*answers, strict=True), strict=False):
+            connector.merge_states(list(states))
+    send_filters(algorithm)
+
+
+def send_filters(algorithm: Any) -> None:
+    if not (filters := _filters_of_training(algorithm)):
+        return
+    group, config = algorithm.env_runner_group, algorithm.config
     for each in (each for connector in filters for each in filters_of(connector).values()):
-        for stats in tree.flatten(each.running_stats) if group.num_remote_env_runners() else ():
+        for stats in tree.flatten(each.running_stats):
             stats.num_pushes_delta = 0  # or each runner would report these again as new
             stats.mean_delta_array[...] = stats.sum_sq_diff_delta_array[...] = 0
     give = functools.partial(_give, states=[connector.get_state() for connector in filters])
-    group.foreach_env_runner(give, local_env_runner=False)
+    if config.broadcast_env_runner_states and (config.merge_env_runner_states or not algorithm.iteration):
+        group.foreach_env_runner(give, local_env_runner=False)
     if algorithm.eval_env_runner_group:
         algorithm.eval_env_runner_group.foreach_env_runner(give)
+
+
+def _filters_of_training(algorithm: Any) -> list[Any]:
+    return filters_in(pipelines_of(algorithm)[0]) if algorithm.env_runner_group else []
+
+
+def _states_of(runner: Any) -> list[Any]:
+    return [connector.get_state() for connector in filters_in(runner._env_to_module)]
 
 
 def _give(runner: Any, states: list[Any]) -> None:

@@ -18,7 +18,7 @@ from ray.rllib.utils.checkpoints import Checkpointable
 from rllib_envs.adapters.user_agents import FlatMultiAgentEnv
 from rllib_envs.adapters.user_env import FlatEnv
 from rllib_envs.registry import find_spec
-from rllib_envs.rllib.compat.filters import share_filters, take_filters
+from rllib_envs.rllib.compat.filters import send_filters, take_filters
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.storage import local
 from rllib_envs.utils.trust import listing, remember
@@ -63,7 +63,7 @@ def _then_sync(algorithm: Any, restore: Callable[..., None]) -> Callable[..., No
         for group in (algorithm.env_runner_group, algorithm.eval_env_runner_group):
             if group is not None:
                 group.foreach_env_runner(functools.partial(_take_state, state=state))
-        share_filters(algorithm=algorithm)
+        send_filters(algorithm)
 
     return restore_then_sync
 

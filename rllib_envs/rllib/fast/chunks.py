@@ -52,6 +52,7 @@ class Chunk:
         "_pending",
         "_previous",
         "_runner",
+        "_space",
         "_steps",
         "custom_data",
         "id_",
@@ -63,6 +64,7 @@ class Chunk:
         self._runner, self._previous = runner, previous
         self._next: Chunk | None = None
         self._episode: Any = None
+        self._space: Any = None  # of its observations, once a connector has replaced one
         self._steps, self._pending, self._is_closed = list[Step](), list[Step](), False
 
     @property  # type: ignore[misc]
@@ -101,11 +103,13 @@ class Chunk:
         if step.moves is not None:
             self._steps.append(step)
 
-    def replace_observation(self, agent: AgentId, observation: Any) -> None:
+    def replace_observation(self, agent: AgentId, observation: Any, space: Any) -> None:
+        self._space = space
         if self._pending:
             self._pending[-1].observations[agent] = observation
         else:
-            self.of_agent(agent).set_observations(at_indices=-1, new_data=observation)
+            (episode := self.of_agent(agent)).set_observations(at_indices=-1, new_data=observation)
+            episode.observation_space = space
 
     def of_agent(self, agent: AgentId) -> Any:
         """Gives its `SingleAgentEpisode`, or None if it has none here."""
@@ -183,9 +187,9 @@ class SingleAgentChunk(Chunk):
         return self.built().get_infos(indices, **options)
 
     def _new_episode(self) -> Any:
-        runner = self._runner
-        spaces = runner._env_to_module.observation_space, runner.env.single_action_space
-        return SingleAgentEpisode(self.id_, observation_space=spaces[0], action_space=spaces[1])
+        env = self._runner.env
+        space = env.single_observation_space if self._space is None else self._space
+        return SingleAgentEpisode(self.id_, observation_space=space, action_space=env.single_action_space)
 
     def _apply(self, step: Step) -> None:
         if step.moves is None:

@@ -20,7 +20,6 @@ import torch
 from ray.rllib.core import DEFAULT_AGENT_ID, DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.env.env_errors import StepFailedRecreateEnvError
-from ray.rllib.utils.metrics import NUM_ENV_STEP_FAILURES_LIFETIME
 
 from rllib_envs.adapters.user_agents import ALL
 from rllib_envs.core.compiled import Array
@@ -59,7 +58,6 @@ class Copies(ABC):
     def _begin_sample(self) -> None:
         self._steps, self._agent_steps = 0, collections.Counter[tuple[AgentId, str]]()
         self._ended, self._outcomes = list[Play](), list[dict[str, Any]]()
-        self._metrics = list[tuple[Any, ...]]()
 
     def play(self, steps: int | None, quota: Array, explore: bool, random_actions: bool) -> Sample:
         """At least `steps` steps, or else each env's `quota` of episodes, which this counts down.
@@ -144,7 +142,7 @@ class Copies(ABC):
     def _fail(self, error: Exception) -> None:
         """Does what RLlib's `_try_env_step` does."""
         runner = self._runner
-        runner.metrics.log_value(NUM_ENV_STEP_FAILURES_LIFETIME, 1, reduce="lifetime_sum")
+        runner.metrics.log_value("num_env_step_failures", 1, reduce="lifetime_sum")
         if not runner.config.restart_failed_sub_environments:
             raise RuntimeError(f"the env's step raised {error!r}") from error
         if not isinstance(error, StepFailedRecreateEnvError):
@@ -180,6 +178,7 @@ class Copies(ABC):
         if play.is_over:
             self._call("on_episode_end", play, prev_episode_chunks=play.earlier)
             self._ended.append(play)
+            play.seconds = time.perf_counter() - play.started
             self._quota[play.env] -= 1
             self._plays[play.env] = self._new_play(play.env)
 
@@ -202,13 +201,14 @@ class Copies(ABC):
     def _sample(self, is_cut: bool) -> Sample:
         runner, config = self._runner, self._runner.config
         window = max(1, math.ceil(config.metrics_num_episodes_for_smoothing / (config.num_env_runners or 1)))
-        require_finite(np.array([each[1] for each in self._metrics]), "the env", "a reward")
-        for metrics in self._metrics[-window:]:  # RLlib would forget the others
-            runner._log_episode_metrics(*metrics)
         going_on = [play for play in self._plays if play.seats] if is_cut else []
         chunks = [
             (play, play.chunk) for play in (*self._ended, *going_on) if play.chunk is not None and play.length
         ]
+        self._take_rewards(chunks)
+        counted = [play for play in self._ended if not play.has_failed]
+        for play in counted[-window:]:  # RLlib would forget the others
+            runner._log_episode_metrics(play.length, *self._metrics_of(play))
         for play in going_on:
             if play.chunk is not None and play.length:
                 play.earlier.append(play.chunk)
@@ -220,19 +220,23 @@ class Copies(ABC):
         block = functools.partial(self._block, self._steps, chunks, going_on)
         outcomes, episodes = as_columns(self._outcomes), [chunk for _, chunk in chunks]
         sample = Sample(
-            block, self._steps, len(self._metrics), agents, modules, outcomes, len(self._outcomes), episodes
+            block, self._steps, len(counted), agents, modules, outcomes, len(self._outcomes), episodes
         )
         self._begin_sample()
         return sample
 
-    def _block(self, steps: int, chunks: Sequence[tuple[Play, Chunk]], going_on: Sequence[Play]) -> Block:
-        for play, chunk in chunks if self._hooks and self._keeps_rows else ():
-            for seat in (
-                play.seats.values() if chunk.is_built else ()
-            ):  # a callback may have changed its rewards
-                episode = chunk.of_agent(seat.agent)
+    def _take_rewards(self, chunks: Sequence[tuple[Play, Chunk]]) -> None:
+        """A callback may have changed those of any episode that it has read."""
+        for play, chunk in chunks if self._hooks else ():
+            for seat in play.seats.values() if chunk.is_built else ():
+                episode, rewards = chunk.of_agent(seat.agent), seat.buffer.rewards
                 for row, reward in zip(seat.rows, episode.get_rewards() if episode else (), strict=False):
-                    seat.buffer.rewards[row] = float(reward)
+                    seat.paid += float(reward) - rewards[row]
+                    rewards[row] = float(reward)
+
+    def _block(self, steps: int, chunks: Sequence[tuple[Play, Chunk]], going_on: Sequence[Play]) -> Block:
+        if "on_sample_end" in self._hooks:
+            self._take_rewards(chunks)
         for seat in self._due:
             seat.buffer.end(seat, is_terminal=False)
         seats = [seat for play in going_on for seat in play.seats.values()]
@@ -256,6 +260,10 @@ class Copies(ABC):
 
     @abstractmethod
     def _new_chunk(self) -> Chunk | None: ...
+
+    @abstractmethod
+    def _metrics_of(self, play: Play) -> tuple[Any, ...]:
+        """Gives what the runner logs of an ended episode, after its length."""
 
     @abstractmethod
     def _by_env(self, observations: Any) -> Sequence[Any]: ...
@@ -326,13 +334,15 @@ class SingleAgentCopies(Copies):
         play.is_over = True
         self._leaving.append((seat, bool(terminated)))
         require_finite(observation, "the env", "an observation")
-        if ENV_FAILURE not in info:
-            self._metrics.append((play.length, seat.paid, time.perf_counter() - play.started))
+        play.has_failed = ENV_FAILURE in info
         if (
             outcome := outcome_of(self._runner, outcomes_in({None: info}) if info else {}, terminated)
         ) is not None:
             self._outcomes.append(outcome)
         return (seat,)
+
+    def _metrics_of(self, play: Play) -> tuple[Any, ...]:
+        return play.seats[None].paid, play.seconds
 
     def _sample(self, is_cut: bool) -> Sample:
         self._agent_steps[DEFAULT_AGENT_ID, DEFAULT_MODULE_ID] = self._steps
@@ -445,16 +455,22 @@ class MultiAgentCopies(Copies):
             self._note_end(play, ledger, not is_truncated)
         return seats
 
-    def _note_end(self, play: Play, ledger: Any, is_terminated: bool) -> None:
+    def _metrics_of(self, play: Play) -> tuple[Any, ...]:
         assert play.chunk is not None
-        returns = dict.fromkeys(play.seats, 0.0) | ledger.returns
+        changes = {agent: seat.paid for agent, seat in play.seats.items()}
+        returns = {
+            agent: play.returns.get(agent, 0.0) + changes.get(agent, 0.0) for agent in changes | play.returns
+        }
         by_module = collections.defaultdict[str, float](float)
         for agent, total in returns.items():
             by_module[play.chunk.module_for(agent)] += total
         by_agent = {str(agent): total for agent, total in returns.items()}
         moves = {str(agent): seat.moves for agent, seat in play.seats.items()}
-        seconds = time.perf_counter() - play.started
-        self._metrics.append((play.length, sum(returns.values()), seconds, by_agent, dict(by_module), moves))
+        return sum(returns.values()), play.seconds, by_agent, dict(by_module), moves
+
+    def _note_end(self, play: Play, ledger: Any, is_terminated: bool) -> None:
+        play.returns = ledger.returns
+        require_finite(play.returns, "the env", "a reward")
         modules = (seat.buffer.module_id for seat in play.seats.values())
         if (outcome := outcome_of(self._runner, ledger.outcomes, is_terminated, modules)) is not None:
             self._outcomes.append(outcome)

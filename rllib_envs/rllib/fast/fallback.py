@@ -37,7 +37,7 @@ _SETTINGS = """
     gamma lr grad_clip grad_clip_by _train_batch_size_per_learner train_batch_size num_epochs minibatch_size
     shuffle_batch_per_epoch use_critic lambda_ use_kl_loss kl_coeff kl_target vf_loss_coeff entropy_coeff
     clip_param vf_clip_param
-    _model_config _rl_module_spec algorithm_config_overrides_per_module _per_module_overrides
+    model _model_config _rl_module_spec algorithm_config_overrides_per_module _per_module_overrides
     count_steps_by policies policy_mapping_fn policies_to_train
     callbacks_ evaluation_ in_evaluation custom_evaluation_function
     metrics_ min_time_s_per_iteration min_train_timesteps_per_iteration min_sample_timesteps_per_iteration

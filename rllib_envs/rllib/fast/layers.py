@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import threadpoolctl
+import torch
 
 from rllib_envs.core.compiled import Array, compiled, vectorised
 from rllib_envs.rllib.fast.products import IS_IN_BLOCKS, product
@@ -44,14 +45,14 @@ def _blas() -> Any:
 
 
 def threads_for(module: Any) -> contextlib.AbstractContextManager[Any]:
-    """Holds BLAS to one thread for a small network. More would only wait for each other, at every tile."""
+    """Holds BLAS to torch's threads, and to one for a small network, where more would wait for each other."""
     modules = module.values() if hasattr(module, "values") else [module]
-    weights = (each for own in modules for each in getattr(own, "parameters", tuple)())
-    return (
-        _blas().limit(limits=1)
-        if all(each.numel() <= _SMALL_LAYER for each in weights)
-        else contextlib.nullcontext()
+    weights = (weight for each in modules for weight in getattr(each, "parameters", tuple)())
+    is_small = all(weight.numel() <= _SMALL_LAYER for weight in weights)
+    limiter: contextlib.AbstractContextManager[Any] = _blas().limit(
+        limits=1 if is_small else torch.get_num_threads()
     )
+    return limiter
 
 
 @compiled

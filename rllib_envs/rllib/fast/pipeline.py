@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ray.rllib.connectors import env_to_module
+from ray.rllib.connectors.common.flatten_observations import FlattenObservations
 from ray.rllib.connectors.common.frame_stacking import FrameStacking
-from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter, PrevActionsPrevRewards
+from ray.rllib.connectors.env_to_module import MeanStdFilter, PrevActionsPrevRewards
 from ray.rllib.connectors.env_to_module.observation_preprocessor import (
     MultiAgentObservationPreprocessor,
     SingleAgentObservationPreprocessor,
@@ -62,6 +63,7 @@ class Pipeline:
         groups: dict[AgentId, list[Seat]] = {}
         for seat in seats:
             groups.setdefault(seat.agent, []).append(seat)
+        given = connector.observation_space
         for agent, group in groups.items():
             space = (
                 connector.input_observation_space
@@ -73,7 +75,7 @@ class Pipeline:
             for seat, observation in zip(group, results, strict=True):
                 seat.observation = observation
                 if seat.play.chunk is not None:
-                    seat.play.chunk.replace_observation(agent, observation)
+                    seat.play.chunk.replace_observation(agent, observation, given)
 
     def _on_episodes(
         self, connector: Any, seats: Sequence[Seat], batch: dict[str, Any], explore: bool

@@ -108,6 +108,8 @@ class _ArraySampling:
     def __init__(self, *, config: Any, **kwargs: Any) -> None:
         if config.output:
             raise InputError("offline_data(output=...) needs RLlib's recording runner; use fast=False")
+        if config.is_multi_agent != isinstance(self, MultiAgentEnvRunner):
+            raise InputError("call fast_path(config) after config.multi_agent(...)")
         self.fallback_reason = fallback.config_fallback_reason(config)
         self.episodes_reason = fallback.config_episodes_reason(config)
         self._is_batch, self._samples = False, list[Sample]()

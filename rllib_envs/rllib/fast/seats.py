@@ -29,6 +29,9 @@ class Play:
     earlier: list[Chunk] = dataclasses.field(default_factory=list)  # its chunks in earlier samples
     length: int = 0
     is_over: bool = False
+    has_failed: bool = False  # the env, which cut it short
+    seconds: float = 0.0
+    returns: dict[AgentId, float] = dataclasses.field(default_factory=dict)  # a ledger's, with several agents
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -46,7 +49,7 @@ class Seat:
     action: Any = None
     move: tuple[Decisions, int] | None = None
     moves: int = 0
-    paid: float = 0.0
+    paid: float = 0.0  # beyond what a ledger has counted
 
 
 def stacked(space: Any, observations: Sequence[Any]) -> Any:
