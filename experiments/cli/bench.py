@@ -10,6 +10,8 @@ from rllib_envs.experiments.console import plain_console
 
 bench = typer.Typer(help="Measure learning, speed and endurance; by default, the speed of training.")
 Rounds = Annotated[int, typer.Option(min=1, help="Times to measure each side, in turn.")]
+Seeds = Annotated[int, typer.Option(min=2)]
+Steps = Annotated[int, typer.Option(min=1, help="To train each seed for.")]
 
 
 @bench.callback(invoke_without_command=True)
@@ -30,6 +32,22 @@ def bench_configs(rounds: Rounds = 5) -> None:
     from rllib_envs.experiments.bench.configs import run_benchmark
 
     run_benchmark(plain_console(), rounds)
+
+
+@bench.command("hopper")
+def bench_hopper(seeds: Seeds = 3, steps: Steps = 300_000) -> None:
+    """PPO with normalize on Hopper, beside Stable-Baselines3 under the same settings."""
+    from rllib_envs.experiments.bench.control import run_hopper
+
+    run_hopper(plain_console(), seeds, steps)
+
+
+@bench.command("critics")
+def bench_critics(seeds: Seeds = 5, steps: Steps = 150_000) -> None:
+    """A shared critic beside separate ones, on simple_spread."""
+    from rllib_envs.experiments.bench.control import run_critics
+
+    run_critics(plain_console(), seeds, steps)
 
 
 @bench.command("peers")

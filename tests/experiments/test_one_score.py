@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("ray_cluster")
 EPISODES = 6
 SMALL = {"evaluation.final_episodes": EPISODES, "evaluation.episodes": 2, "model.fcnet_hiddens": [16]}
 NORMALISED = ["gymnasium.wrappers:NormalizeObservation", "gymnasium.wrappers:NormalizeReward"]
-PREVIOUS_ACTION = {"name": "PrevActionsPrevRewards", "n_prev_rewards": 0}
+PREVIOUS = {"name": "PrevActionsPrevRewards", "n_prev_actions": 2}
 CASES = {
     "plain": ("CartPole-v1", {}),
     "wrapped": ("Pendulum-v1", {"wrappers": ["user_wrappers:rescaled"]}),
@@ -32,7 +32,7 @@ CASES = {
         {"wrappers": ["user_wrappers:skipping", "gymnasium.wrappers:TimeAwareObservation"]},
     ),
     "normalised": ("Pendulum-v1", {"normalize": True, "transcripts": True}),
-    "connected": ("CartPole-v1", {"connectors": [PREVIOUS_ACTION], "normalize": True}),
+    "connected": ("CartPole-v1", {"connectors": [PREVIOUS], "normalize": True}),
     "game": ("pettingzoo.classic.tictactoe.tictactoe:env", {"critic": "shared", "normalize": True}),
 }
 
@@ -50,13 +50,15 @@ def runs(ray_cluster, tmp_path_factory):
     return Runs()
 
 
-def by_hand(env, policy):
+def by_hand(env, policy, reads_reward=False):
     returns = []
     for number in range(EPISODES):
         (observation, _), total, is_over = env.reset(seed=SMALL_FIRST_SEED + number), 0.0, False
         policy.reset()
+        last = {"reward": 0.0} if reads_reward else {}
         while not is_over:
-            observation, reward, terminated, truncated, _ = env.step(policy(observation))
+            observation, reward, terminated, truncated, _ = env.step(policy(observation, **last))
+            last = last and {"reward": reward}
             total, is_over = total + reward, terminated or truncated
         returns.append(total)
     return np.mean(returns)
@@ -72,7 +74,7 @@ def test_the_table_eval_a_loop_and_onnx_agree(name, runs, tmp_path):
     run, env = runs[name], gym.make(CASES[name][0])
     closing, again = scores_in_tables(run, "episode_return_mean")
     assert again == closing
-    assert by_hand(env, load_policy(run)) == pytest.approx(closing, rel=1e-6)
+    assert by_hand(env, load_policy(run), name == "connected") == pytest.approx(closing, rel=1e-6)
     if name in ("skipping", "connected"):
         with pytest.raises(InputError, match=r"TimeAwareObservation|MaxAndSkipObservation|PrevActions"):
             export(run, tmp_path / "onnx")
@@ -125,13 +127,13 @@ def test_normalize_goes_on_after_a_resume_and_in_a_run_that_starts_from_it(runs,
     assert all(-2000 < result["score"] < -500 for result in results_of(run / "seed-0"))
     resume(run, steps=6000, quiet=True)
     assert 1.2 * before < counted(run) < 2.1 * before
-    later = SMALL | {"start_from": max(run.glob("seed-0/checkpoint_*"))}
+    later = SMALL | {"start_from": runs["normalised"]}
     with pytest.raises(InputError, match="on another scale"):
         train("Pendulum-v1", tmp_path / "refused", steps=1000, overrides=later, quiet=True)
     other = train(
         "Pendulum-v1", tmp_path / "other", steps=1000, overrides=later | {"normalize": True}, quiet=True
     )
-    assert 1000 < counted(other) - counted(run) < 3000
+    assert 1000 < counted(other) - before < 3000
 
 
 def test_a_policy_behind_wrappers_is_recorded_in_the_bare_env(runs, tmp_path):

@@ -124,3 +124,13 @@ def test_evaluation_steps_no_env_past_its_quota():
     config = fast_path(plain("CartPole-v1")).callbacks(on_environment_created=count)
     (block,) = config.env_runner_cls(config=config).sample(num_episodes=3)
     assert steps.total() == len(block) and sorted(steps) == [0, 1, 2]
+
+
+def test_an_evaluations_mean_return_covers_all_its_episodes(ray_cluster):
+    lengths = []
+    config = plain("CartPole-v1").evaluation(evaluation_interval=1, evaluation_duration=150)
+    config.env_runners(num_envs_per_env_runner=150).callbacks(
+        on_episode_end=lambda episode, **_: lengths.append(len(episode))
+    )
+    logged = fast_path(config).build_algo().evaluate()["env_runners"]
+    assert len(lengths) == 150 and logged["episode_return_mean"] == pytest.approx(np.mean(lengths))

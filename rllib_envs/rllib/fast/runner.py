@@ -138,9 +138,16 @@ class _ArraySampling:
         return not (is_read or fallback.needs_copies(self.config, self._callbacks, agents))
 
     def _unbiased(self, config: Any) -> Any:
-        """The stock runner keeps the first episodes to end, which is fair only with one env."""
-        if self.fallback_reason and config.in_evaluation and config.evaluation_duration_unit == "episodes":
-            return config.copy(copy_frozen=False).env_runners(num_envs_per_env_runner=1)
+        """The first episodes to end are the short ones, and the last the long ones, so an evaluation drops neither."""
+        if not config.in_evaluation or config.evaluation_duration == "auto":
+            return config
+        window = config.evaluation_duration * (config.num_env_runners or 1)
+        if config.metrics_num_episodes_for_smoothing < window:
+            config = config.copy(copy_frozen=False).reporting(metrics_num_episodes_for_smoothing=window)
+        if (
+            self.fallback_reason and config.evaluation_duration_unit == "episodes"
+        ):  # the stock runner has no quota
+            config = config.copy(copy_frozen=False).env_runners(num_envs_per_env_runner=1)
         return config
 
     def sample(self, **options: Any) -> list[Any]:
