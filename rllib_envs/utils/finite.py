@@ -16,6 +16,8 @@ class NotFinite(InputError):
 
 def require_finite(value: Any, source: object, what: str) -> None:
     """Looks into mappings and tuples. Text and whole numbers pass."""
+    if type(value) is np.ndarray and value.dtype.kind == "f" and np.vdot(value, value) <= LARGEST:
+        return  # in one call, since this is asked at every step
     if isinstance(value, float | int) and abs(value) <= LARGEST:
         return
     if isinstance(value, Mapping | tuple):

@@ -7,7 +7,6 @@ import collections
 import copy
 import functools
 import logging
-import math
 import random
 import time
 from abc import ABC, abstractmethod
@@ -16,23 +15,18 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch
-from ray.rllib.core import DEFAULT_AGENT_ID, DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.env.env_errors import StepFailedRecreateEnvError
 
-from rllib_envs.adapters.user_agents import ALL
 from rllib_envs.core.compiled import Array
-from rllib_envs.core.lifecycle import ENV_FAILURE
-from rllib_envs.core.outcomes import as_columns, outcomes_in
-from rllib_envs.rllib.compat.returns import keep_ledgers, outcome_of
+from rllib_envs.core.outcomes import as_columns
 from rllib_envs.rllib.fast.blocks import Block, Sample
-from rllib_envs.rllib.fast.chunks import AgentId, Chunk, Decisions, MultiAgentChunk, SingleAgentChunk, Step
+from rllib_envs.rllib.fast.chunks import AgentId, Chunk, Decisions
+from rllib_envs.rllib.fast.episode_metrics import Ended, log_ended, window_of
 from rllib_envs.rllib.fast.fallback import episode_hooks
 from rllib_envs.rllib.fast.pipeline import Pipeline
-from rllib_envs.rllib.fast.seats import NO_ROW, Play, RowBuffer, Seat, unstacked
+from rllib_envs.rllib.fast.seats import NO_ROW, Play, RowBuffer, Seat
 from rllib_envs.rllib.modules.acting import Actor
-from rllib_envs.utils.finite import require_finite
 
 
 class Copies(ABC):
@@ -40,8 +34,10 @@ class Copies(ABC):
 
     def __init__(self, runner: Any, explore: bool) -> None:
         self._runner, self._explore, self.has_failed = runner, explore, False
-        self._hooks, self._pipeline = episode_hooks(runner.config, runner._callbacks), Pipeline(runner)
+        self._hooks = episode_hooks(runner.config, runner._callbacks)
+        self._pipeline = Pipeline(runner, bool(self._hooks or runner.episodes_reason))
         self._keeps_rows = not (runner.config.in_evaluation or runner.episodes_reason)
+        self._is_read = self._pipeline.are_episodes_read
         self._ids = self._source_of_ids()
         self._buffers, self._actors = dict[str, RowBuffer](), dict[str, Actor]()
         self._due = list[Seat]()  # those that have a new observation and play on
@@ -199,16 +195,14 @@ class Copies(ABC):
     # The sample.
 
     def _sample(self, is_cut: bool) -> Sample:
-        runner, config = self._runner, self._runner.config
-        window = max(1, math.ceil(config.metrics_num_episodes_for_smoothing / (config.num_env_runners or 1)))
         going_on = [play for play in self._plays if play.seats] if is_cut else []
         chunks = [
             (play, play.chunk) for play in (*self._ended, *going_on) if play.chunk is not None and play.length
         ]
         self._take_rewards(chunks)
         counted = [play for play in self._ended if not play.has_failed]
-        for play in counted[-window:]:  # RLlib would forget the others
-            runner._log_episode_metrics(play.length, *self._metrics_of(play))
+        kept = counted[-window_of(self._runner.config) :]  # RLlib would forget the others
+        log_ended(self._runner, [self._metrics_of(play) for play in kept])
         for play in going_on:
             if play.chunk is not None and play.length:
                 play.earlier.append(play.chunk)
@@ -262,8 +256,7 @@ class Copies(ABC):
     def _new_chunk(self) -> Chunk | None: ...
 
     @abstractmethod
-    def _metrics_of(self, play: Play) -> tuple[Any, ...]:
-        """Gives what the runner logs of an ended episode, after its length."""
+    def _metrics_of(self, play: Play) -> Ended: ...
 
     @abstractmethod
     def _by_env(self, observations: Any) -> Sequence[Any]: ...
@@ -287,195 +280,6 @@ class Copies(ABC):
         """Does the same for a step."""
 
 
-class SingleAgentCopies(Copies):
-    def _module(self, module_id: str) -> Any:
-        return self._runner.module
-
-    def _new_chunk(self) -> Chunk | None:
-        is_read = self._hooks or self._pipeline.reads_episodes or self._runner.episodes_reason
-        return SingleAgentChunk(self._runner, self._new_id()) if is_read else None
-
-    def _by_env(self, observations: Any) -> Sequence[Any]:
-        return unstacked(observations)
-
-    def _actions(self) -> dict[int, Any]:
-        return {seat.play.env: seat.action for seat in self._due}
-
-    def _joined(self, actions: Mapping[int, Any]) -> Any:
-        other = next(iter(actions.values()))
-        return np.array([actions.get(env, other) for env in range(len(self._plays))])
-
-    def _reset(self, play: Play, observation: Any, info: Any) -> Sequence[Seat]:
-        self._due.append(seat := self._seat(play, None, DEFAULT_MODULE_ID))
-        seat.observation, play.started = observation, time.perf_counter()
-        if play.chunk is not None:
-            play.chunk.add(Step({None: _copied(observation)}, dict(info)))
-        return (seat,)
-
-    def _advance(
-        self, play: Play, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
-    ) -> Sequence[Seat]:
-        seat, reward = play.seats[None], float(reward)
-        seat.observation = observation
-        seat.buffer.rewards[seat.row] = reward
-        seat.paid += reward
-        play.length += 1
-        self._steps += 1
-        if play.chunk is not None:
-            assert seat.move
-            play.chunk.add(
-                Step(
-                    {None: _copied(observation)}, dict(info), reward, terminated, truncated, {None: seat.move}
-                )
-            )
-        if not (terminated or truncated):
-            self._due.append(seat)
-            return (seat,)
-        play.is_over = True
-        self._leaving.append((seat, bool(terminated)))
-        require_finite(observation, "the env", "an observation")
-        play.has_failed = ENV_FAILURE in info
-        if (
-            outcome := outcome_of(self._runner, outcomes_in({None: info}) if info else {}, terminated)
-        ) is not None:
-            self._outcomes.append(outcome)
-        return (seat,)
-
-    def _metrics_of(self, play: Play) -> tuple[Any, ...]:
-        return play.seats[None].paid, play.seconds
-
-    def _sample(self, is_cut: bool) -> Sample:
-        self._agent_steps[DEFAULT_AGENT_ID, DEFAULT_MODULE_ID] = self._steps
-        return super()._sample(is_cut)
-
-
-class MultiAgentCopies(Copies):
-    """Each copy has a `Ledger`, so an agent that is cut short has a last observation, and one that has left is silent."""
-
-    def __init__(self, runner: Any, explore: bool) -> None:
-        keep_ledgers(runner)
-        super().__init__(runner, explore)
-
-    def _source_of_ids(self) -> random.Random:
-        """A `policy_mapping_fn` may choose by an episode's id, so ids follow the run's seed."""
-        return random.Random(int(torch.randint(2**62, ())))
-
-    def _module(self, module_id: str) -> Any:
-        return self._runner.module[module_id]
-
-    def _new_chunk(self) -> Chunk:
-        return MultiAgentChunk(self._runner, self._new_id())
-
-    def _by_env(self, observations: Any) -> Sequence[Any]:
-        return list(observations)
-
-    def _actions(self) -> dict[int, Any]:
-        actions: dict[int, dict[AgentId, Any]] = {play.env: {} for play in self._plays if play.seats}
-        self._moves: dict[int, dict[AgentId, Any]] = {env: {} for env in actions}
-        for seat in self._due:
-            actions[seat.play.env][seat.agent], self._moves[seat.play.env][seat.agent] = (
-                seat.action,
-                seat.move,
-            )
-        return actions
-
-    def _joined(self, actions: Mapping[int, Any]) -> Any:
-        return [actions.get(env, {}) for env in range(len(self._plays))]
-
-    def _observing(self, play: Play, observations: Mapping[AgentId, Any]) -> list[Seat]:
-        seats = []
-        for agent, observation in observations.items():
-            if (seat := play.seats.get(agent)) is None:
-                assert play.chunk is not None
-                seat = self._seat(play, agent, play.chunk.module_for(agent))
-            seat.given = seat.observation = observation
-            seats.append(seat)
-        return seats
-
-    def _reset(self, play: Play, observations: Any, infos: Any) -> Sequence[Seat]:
-        observations, play.started = (
-            {agent: _copied(each) for agent, each in observations.items()},
-            time.perf_counter(),
-        )
-        self._due += (seats := self._observing(play, observations))
-        assert play.chunk is not None
-        play.chunk.add(Step(observations, dict(infos)))
-        return seats
-
-    def _advance(
-        self, play: Play, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
-    ) -> Sequence[Seat]:
-        observations = {agent: _copied(each) for agent, each in observations.items()}
-        for agent, reward in rewards.items():
-            if (seat := play.seats.get(agent)) and seat.row != NO_ROW:
-                seat.buffer.rewards[seat.row] += float(reward)
-        play.length += 1
-        self._steps += 1
-        if any(terminated.values()) or any(truncated.values()):
-            seats = self._with_endings(play, observations, terminated, truncated)
-        else:
-            self._due += (seats := self._observing(play, observations))
-        assert play.chunk is not None
-        for agent in observations:
-            self._agent_steps[agent, play.chunk.module_for(agent)] += 1
-        play.chunk.add(
-            Step(
-                observations,
-                dict(infos),
-                dict(rewards),
-                dict(terminated),
-                dict(truncated),
-                self._moves[play.env],
-            )
-        )
-        return seats
-
-    def _with_endings(self, play: Play, observations: Any, terminated: Any, truncated: Any) -> list[Seat]:
-        is_terminated, is_truncated = terminated.get(ALL), truncated.get(ALL)
-
-        def is_leaving(agent: AgentId) -> bool:
-            return bool(is_terminated or is_truncated or terminated.get(agent) or truncated.get(agent))
-
-        present = {
-            agent: each
-            for agent, each in observations.items()
-            if agent in play.seats or not is_leaving(agent)
-        }
-        seats = self._observing(play, present)
-        self._due += (seat for seat in seats if not is_leaving(seat.agent))
-        for agent, seat in play.seats.items():
-            if is_leaving(agent) and seat.row != NO_ROW:
-                self._leaving.append((seat, bool(is_terminated or terminated.get(agent))))
-                if agent not in present:  # RLlib shows it its last observation again
-                    seat.observation = seat.given
-                    seats.append(seat)
-        ledger = self._envs[play.env].ledger
-        if is_terminated or is_truncated or ledger.is_empty:
-            play.is_over = True
-            self._note_end(play, ledger, not is_truncated)
-        return seats
-
-    def _metrics_of(self, play: Play) -> tuple[Any, ...]:
-        assert play.chunk is not None
-        changes = {agent: seat.paid for agent, seat in play.seats.items()}
-        returns = {
-            agent: play.returns.get(agent, 0.0) + changes.get(agent, 0.0) for agent in changes | play.returns
-        }
-        by_module = collections.defaultdict[str, float](float)
-        for agent, total in returns.items():
-            by_module[play.chunk.module_for(agent)] += total
-        by_agent = {str(agent): total for agent, total in returns.items()}
-        moves = {str(agent): seat.moves for agent, seat in play.seats.items()}
-        return sum(returns.values()), play.seconds, by_agent, dict(by_module), moves
-
-    def _note_end(self, play: Play, ledger: Any, is_terminated: bool) -> None:
-        play.returns = ledger.returns
-        require_finite(play.returns, "the env", "a reward")
-        modules = (seat.buffer.module_id for seat in play.seats.values())
-        if (outcome := outcome_of(self._runner, ledger.outcomes, is_terminated, modules)) is not None:
-            self._outcomes.append(outcome)
-
-
 def steps_copies(vector_env: Any) -> bool:
     """Whether its copies are in this process, and nothing has been put between it and them."""
     inner = vector_env.unwrapped
@@ -484,6 +288,6 @@ def steps_copies(vector_env: Any) -> bool:
     return is_plain and not is_wrapped and "step" not in vars(inner)
 
 
-def _copied(observation: Any) -> Any:
+def copied(observation: Any) -> Any:
     """An env may fill the same array again."""
     return observation.copy() if isinstance(observation, np.ndarray) else copy.deepcopy(observation)

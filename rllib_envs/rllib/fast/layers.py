@@ -18,6 +18,7 @@ LINEAR, TANH, RELU = range(3)
 
 _TILE = 48 if IS_IN_BLOCKS else 128  # rows; each call to BLAS has a cost of its own
 _SMALL_LAYER = 128 * 128  # the most weights that are worth reading again for each tile
+_FEW_ROWS = 8
 _ONE, _ZERO, _SATURATED = np.float32(1), np.float32(0), np.float32(7.90531110763549805)
 # A ratio of polynomials that is tanh to float32's precision, with the coefficients that Eigen and XLA use.
 _ABOVE = np.array(
@@ -70,14 +71,19 @@ def _tanh(value: np.float32) -> np.float32:
 @vectorised
 def forward(inputs: Array, weight: Array, bias: Array, activation: int, outputs: Array) -> None:
     """Fills `outputs`, which like `inputs` is batch x features."""
-    tile, transposed = _TILE if weight.size <= _SMALL_LAYER else len(inputs), np.ascontiguousarray(weight.T)
-    biases = np.empty((min(tile, len(inputs)), len(bias)), np.float32)
+    is_whole = weight.size > _SMALL_LAYER or len(inputs) < _FEW_ROWS  # and so not worth transposing
+    transposed = weight if is_whole else np.ascontiguousarray(weight.T)
+    if is_whole:
+        np.dot(inputs, weight.T, outputs)
+    biases = np.empty((min(_TILE, len(inputs)), len(bias)), np.float32)
     for row in range(len(biases)):
         for at in range(len(bias)):
             biases[row, at] = bias[at]
     added = biases.reshape(-1)
-    for start in range(0, len(inputs), tile):
-        values = product(inputs[start : start + tile], transposed, outputs[start : start + tile]).reshape(-1)
+    for start in range(0, len(inputs), _TILE):
+        if not is_whole:
+            product(inputs[start : start + _TILE], transposed, outputs[start : start + _TILE])
+        values = outputs[start : start + _TILE].reshape(-1)
         if activation == TANH:
             for at in range(len(values)):
                 values[at] = _tanh(values[at] + added[at])
@@ -96,11 +102,17 @@ def backward(
 
     If `inputs` came out of an activation, `below`, they are replaced by the gradient before that one.
     """
-    tile = min(_TILE, len(inputs)) if weight.size <= _SMALL_LAYER else len(inputs)
-    is_narrow = weight.shape[1] < weight.shape[0]  # a product is faster with its longer side across
-    part = np.empty(weight.shape[::-1] if is_narrow else weight.shape, np.float32)
+    is_whole = weight.size > _SMALL_LAYER  # its gradient is then one product, and needs no sum over tiles
+    tile = len(inputs) if is_whole else min(_TILE, len(inputs))
+    is_narrow = (
+        weight.shape[1] < weight.shape[0] and not is_whole
+    )  # a product is faster with its longer side across
+    part = of_weight if is_whole else np.empty(weight.shape[::-1] if is_narrow else weight.shape, np.float32)
     passed, added = np.empty((tile, inputs.shape[1]), np.float32), part.reshape(-1)
-    sums, total = np.zeros(tile * len(of_bias), np.float32), np.zeros(weight.size, np.float32)
+    sums, total = (
+        np.zeros(tile * len(of_bias), np.float32),
+        np.zeros(0 if is_whole else weight.size, np.float32),
+    )
     for start in range(0, len(inputs), tile):
         given, seen = gradient[start : start + tile], inputs[start : start + tile]
         if is_narrow:
@@ -122,7 +134,7 @@ def backward(
             for at in range(len(values)):
                 values[at] = slopes[at] if values[at] > 0 else _ZERO
     down, across = (1, len(weight)) if is_narrow else (weight.shape[1], 1)
-    for row in range(len(weight)):
+    for row in range(0 if is_whole else len(weight)):
         for at in range(weight.shape[1]):
             of_weight[row, at] = total[row * down + at * across]
     of_bias[:] = 0

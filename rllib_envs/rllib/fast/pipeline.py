@@ -43,9 +43,12 @@ def unserved_connector(pipeline: Any) -> str | None:
 
 
 class Pipeline:
-    def __init__(self, runner: Any) -> None:
+    def __init__(self, runner: Any, is_read: bool) -> None:
+        """`is_read` says that something else reads the episodes."""
         self._runner, self.connectors = runner, custom_connectors(runner._env_to_module)
-        self.reads_episodes = any(type(each).__call__ not in _ON_BATCHES for each in self.connectors)
+        self.are_episodes_read = is_read or any(
+            type(each).__call__ not in _ON_BATCHES for each in self.connectors
+        )
 
     def __call__(self, seats: Sequence[Seat], explore: bool) -> None:
         """Turns each seat's new observation into what its module takes."""
@@ -74,7 +77,7 @@ class Pipeline:
             results = unstacked(_ON_BATCHES[type(connector).__call__](connector, agent, batch))
             for seat, observation in zip(group, results, strict=True):
                 seat.observation = observation
-                if seat.play.chunk is not None:
+                if self.are_episodes_read and seat.play.chunk is not None:
                     seat.play.chunk.replace_observation(agent, observation, given)
 
     def _on_episodes(

@@ -1,8 +1,6 @@
 """Playing a natively batched env with a runner's modules, a whole batch at each step."""
 
 import copy
-import functools
-import math
 import time
 from collections import Counter
 from typing import Any
@@ -18,6 +16,7 @@ from rllib_envs.core.lifecycle import ENV_FAILURE
 from rllib_envs.core.outcomes import as_columns
 from rllib_envs.rllib.compat.bad_values import checks_itself, declared_schema
 from rllib_envs.rllib.fast.blocks import IDLE, Block, Sample, StepBuffer, Table
+from rllib_envs.rllib.fast.episode_metrics import Ended, log_ended
 from rllib_envs.rllib.fast.fallback import batched_spec
 from rllib_envs.rllib.fast.rows import as_rows
 from rllib_envs.rllib.fast.vector_outcomes import (
@@ -118,25 +117,16 @@ class Rollout:
 
     def _log_episodes(self, lengths: Array, returns: Array, modules: Array, seconds: Array) -> None:
         """Logs stock's keys, over all of the sample's episodes and not just the last hundred."""
-        config = self._runner.config
-        window = max(1, math.ceil(config.metrics_num_episodes_for_smoothing / (config.num_env_runners or 1)))
-        log = functools.partial(self._runner.metrics.log_value, window=window)
-        for name, values in (("len", lengths.sum(axis=1)), ("return", returns.sum(axis=1))):
-            for reduce in ("mean", "min", "max"):
-                log(f"episode_{name}_{reduce}", getattr(values, reduce)().item(), reduce=reduce)
-        log("episode_duration_sec_mean", float(seconds.mean()))
-        plural = "s" if self._multi_agent else ""
-        for index, agent in enumerate(self.agents):
-            log((f"agent_episode_return{plural}_mean", agent), float(returns[:, index].mean()))
-            if self._multi_agent:
-                log(("agent_steps", agent), float(lengths[:, index].mean()))
-        for module_id, number in self._module_numbers.items():
-            played = modules == number
-            if episodes := np.count_nonzero(played.any(axis=1)):
-                log(
-                    (f"module_episode_return{plural}_mean", module_id),
-                    float(returns[played].sum() / episodes),
-                )
+        by_module = {
+            module_id: float(returns[played].sum() / episodes)
+            for module_id, number in self._module_numbers.items()
+            if (episodes := np.count_nonzero((played := modules == number).any(axis=1)))
+        }
+        by_agent, moves = (
+            dict(zip(self.agents, each.mean(0).tolist(), strict=True)) for each in (returns, lengths)
+        )
+        totals = lengths.sum(1).tolist(), returns.sum(1).tolist()
+        log_ended(self._runner, [Ended(*totals, float(seconds.mean()), by_agent, by_module, moves)])
 
     def _see(self, observations: Array, info: dict[str, Any], active: Array) -> None:
         if not self._is_game:

@@ -15,9 +15,11 @@ from rllib_envs.rllib.compat.bad_values import stop_on_bad_values
 from rllib_envs.rllib.compat.seeding import separate_streams
 from rllib_envs.rllib.fast import fallback
 from rllib_envs.rllib.fast.blocks import Sample
-from rllib_envs.rllib.fast.copies import Copies, MultiAgentCopies, SingleAgentCopies, steps_copies
+from rllib_envs.rllib.fast.copies import Copies, steps_copies
 from rllib_envs.rllib.fast.layers import threads_for
 from rllib_envs.rllib.fast.learner import ArrayLearner
+from rllib_envs.rllib.fast.many_agents import MultiAgentCopies
+from rllib_envs.rllib.fast.one_agent import SingleAgentCopies
 from rllib_envs.rllib.fast.rollout import Rollout
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.terminal import say_once
