@@ -24,6 +24,7 @@ from rllib_envs.experiments.evaluation.policies import (
     find,
     is_baseline,
 )
+from rllib_envs.experiments.evaluation.protocols import followed
 from rllib_envs.experiments.evaluation.result import About, Against, Evaluation, Metrics, Row
 from rllib_envs.experiments.evaluation.statistics import difference, limits_of, over_seeds, tabulate
 from rllib_envs.experiments.runs.store import best_checkpoint, is_run, open_run
@@ -56,7 +57,7 @@ class Evaluator:
         # A mistake in any of them shows before the episodes are paid for.
         rival_policies = [self.seating.seated(rival) for rival in rivals]
         played = [self._play(about, contender) for about, contender in entries]
-        evaluation = self.beside_baselines(played, baselines)
+        evaluation = self.beside_baselines(played, baselines, [contender for _, contender in entries])
         if rivals:
             ours, theirs = [results for _, results in played], [*map(self.score, rival_policies)]
             gap = difference(
@@ -66,7 +67,10 @@ class Evaluator:
         return evaluation
 
     def beside_baselines(
-        self, played: Sequence[tuple[About, EpisodeResults]], baselines: Mapping[str, Policy]
+        self,
+        played: Sequence[tuple[About, EpisodeResults]],
+        baselines: Mapping[str, Policy],
+        contenders: Sequence[Contender] = (),
     ) -> Evaluation:
         envs = self.envs
         known = self.played_baselines.setdefault((envs.episodes_id, envs.episodes, envs.spec.headline), {})
@@ -76,6 +80,8 @@ class Evaluator:
             if name in envs.baselines:
                 known[name] = theirs[name]
         evaluation = tabulate(envs.spec, envs.ranges, played, theirs)
+        if envs.spec.protocols:
+            evaluation["protocol"] = followed(envs, [about for about, _ in played], contenders)
         return {
             **evaluation,
             "env_config": envs.arguments,

@@ -233,13 +233,25 @@ def transcript(line: "Record") -> "Record":
     current = {"env": env, "env_config": arguments} | ({} if "data" in about else {"is_ordered": False})
     if env == "CompressionCode-v1" and arguments.get("scoring") != "reference":
         current["data"] = "scored while removing a container still paid"  # so that it is never added to
+    elif (spec := registry.find_spec(env)) and not registry.is_built_in(registry.task_of(spec)):
+        current["data"] = "played from seeds beyond 32 bits"  # likewise
+    elif env == "WebShopText-v0":
+        if "split_by" not in arguments:  # as `--set env_config.split_by=goal` now has it
+            current["env_config"] = {
+                "split_by": "goal",
+                "hold_out": arguments.get("split") != "train",
+            } | arguments
+        if not arguments.get(
+            "data"
+        ):  # the generated catalogue's fingerprint has changed, and its scores have not
+            about = {key: value for key, value in about.items() if key != "data"}
     return {"labels": labels} | line | {"evaluation": about | current}
 
 
 def is_same_data(fingerprint: str, experiment: "Experiment") -> bool:
-    """Whether a fingerprint that is not today's is what the first release would take of this data."""
+    """Whether a fingerprint that is not today's is what an earlier release would take of this data."""
     if not fingerprint.startswith(_OF_SIZES):
-        return False
+        return experiment.declared.task == "webshop" and fingerprint == _with_css_colors(experiment)
     from rllib_envs.adapters.datasets.opening import open_dataset
 
     spec, stored = experiment.declared, fingerprint.removeprefix(_OF_SIZES)
@@ -264,6 +276,15 @@ def is_same_data(fingerprint: str, experiment: "Experiment") -> bool:
             "this run divided its dataset by agent, and not by episode, so its test split may hold what it trained on."
         )
     return is_same
+
+
+def _with_css_colors(experiment: "Experiment") -> str:
+    """The second release took Pillow's colour names where a catalogue had no list of its own."""
+    from PIL import ImageColor
+
+    arguments: Any = experiment.declared.parse(experiment.env_config)
+    content = arguments.load_goals().catalogue.arrays["digest"].tobytes()
+    return f"{derive_seed(content, tuple(sorted(ImageColor.colormap))):016x}"
 
 
 def on_disk(folder: Path, run: "Run | None") -> int:

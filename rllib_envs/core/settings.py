@@ -3,9 +3,10 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias, get_args
 
 import pydantic
+from typing_extensions import Self
 
 from rllib_envs.core.task import Metric
 from rllib_envs.utils import storage
@@ -97,6 +98,9 @@ class Settings(Checked):
         Someone else's run that has any is opened only with `--trust`.
         """
         return []
+
+    def differences_from(self, wanted: Mapping[str, object]) -> dict[str, Any]:
+        return {name: getattr(self, name) for name, value in wanted.items() if getattr(self, name) != value}
 
     def as_env_config(self) -> dict[str, Any]:
         """Those that were given, as plain data. A table is JSON text, so that RLlib cannot merge it into another."""
