@@ -9,7 +9,7 @@ import numpy as np
 from rllib_envs.adapters.episodes import Episode
 from rllib_envs.adapters.user_env import EnvSource, RandomLegal, checked_env
 from rllib_envs.adapters.wrappers import WrapperStack
-from rllib_envs.core.lifecycle import Endless
+from rllib_envs.core.lifecycle import Endless, Stepping
 from rllib_envs.core.policy import Agent
 from rllib_envs.core.task import AGAINST_RANDOM
 from rllib_envs.utils.errors import InputError
@@ -83,7 +83,8 @@ def _are_opposed(env: Any) -> bool:
 
 def _play(episode: Episode, action: object) -> None:
     try:
-        episode.play(action)
+        with Stepping():
+            episode.play(action)
     except InputError:
         raise
     except Exception as error:  # it is the user's code

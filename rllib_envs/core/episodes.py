@@ -2,7 +2,6 @@
 
 import dataclasses
 import operator
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -109,11 +108,8 @@ def play_episodes(episodes: Episodes, policy: Policy) -> EpisodeResults:
         actions: Any = policy.act(batch)
         if isinstance(actions, str | Mapping) or operator.length_hint(actions) != len(batch):
             raise InputError(f"a policy must return a list with one action per move ({len(batch)} here)")
-        Stepping.since = time.monotonic()
-        try:
+        with Stepping():
             episodes.step(batch, actions)
-        finally:
-            Stepping.since = None
 
 
 class GameEpisodes:

@@ -1,5 +1,7 @@
 """How an env says that an episode has not begun, or has failed."""
 
+import time
+
 import gymnasium as gym
 
 from rllib_envs.utils.errors import InputError
@@ -13,6 +15,12 @@ class Stepping:
     """When the step that an env is taking began, so that a progress line can tell of one that hangs."""
 
     since: float | None = None
+
+    def __enter__(self) -> None:
+        Stepping.since = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        Stepping.since = None
 
 
 def no_episode() -> Exception:

@@ -149,7 +149,7 @@ def test_sac_acts_within_the_envs_own_bounds(ray_cluster, tmp_path):
             {"search": {"scheduler": "pbt", "space": {"frames": [1, 2]}}},
             "frames cannot be searched",
         ),
-        ("webshop", {"frames": 2}, "neither frames"),
+        ("webshop", {"frames": 2}, "takes no frames"),
         ("replay-bc", {"algorithm": "IQL"}, "IQL cannot take the dataset's actions.*takes Box"),
     ],
 )

@@ -59,7 +59,9 @@ def test_masked_options_have_no_probability():
     np.testing.assert_allclose(probs, expected.exp(), rtol=1e-6)
 
 
-def test_only_a_small_network_holds_blas_to_one_thread():
+def test_only_a_small_network_holds_blas_to_one_thread(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+
     def threads_within(width):
         with layers.threads_for(torch.nn.Linear(width, width)):
             return {

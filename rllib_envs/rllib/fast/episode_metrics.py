@@ -21,7 +21,7 @@ class Ended:
 
 def window_of(config: Any) -> int:
     """How many values a runner keeps of each metric."""
-    return max(1, int(math.ceil(config.metrics_num_episodes_for_smoothing / (config.num_env_runners or 1))))
+    return max(1, math.ceil(float(config.metrics_num_episodes_for_smoothing / (config.num_env_runners or 1))))
 
 
 def log_ended(runner: Any, ended: Sequence[Ended]) -> None:
