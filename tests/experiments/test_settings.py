@@ -223,7 +223,7 @@ OURS = {
     "policies": ("shared", ()),
     "critic": ("shared", ()),
     "normalize": (True, ONLINE),
-    "connectors": ("PrevActionsPrevRewards", ONLINE),
+    "connectors": ("MeanStdFilter", ONLINE),
     "agents": (["a", "b"], ()),
     "by_algorithm.PPO.steps": (5, ()),
     "search.generations": (3, ()),
