@@ -17,7 +17,8 @@ from rllib_envs.utils.terminal import warn
 
 DEFAULT_LIMIT = 1000
 _TRIES = 3
-_RANDOM_EPISODES, _RANDOM_MOVES = 30, 20_000  # whichever is reached first, but at least `_TRIES` episodes
+_RANDOM_EPISODES, _RANDOM_MOVES = 100, 20_000  # whichever is reached first, but at least `_TRIES` episodes
+_STANDARD_ERRORS = 4  # by which a correlation is below 0, which chance rarely gives even among many agents
 _findings: dict[str, dict[str, Any]] = {}
 
 
@@ -65,7 +66,7 @@ def _is_endless(env: Any, source: EnvSource) -> bool:
 
 
 def _are_opposed(env: Any) -> bool:
-    """Whether random play shows the agents' returns to have a nearly constant sum, or two of them to cancel."""
+    """Whether random play shows the agents' returns to have a nearly constant sum, or one's gain to be another's loss."""
     random, returns, moves = RandomLegal(), list[list[float]](), 0
     while len(returns) < _TRIES or (len(returns) < _RANDOM_EPISODES and moves < _RANDOM_MOVES):
         episode = Episode(env, len(returns), len(returns))
@@ -77,8 +78,9 @@ def _are_opposed(env: Any) -> bool:
     varying = table[:, table.std(axis=0) > 1e-9]
     if varying.shape[1] < 2:
         return bool(np.abs(table).max() > 0 and np.abs(table.sum(axis=1)).max() < 1e-9)
-    has_mirror = len(table) == _RANDOM_EPISODES and np.corrcoef(varying.T).min() < -0.95
-    return bool(has_mirror or table.sum(axis=1).var() < 0.1 * table.var(axis=0).sum())
+    correlation = max(np.corrcoef(varying.T).min(), -0.999)
+    has_rivals = np.arctanh(min(correlation, 0)) * np.sqrt(max(len(table) - 3, 0)) < -_STANDARD_ERRORS
+    return bool(has_rivals or table.sum(axis=1).var() < 0.1 * table.var(axis=0).sum())
 
 
 def _play(episode: Episode, action: object) -> None:

@@ -7,6 +7,8 @@ from support import finding, python, results_of
 from typer.testing import CliRunner
 
 from rllib_envs.experiments import best_checkpoint, cli, evaluate, report, train
+from rllib_envs.experiments.loading import load_experiment
+from rllib_envs.experiments.plan import Plan
 from rllib_envs.experiments.reports.data import page_data
 
 SMALL = {"evaluation.final_episodes": 40, "evaluation.episodes": 8, "model.fcnet_hiddens": [16]}
@@ -92,3 +94,15 @@ def test_a_plug_ins_cost_is_ranked_lowest_first(tmp_path):
     assert stopped["training_iteration"] < unstopped["training_iteration"] and stopped["score"] == -1
     curve = page_data([tmp_path / "run"])["runs"][0]["groups"][1]["trials"][0]
     assert curve["best_score"] == curve["curves"]["score"]["score"][-1] == 1
+
+
+@pytest.mark.parametrize(
+    ("game", "headline"),
+    [
+        ("simple_adversary", "return_against_random"),
+        ("simple_crypto", "return_against_random"),
+        ("simple_reference", "episode_return"),
+    ],
+)
+def test_rivals_are_not_ranked_by_what_they_earn_together(game, headline):
+    assert Plan(load_experiment(f"mpe2.{game}.{game}:parallel_env")).envs.spec.headline == headline
