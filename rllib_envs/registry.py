@@ -194,7 +194,8 @@ def _rendering(env: Any, env_id: str, render_mode: str | None) -> Any:
     if render_mode and not env.metadata.get("render_modes"):
         raise InputError(f"{env_id} does not render, so render_mode has no effect")
     refuse_unknown("render_mode", [render_mode] if render_mode else [], env.metadata.get("render_modes", ()))
-    env.render_mode = render_mode
+    if render_mode:
+        env.unwrapped.render_mode = render_mode
     return env
 
 

@@ -16,7 +16,7 @@ from rllib_envs.adapters.wrappers import Spaces
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.episodes import EpisodeResults
 from rllib_envs.core.lifecycle import is_past_limit
-from rllib_envs.core.outcomes import check_outcome, joint_outcome, outcomes_in
+from rllib_envs.core.outcomes import check_outcome, joint_outcome, outcomes_in, schema_declared_by
 from rllib_envs.core.policy import Agent, MultiAgentPolicy, Policy
 from rllib_envs.core.task import AGAINST_RANDOM, return_of
 from rllib_envs.utils.errors import InputError
@@ -84,7 +84,7 @@ class CheckedMultiAgentEnv(MultiAgentEnv):
 
     def __init__(self, env: Any, source: EnvSource) -> None:
         self._name, self._limit = source["name"], source.get("max_episode_steps")
-        self._schema = getattr(env.unwrapped, "outcome_schema", None)
+        self._schema = schema_declared_by(env)
         self.env, self._state = env, getattr(env.unwrapped, "state", None)
         if isinstance(about := env.unwrapped, MultiAgentEnv):
             agents = about.possible_agents or about.agents or list(env.reset()[0])

@@ -13,7 +13,7 @@ from rllib_envs.adapters.space_maps import ActionMap, Layout, SpaceMap, maps_fro
 from rllib_envs.adapters.wrappers import Observed, Spaces, Step, WrapperStack, WrapperState
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.lifecycle import is_past_limit
-from rllib_envs.core.outcomes import check_outcome
+from rllib_envs.core.outcomes import check_outcome, schema_declared_by
 from rllib_envs.core.policy import Agent, Batch, Memoryless
 from rllib_envs.core.task import RETURN
 from rllib_envs.utils import storage
@@ -85,7 +85,7 @@ class CheckedEnv(Observed):
 
     def __init__(self, env: gym.Env[Any, Any], source: EnvSource) -> None:
         super().__init__(env)
-        self._name, self._schema = source["name"], getattr(env.unwrapped, "outcome_schema", None)
+        self._name, self._schema = source["name"], schema_declared_by(env)
         self._limit, self._steps = source.get("max_episode_steps"), 0
         self.is_over = False
 

@@ -73,6 +73,14 @@ def schema_of(fields: DTypeLike) -> dict[str, type]:
     return {name: bool if record[name] == np.bool_ else float for name in record.names or ()}
 
 
+def schema_declared_by(env: Any) -> OutcomeSchema | None:
+    """The one that the outermost wrapper declares, or else the env's own."""
+    layer = env
+    while layer is not None and not hasattr(layer, "outcome_schema"):
+        layer = vars(layer).get("env")
+    return getattr(env.unwrapped if layer is None else layer, "outcome_schema", None)
+
+
 def check_outcome(outcome: Mapping[str, Any], schema: OutcomeSchema) -> None:
     """Every declared name has to be there, and of its kind. NaN or None means that it does not apply."""
     for name, kind in schema.items():

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from rllib_envs.core.lifecycle import MAX_EPISODE_STEPS
-from rllib_envs.core.outcomes import Tally, as_columns, check_outcome
+from rllib_envs.core.outcomes import Tally, as_columns, check_outcome, schema_declared_by
 from rllib_envs.core.streams import derive_seed
 from rllib_envs.testing.failures import as_assertion, assert_that
 from rllib_envs.utils.errors import InputError
@@ -33,7 +33,7 @@ class _Checker:
 
     def __init__(self, env: Any, max_steps: int) -> None:
         self._env, self._max_steps, self._is_multi = env, max_steps, hasattr(env, "possible_agents")
-        self._schema = getattr(env.unwrapped, "outcome_schema", None)
+        self._schema = schema_declared_by(env)
 
     def _per_agent(self, value: Any) -> dict[Any, Any]:
         return dict(value) if self._is_multi else {None: value}

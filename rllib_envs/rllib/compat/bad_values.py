@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from rllib_envs.adapters.user_agents import FlatMultiAgentEnv
 from rllib_envs.adapters.user_env import FlatEnv
 from rllib_envs.core.lifecycle import EmptyMask, Endless
-from rllib_envs.core.outcomes import OutcomeSchema, WrongOutcome
+from rllib_envs.core.outcomes import OutcomeSchema, WrongOutcome, schema_declared_by
 from rllib_envs.registry import find_spec
 from rllib_envs.rllib.fast.blocks import Block
 from rllib_envs.utils.finite import NotFinite, require_finite
@@ -36,8 +36,11 @@ def checks_itself(config: Any) -> bool:
 
 def declared_schema(runner: Any) -> OutcomeSchema | None:
     env = getattr(runner.env, "unwrapped", None)
-    env = env.envs[0].unwrapped if env is not None and hasattr(env, "envs") else env
-    return getattr(env, "outcome_schema", None)
+    return (
+        schema_declared_by(env.envs[0])
+        if env is not None and hasattr(env, "envs")
+        else getattr(env, "outcome_schema", None)
+    )
 
 
 def stop_on_bad_values(runner: Any) -> None:
