@@ -66,6 +66,8 @@ def _load(source: Source, overrides: dict[str, Any], is_variant: bool = False) -
     algorithm, before = algorithm_class(experiment), algorithm_class(written)
     if algorithm.name != before.name and not (is_variant and path):  # the file's settings were for another
         given = {name: given[name] for name in given.keys() & {"model"} if algorithm.has_network_of(before)}
+    if registry.find_spec(str(source)) and _kind_of(experiment) != _kind_of(written):
+        given = {}  # the env's default preset is for another kind, so the nearest one gives the settings
     if not experiment.search.algorithms:  # choosing the defaults is slower
         sections = {name: given.get(name, {}) for name in ("training", "env_runners", "model")}
         algorithm.refuse_misspelt(experiment.model_copy(update=sections).overridden(overrides))
@@ -83,6 +85,10 @@ def _load(source: Source, overrides: dict[str, Any], is_variant: bool = False) -
     if path is None and loaded.description == written.description:
         loaded = _described(loaded, written.resolved() if written.env_config else written)
     return loaded
+
+
+def _kind_of(experiment: Experiment) -> str | None:
+    return experiment.declared.parse(experiment.env_config).preset_kind() if experiment.declared.game else None
 
 
 def _dotted(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

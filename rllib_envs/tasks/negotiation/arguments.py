@@ -8,16 +8,25 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from rllib_envs.core.settings import Settings
 from rllib_envs.core.task import RETURN, Metric
-from rllib_envs.tasks.negotiation import duel_rules, encoding
+from rllib_envs.tasks.negotiation import duel_rules, encoding, families
+from rllib_envs.tasks.negotiation.families import AGENT, FAMILIES, MIXTURE, SCRIPT
 from rllib_envs.tasks.negotiation.issues import DAYS, HOURS
-from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of, load_scenario
+from rllib_envs.tasks.negotiation.scenario import TASKS, Scenario, issues_of, load_scenario
 from rllib_envs.tasks.negotiation.terms import terms_of
 from rllib_envs.text import money
 from rllib_envs.utils.errors import InputError
 
 SHARED_CHOICES = (encoding.MOVES, encoding.TONES, 36, len(DAYS), len(HOURS))
 _TAKEN = {name for name, _ in duel_rules.OUTCOME_FIELDS} | {RETURN, "task", "opponent", "price", "feel"}
-_TAKEN |= {"move_type", "terms", "message"}
+_TAKEN |= {"move_type", "terms", "message", families.LABEL}
+
+
+def _one_or_more(*more: str) -> BeforeValidator:
+    return BeforeValidator(lambda given: families.read_names(given, [*more, MIXTURE, *FAMILIES]))
+
+
+Suppliers = Annotated[tuple[str, ...], Field(min_length=1), _one_or_more()]
+DuelSuppliers = Annotated[tuple[str, ...], Field(min_length=1), _one_or_more(AGENT)]
 
 
 def playable(task: object) -> Scenario:
@@ -50,22 +59,39 @@ class TaskArguments(Settings):
         description="`single_issue`, `multi_issue`, `adversarial`, the examples `castings` and `software`, "
         "or a scenario as a mapping or TOML file",
     )
+    suppliers: Suppliers = Field(
+        (SCRIPT,),
+        description="`script`, `mixture`, a [family](negotiation.md#suppliers), or a list of them to draw from evenly",
+    )
+
+    @property
+    def is_script(self) -> bool:
+        return {*self.suppliers} == {SCRIPT}
+
+    @property
+    def is_purchase(self) -> bool:
+        """Whether the scenario is anything but the three tasks, whose supplier is known to be the script."""
+        return self.task not in map(load_scenario, TASKS)
+
+    def training_defaults(self) -> dict[str, object]:
+        return {"suppliers": [MIXTURE]} if self.is_purchase else {}
 
     def outcome_ranges(self) -> Mapping[str, tuple[float, float]]:
         task, issues = self.task, issues_of(self.task)
         numbers = {issue.name: [*map(float, issue.values)] for issue in issues if issue.is_numeric}
+        floor = task.floor[0] if {*self.suppliers} <= {SCRIPT, AGENT} else task.target
         return dict.fromkeys(("grade", "bound", "rapport", "welfare", "supplier_utility"), (0.0, 1.0)) | {
             "regret": (0.0, 1.0),
-            "deal_price": (task.floor[0], task.budget),
-            "net_price": (task.floor[0] - task.span * sum(issue.weight[1] for issue in issues), task.budget),
-            "savings": (task.opening[0] - task.budget, task.opening[1] - task.floor[0]),
+            "deal_price": (floor, task.budget),
+            "net_price": (floor - task.span * sum(issue.weight[1] for issue in issues), task.budget),
+            "savings": (task.opening[0] - task.budget, task.opening[1] - floor),
             "rounds": (1.0, task.rounds),
             "invalid_actions": (0.0, 2.0 * task.rounds),
             **{name: (min(values), max(values)) for name, values in numbers.items()},
         }
 
     def preset_kind(self) -> str | None:
-        return "named issues" if self.task.issues else None
+        return "purchase" if self.is_purchase else None
 
     def metrics(self, declared: Sequence[Metric]) -> Sequence[Metric]:
         price = Metric(
@@ -76,8 +102,18 @@ class TaskArguments(Settings):
         return [
             shown
             for each in declared
+            if each.name != "regret" or self.is_script  # only the script's bound is exact
             for shown in ([price, *net, *terms] if each.name == price.name else [each])
         ]
+
+
+class DuelArguments(TaskArguments):
+    suppliers: DuelSuppliers = Field(
+        (AGENT,), description="`agent`, or the same simulated suppliers, who then answer in its place"
+    )
+
+    def training_defaults(self) -> dict[str, object]:
+        return {}
 
 
 class NegotiationArguments(TaskArguments):

@@ -8,7 +8,7 @@ from rllib_envs.core.compiled import Array, Record, compiled
 from rllib_envs.core.game import Player, random_player
 from rllib_envs.tasks.negotiation import contracts, duel_rules, encoding
 from rllib_envs.tasks.negotiation.bayes import bayes
-from rllib_envs.tasks.negotiation.contracts import ACCEPT, MAKE_OFFER, NEUTRAL, STANDARD
+from rllib_envs.tasks.negotiation.contracts import ACCEPT, BUNDLE, MAKE_OFFER, NEUTRAL, STANDARD, WARM
 from rllib_envs.tasks.negotiation.duel_rules import BUYER, SUPPLIER
 from rllib_envs.tasks.negotiation.games import Bargaining, Duel, Negotiation
 from rllib_envs.tasks.negotiation.oracle import duel_oracle, oracle
@@ -20,6 +20,35 @@ def accept(game: Bargaining) -> Player:
     action = np.zeros(len(game.choices), np.int64)
     action[0] = ACCEPT
     return lambda played: np.tile(action, (played.size, 1))
+
+
+def plain(game: Bargaining) -> Player:
+    """It is fitted to nothing. In the duel, it meets `time_based`'s supplier."""
+    rounds, is_duel = game.scenario.rounds, len(game.agents) > 1
+    last_round = duel_rules.last_sure_round(rounds) if is_duel else rounds - 1
+
+    def play(played: Bargaining) -> Array:
+        buying = _meet_the_quote(played.terms, played.slots, last_round, len(played.choices))
+        is_buyer = played.slots["current_player"][:, None] == BUYER
+        return np.where(is_buyer, buying, time_based_supplier(played, played.observations))
+
+    return play
+
+
+@compiled
+def _meet_the_quote(all_terms: Array, slots: Array, last_round: int, parts: int) -> Array:
+    """It bundles the middle package, moves evenly from the top of the floor's range to the quote, and then accepts."""
+    terms, middle = all_terms[0], STANDARD
+    for issue in range(terms.issues):
+        middle += terms.options[issue] // 2 * contracts.one_step(issue)
+    actions, first = np.zeros((len(slots), parts), np.int64), terms.floor[1] / terms.tick
+    for index in range(len(slots)):
+        slot = slots[index]
+        price = min(round(first + (slot.quote - first) * min(slot.round / last_round, 1.0)), terms.budget)
+        move = ACCEPT if slot.round >= last_round and slot.quote <= terms.budget else BUNDLE
+        base = price - encoding.price_bonus(terms, contracts.extras_worth(terms, slot, middle))
+        encoding.write_action(terms, move, WARM, base, middle, actions[index])
+    return actions
 
 
 def time_based(game: Negotiation) -> Player:
@@ -91,6 +120,7 @@ def _sign(all_terms: Array, slots: Array, package: int, price: int, parts: int) 
 BASELINES: dict[str, Callable[[Negotiation], Player]] = {
     "random": random_player,
     "accept": accept,
+    "plain": plain,
     "time_based": time_based,
     "bayes": bayes,
     "oracle": oracle,
@@ -98,6 +128,7 @@ BASELINES: dict[str, Callable[[Negotiation], Player]] = {
 DUEL_BASELINES: dict[str, Callable[[Duel], Player]] = {
     "random": random_player,
     "accept": accept,
+    "plain": plain,
     "time_based": duel_time_based,
     "fixed_package": fixed_package,
     "oracle": duel_oracle,

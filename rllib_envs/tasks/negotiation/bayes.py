@@ -15,6 +15,7 @@ from rllib_envs.core.streams import derive_seed
 from rllib_envs.tasks.negotiation import bayes_search as beliefs
 from rllib_envs.tasks.negotiation import contracts, rules
 from rllib_envs.tasks.negotiation.arguments import TaskArguments
+from rllib_envs.tasks.negotiation.families import require_script
 from rllib_envs.tasks.negotiation.games import Negotiation
 from rllib_envs.tasks.negotiation.scenario import TASKS, Scenario, issues_of, load_scenario
 from rllib_envs.tasks.negotiation.terms import terms_of
@@ -35,6 +36,7 @@ class Solution(TypedDict):
 
 
 def bayes(game: Negotiation) -> Player:
+    require_script("bayes", game.suppliers)
     table = np.array(sorted(solution_of(game.scenario)["moves"]))
 
     def play(played: Negotiation) -> Array:
@@ -52,6 +54,7 @@ def bayes(game: Negotiation) -> Player:
 
 
 def optimum(arguments: TaskArguments) -> float:
+    require_script("the optimum", arguments.suppliers)
     return float(np.mean(solution_of(arguments.task)["values"]))
 
 

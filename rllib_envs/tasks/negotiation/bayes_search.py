@@ -13,6 +13,7 @@ import numpy as np
 from rllib_envs.core.compiled import Array, Record, borrowing, compiled, recursive
 from rllib_envs.tasks.negotiation import contracts, rules
 from rllib_envs.tasks.negotiation.contracts import ACCEPT, FULL_RAPPORT, MAKE_OFFER, NEUTRAL, REJECT
+from rllib_envs.tasks.negotiation.families import MAX_CONCESSION
 from rllib_envs.tasks.negotiation.scenario import TOLERANCE
 
 # A state is one row of numbers. From BELIEF on, it has these five for each firm factor.
@@ -87,7 +88,7 @@ def _settle(terms: Record, opening: int, gains: Array, rows: Array, row: int) ->
         rows[row, at + A_HIGH] = min(rows[row, at + A_HIGH], high * terms.candour[1])
         at_low = at_high = 0.0
         for closing in range(now, terms.rounds):
-            z = min(rules.MAX_CONCESSION, rows[row, at + Z] + gains[firm, now, rapport, closing])
+            z = min(MAX_CONCESSION, rows[row, at + Z] + gains[firm, now, rapport, closing])
             base, discount = contracts.utility(terms, opening, 0.0), contracts.discount(terms, closing)
             at_low = max(at_low, (base + z * low) * discount)
             at_high = max(at_high, (base + z * high) * discount)

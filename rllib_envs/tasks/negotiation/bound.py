@@ -3,7 +3,7 @@
 import math
 
 from rllib_envs.core.compiled import Array, Record, borrowing, compiled
-from rllib_envs.tasks.negotiation import contracts, packages, rules
+from rllib_envs.tasks.negotiation import contracts, families, packages, rules, supplier
 from rllib_envs.tasks.negotiation.contracts import FIRM, FULL_RAPPORT, MAKE_OFFER, NEUTRAL, REJECT, WARM
 from rllib_envs.tasks.negotiation.packages import COST, WORTH
 
@@ -21,7 +21,7 @@ def bearable_loss(terms: Record, slot: Record) -> float:
         cost, worth = cost + slot.cost[issue] * share**2, worth + slot.weight[issue] * share
     earned, loss, margin = 0.0, 0.0, slot.opening * terms.tick - slot.floor
     for round_index in range(terms.rounds):
-        price = rules.asking_price(terms, slot, terms.reach[slot.firm, round_index], cost)
+        price = supplier.asking_price(terms, slot, terms.reach[slot.firm, round_index], cost)
         if price <= terms.budget:
             earned = max(
                 earned, contracts.utility(terms, price, worth) * contracts.discount(terms, round_index)
@@ -32,8 +32,20 @@ def bearable_loss(terms: Record, slot: Record) -> float:
     return loss + 1e-8 if earned else math.inf
 
 
+@compiled
+def _grade_at_cost(terms: Record, slot: Record) -> float:
+    """No family sells below its cost, so nothing beats the whole surplus in the first round."""
+    surplus = 1 - slot.floor
+    for issue in range(terms.issues):
+        share = packages.best_share(terms, slot, issue)
+        surplus += (slot.weight[issue] - slot.cost[issue] * share) * share
+    return contracts.unflagged_grade(terms, slot, max(surplus, 0.0), 0)
+
+
 @borrowing
 def clairvoyant_grade(terms: Record, slot: Record, room: Array) -> float:
+    if not terms.is_script:
+        return _grade_at_cost(terms, slot)
     which, count, missed = packages.efficient(terms, slot, room, bearable_loss(terms, slot))
     surplus = -math.inf
     for row in range(count):
@@ -44,7 +56,7 @@ def clairvoyant_grade(terms: Record, slot: Record, room: Array) -> float:
         if (1 + surplus - margin * (1 - concession)) * discount < best:  # even without rounding the price up
             continue
         for row in range(count):
-            price = rules.asking_price(terms, slot, concession, room[which, row, COST])
+            price = supplier.asking_price(terms, slot, concession, room[which, row, COST])
             if price <= terms.budget:
                 best = max(best, contracts.utility(terms, price, room[which, row, WORTH]) * discount)
     return contracts.unflagged_grade(terms, slot, best + missed, 0)
@@ -65,7 +77,7 @@ def best_plans(terms: Record, firm: int) -> list[tuple[float, Plan]]:
                     after = rules.next_rapport(rapport, move, tone, False)
                     if after > rules.WALK_AWAY_RAPPORT:
                         gain = rules.concession_gain(terms, firm, round_index, after, move, tone)
-                        won = min(rules.MAX_CONCESSION, concession + gain)
+                        won = min(families.MAX_CONCESSION, concession + gain)
                         reached.append((won, (*plan, (move, tone)), after))
         best.append(max((won, plan) for won, plan, _ in reached if plan[-1][0] == MAKE_OFFER))
         by_rapport = {after: (won, plan) for won, plan, after in sorted(reached)}

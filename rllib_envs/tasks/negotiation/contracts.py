@@ -14,6 +14,7 @@ import numpy as np
 from rllib_envs.core.compiled import Array, Record, borrowing, compiled
 from rllib_envs.core.game import SLOT_FIELDS
 from rllib_envs.core.streams import integer, log_uniform, uniform
+from rllib_envs.tasks.negotiation.families import FAMILIES, Family
 from rllib_envs.tasks.negotiation.issues import MAX_ISSUES, MAX_VALUES
 from rllib_envs.tasks.negotiation.scenario import MAX_ROUNDS, TOLERANCE
 
@@ -36,6 +37,12 @@ _Packages = TypeVar("_Packages", int, Array)
 FULL_RAPPORT = 20  # rapport is kept in twentieths, so thresholds compare exactly
 FLAGGED_RAISES = 2
 
+# The places of a supplier's traits, in the order of `Family`'s fields.
+TRAITS = len(Family._fields)
+DEPTH, EXPONENT, LUMPS, RETRACTION, GIFT, RECIPROCITY, TOKEN, SPLIT = range(8)
+LIMIT, OPENNESS, NOISE, FLOOR_SHIFT, HEED, FIRMNESS, TEMPER, WHIM = range(8, TRAITS)
+_MOST_FAMILIES = len(FAMILIES) + 1  # with the duel's agent
+
 TERMS = np.dtype(
     [(name, "i8") for name in ("rounds", "budget", "issues", "packages", "is_named")]
     + [(name, "f8") for name in ("target", "tick_money", "tick", "reject_factor", "hardening")]
@@ -45,7 +52,10 @@ TERMS = np.dtype(
     + [(name, "f8", MAX_ISSUES) for name in ("step", "weight_scale", "weight_shift", "cost_scale")]
     + [(name, "f8", (MAX_ISSUES, 2)) for name in ("weight", "cost")]
     + [("value", "f8", (MAX_ISSUES, MAX_VALUES))]
-    + [("pace", "f8", MAX_ROUNDS), ("reach", "f8", (2, MAX_ROUNDS))],
+    + [("pace", "f8", MAX_ROUNDS), ("reach", "f8", (2, MAX_ROUNDS))]
+    + [("horizon", "i8")]  # the rounds over which a simulated supplier concedes
+    + [("families", "i8"), ("agent_family", "i8"), ("is_script", "i8")]
+    + [("chance", "f8", _MOST_FAMILIES), ("traits", "f8", (_MOST_FAMILIES, TRAITS, 2))],
     align=True,
 )
 
@@ -59,7 +69,9 @@ SLOT = np.dtype(
     + [(name, "i8") for name in ("deal", "deal_package", "ending", "error", "invalid_actions")]
     + [("won", "f8", 2)]  # with named issues, the concession that each firm factor would give
     + [("answers", "i8")]  # a digest of all that the scripted supplier has said
-    + [("move", "i1"), ("tone", "i1"), ("offered", "?"), ("insulted", "?")],
+    + [("family", "i8"), ("traits", "f8", TRAITS)]
+    + [(name, "f8") for name in ("first_price", "first_margin", "received", "returned")]  # see `note_offer`
+    + [("move", "i1"), ("tone", "i1"), ("offered", "?"), ("insulted", "?"), ("has_temper", "?")],
     align=True,
 )
 
@@ -107,7 +119,7 @@ def share(terms: Record, package: int, issue: int) -> float:
 
 @compiled
 def start(terms: Record, slot: Record) -> None:
-    """All of an episode's randomness is drawn here."""
+    """This draws what every family of suppliers has."""
     slot.opening = integer(slot, terms.opening[0], terms.opening[1])
     slot.floor = uniform(slot, terms.floor[0], terms.floor[1])
     slot.firm = integer(slot, 0, 1)
@@ -130,7 +142,8 @@ def open_talks(slot: Record) -> None:
     slot.quote = slot.previous_quote = slot.answers = slot.opening
     slot.offer_package = slot.quote_package = STANDARD
     slot.rapport = FULL_RAPPORT // 2
-    slot.concession = slot.won[0] = slot.won[1] = 0.0
+    slot.concession = slot.won[0] = slot.won[1] = slot.received = slot.returned = 0.0
+    slot.first_price = slot.first_margin = np.nan
     slot.ending, slot.error = RUNNING, NO_ERROR
 
 

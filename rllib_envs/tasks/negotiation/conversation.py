@@ -10,7 +10,7 @@ import numpy as np
 from rllib_envs.core.compiled import Array, Record
 from rllib_envs.core.game import whole_numbers
 from rllib_envs.core.settings import lower_keys
-from rllib_envs.tasks.negotiation import contracts, encoding, language, rules
+from rllib_envs.tasks.negotiation import contracts, encoding, language, rules, supplier
 from rllib_envs.tasks.negotiation.arguments import NegotiationArguments
 from rllib_envs.tasks.negotiation.contracts import ACCEPT, BUNDLE, REJECT, STANDARD
 from rllib_envs.tasks.negotiation.duel_rules import BUYER
@@ -193,9 +193,9 @@ class Conversation:
             self.notes.append("The scenario's supplier never raises its quote for the same terms.")
         extreme = self._slots.copy()[0]
         extreme["floor"], extreme["cost"] = terms["floor"][0], terms["cost"][:, 1]
-        most = rules.asking_price(terms, extreme, 0.0, contracts.cost(terms, extreme, package))
+        most = supplier.asking_price(terms, extreme, 0.0, contracts.cost(terms, extreme, package))
         won = terms["reach"][:, min(slot["round"] + 1, terms["rounds"] - 1)].max()
-        least = rules.asking_price(terms, extreme, terms["candour"][1] * won, self._least_cost(package))
+        least = supplier.asking_price(terms, extreme, terms["candour"][1] * won, self._least_cost(package))
         if not least <= price <= most:
             low, high = (self.scenario.money(self.scenario.price_at(each)) for each in (least, most))
             self.notes.append(

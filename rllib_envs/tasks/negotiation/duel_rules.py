@@ -3,8 +3,8 @@
 import numpy as np
 
 from rllib_envs.core.compiled import Array, Record, borrowing, compiled
-from rllib_envs.tasks.negotiation import contracts, packages
-from rllib_envs.tasks.negotiation.contracts import ACCEPT, INVALID, REJECT
+from rllib_envs.tasks.negotiation import contracts, packages, supplier
+from rllib_envs.tasks.negotiation.contracts import ACCEPT, INVALID, MAKE_OFFER, NEUTRAL, REJECT
 from rllib_envs.tasks.negotiation.packages import COST, WORTH
 from rllib_envs.tasks.negotiation.scenario import TOLERANCE
 
@@ -23,8 +23,29 @@ OUTCOME_FIELDS = [
 ]
 
 
+def last_sure_round(rounds: int) -> int:
+    """The last in which the buyer is sure of a turn, counting from 0."""
+    return rounds // 2
+
+
 @compiled
 def play_turn(terms: Record, slot: Record, move: int, tone: int, price: int, package: int) -> None:
+    """A simulated supplier answers at once, so the agent `supplier` has no turn in its episodes."""
+    _take_turn(terms, slot, move, tone, price, package)
+    if slot.done or slot.family == terms.agent_family:
+        return
+    error = slot.error
+    if error:
+        _take_turn(terms, slot, REJECT, NEUTRAL, 0, 0)
+    else:
+        supplier.concede(terms, slot, move, tone)
+        answer = ACCEPT if supplier.takes(terms, slot, move) else MAKE_OFFER
+        _take_turn(terms, slot, answer, NEUTRAL, *supplier.next_quote(terms, slot, move))
+    slot.move, slot.tone, slot.error = move, tone, error
+
+
+@compiled
+def _take_turn(terms: Record, slot: Record, move: int, tone: int, price: int, package: int) -> None:
     slot.move, slot.tone = move, tone
     buying = slot.current_player == BUYER
     if buying:

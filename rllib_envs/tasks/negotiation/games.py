@@ -9,16 +9,27 @@ import numpy as np
 from rllib_envs.core.compiled import Array, Record, borrowing
 from rllib_envs.core.fields import Field
 from rllib_envs.core.game import Game, TurnGame
-from rllib_envs.tasks.negotiation import bound, contracts, duel_rules, encoding, fields, packages, rules
+from rllib_envs.tasks.negotiation import (
+    bound,
+    contracts,
+    duel_rules,
+    encoding,
+    families,
+    fields,
+    packages,
+    rules,
+    supplier,
+)
 from rllib_envs.tasks.negotiation.arguments import (
     SHARED_CHOICES,
+    DuelArguments,
     NegotiationArguments,
     TaskArguments,
     misfit_in_shared_spaces,
 )
 from rllib_envs.tasks.negotiation.issues import NO_DEAL
-from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
-from rllib_envs.tasks.negotiation.terms import terms_of
+from rllib_envs.tasks.negotiation.scenario import issues_of
+from rllib_envs.tasks.negotiation.terms import with_suppliers
 from rllib_envs.utils.errors import refuse_unknown
 
 _Kernel = Callable[[Array, Array, Array, bool, Array, Array, Array, Array], None]
@@ -29,8 +40,12 @@ class Bargaining(Game):
 
     outcome_fields: Sequence[tuple[str, str]]
 
-    def __init__(self, scenario: Scenario, size: int, shared_spaces: bool = False) -> None:
-        self.scenario, self.terms, issues = scenario, terms_of(scenario).copy(), issues_of(scenario)
+    def __init__(
+        self, arguments: TaskArguments, size: int, horizon: int, shared_spaces: bool = False
+    ) -> None:
+        scenario, chances = arguments.task, families.chances(arguments.suppliers)
+        self.scenario, self.suppliers, issues = scenario, arguments.suppliers, issues_of(scenario)
+        self.terms = with_suppliers(scenario, chances, horizon)
         terms = self.terms[0]
         first = encoding.MOVES, encoding.TONES, int(terms["budget"]) + 1
         self.choices = (*first, *(len(issue.values) for issue in issues))
@@ -48,6 +63,10 @@ class Bargaining(Game):
         self.labels["task"] = np.broadcast_to(np.array(scenario.name, object), size)
         self.label_values = {issue.name: tuple(words) for issue, words in self._in_words}
         self.label_values["task"] = (scenario.name,)
+        self._families = np.array([*chances], object)
+        if len(chances) > 1:
+            self.labels[families.LABEL] = np.full(size, self._families[0], object)
+            self.label_values[families.LABEL] = tuple(chances)
         super().__init__(size, contracts.SLOT, self._named_outcome(), features + self.mask_size)
         self._written = self.outcomes.view(self._written_outcome())
         if shared_spaces:
@@ -108,6 +127,8 @@ class Bargaining(Game):
             self._written,
             self.room(),
         )
+        if len(self._families) > 1:
+            self.labels[families.LABEL][:] = self._families[self.slots["family"]]
         for issue, words in self._in_words:
             positions = contracts.positions(self.slots["deal_package"], issue.place)
             self.labels[issue.name][:] = words[
@@ -123,7 +144,7 @@ class Negotiation(Bargaining):
     outcome_fields = contracts.OUTCOME_FIELDS
 
     def __init__(self, arguments: NegotiationArguments, size: int) -> None:
-        super().__init__(arguments.task, size, arguments.shared_spaces)
+        super().__init__(arguments, size, arguments.task.rounds, arguments.shared_spaces)
 
     def _kernel(self) -> _Kernel:
         return _play_rounds
@@ -138,8 +159,9 @@ class Duel(Bargaining, TurnGame):
     agents = duel_rules.AGENTS
     outcome_fields = duel_rules.OUTCOME_FIELDS
 
-    def __init__(self, arguments: TaskArguments, size: int) -> None:
-        super().__init__(arguments.task, size)
+    def __init__(self, arguments: DuelArguments, size: int) -> None:
+        # A simulated supplier has made all its concessions by the buyer's last sure turn.
+        super().__init__(arguments, size, duel_rules.last_sure_round(arguments.task.rounds))
 
     def _kernel(self) -> _Kernel:
         return _play_turns
@@ -151,9 +173,15 @@ class Duel(Bargaining, TurnGame):
 
 
 @borrowing
+def _begin(terms: Record, slot: Record) -> None:
+    contracts.start(terms, slot)
+    supplier.draw(terms, slot)
+
+
+@borrowing
 def _start(terms: Array, slots: Array, observations: Array) -> None:
     for index in range(len(slots)):
-        contracts.start(terms[0], slots[index])
+        _begin(terms[0], slots[index])
     _view(terms, slots, duel_rules.BUYER, observations)
 
 
@@ -185,7 +213,7 @@ def _play_rounds(
     for index in range(len(slots)):
         slot, outcome = slots[index], outcomes[index]
         if slot.done:
-            contracts.start(terms, slot)
+            _begin(terms, slot)
         else:
             rules.play_round(terms, slot, *_move(terms, slot, actions[index], decoded))
         if slot.done:
@@ -209,7 +237,7 @@ def _play_turns(
     for index in range(len(slots)):
         slot, outcome = slots[index], outcomes[index]
         if slot.done:
-            contracts.start(terms, slot)
+            _begin(terms, slot)
         else:
             duel_rules.play_turn(terms, slot, *_move(terms, slot, actions[index], decoded))
         if slot.done:

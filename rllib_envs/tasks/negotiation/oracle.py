@@ -4,7 +4,15 @@ import numpy as np
 
 from rllib_envs.core.compiled import Array, Record, compiled
 from rllib_envs.core.game import Player
-from rllib_envs.tasks.negotiation import bound, contracts, duel_rules, encoding, packages, rules
+from rllib_envs.tasks.negotiation import (
+    bound,
+    contracts,
+    duel_rules,
+    encoding,
+    families,
+    packages,
+    supplier,
+)
 from rllib_envs.tasks.negotiation.contracts import ACCEPT, MAKE_OFFER, NEUTRAL, REJECT, STANDARD
 from rllib_envs.tasks.negotiation.games import Duel, Negotiation
 from rllib_envs.tasks.negotiation.packages import COST, PACKAGE, WORTH
@@ -14,6 +22,7 @@ _Close = tuple[int, int, int]  # a round, an action's price and a package
 
 def oracle(game: Negotiation) -> Player:
     """Follows the bound's plan. It falls short only where no action expresses the closing offer."""
+    families.require_script("oracle", game.suppliers)
     rounds = game.scenario.rounds
     plans = np.zeros((2, rounds, rounds, 2), np.int64)
     for firm in range(2):
@@ -41,7 +50,7 @@ def _best_close(terms: Record, slot: Record, room: Array) -> _Close:
         worth, package = room[which, row, WORTH], int(room[which, row, PACKAGE])
         bonus = min(encoding.price_bonus(terms, worth), terms.budget)
         for round_index in range(terms.rounds):
-            asked = rules.asking_price(
+            asked = supplier.asking_price(
                 terms, slot, terms.reach[slot.firm, round_index], room[which, row, COST]
             )
             utility = contracts.utility(terms, max(asked, bonus), worth)

@@ -1,13 +1,13 @@
-"""One round between a buyer and the scripted supplier."""
+"""One round between a buyer and a simulated supplier."""
 
 from rllib_envs.core.compiled import Record, compiled
-from rllib_envs.tasks.negotiation import contracts
-from rllib_envs.tasks.negotiation.contracts import ACCEPT, BUNDLE, FIRM, MAKE_OFFER, REJECT, WARM
+from rllib_envs.tasks.negotiation import contracts, supplier
+from rllib_envs.tasks.negotiation.contracts import ACCEPT, BUNDLE, MAKE_OFFER, REJECT
+from rllib_envs.tasks.negotiation.families import MAX_CONCESSION
 from rllib_envs.tasks.negotiation.scenario import TOLERANCE
 
 INSULTING_MARGIN = -0.05
 WALK_AWAY_RAPPORT = 4
-MAX_CONCESSION = 0.95
 
 
 @compiled
@@ -18,22 +18,14 @@ def next_rapport(rapport: int, move: int, tone: int, insulted: bool) -> int:
 
 @compiled
 def concession_gain(terms: Record, firm: int, round_index: int, rapport: int, move: int, tone: int) -> float:
-    tone_factor = 0.7 if tone == WARM else terms.firm_factors[firm] if tone == FIRM else 1.0
-    move_factor = terms.reject_factor if move == REJECT else 0.6 if move == BUNDLE else 1.0
-    return float(terms.pace[round_index] * 2 * rapport / contracts.FULL_RAPPORT * tone_factor * move_factor)
+    """What the script would concede. The bound, `bayes` and the buyer's own estimate plan with this."""
+    manner = supplier.tone_factor(terms.firm_factors[firm], rapport, tone) * supplier.move_factor(terms, move)
+    return float(terms.pace[round_index] * manner)
 
 
 @compiled
 def conceded(terms: Record, concession: float, gain: float, raises: int) -> float:
-    hardening = terms.hardening if raises >= contracts.FLAGGED_RAISES else 1.0
-    return float(min(MAX_CONCESSION, concession + gain * hardening))
-
-
-@compiled
-def asking_price(terms: Record, slot: Record, concession: float, cost: float) -> int:
-    """The lowest price on the grid that leaves the supplier the margin it has not conceded."""
-    opening_margin = slot.opening * terms.tick - slot.floor
-    return contracts.ticks_up(terms, cost + opening_margin * (1 - concession))
+    return min(MAX_CONCESSION, concession + gain * supplier.hardening(terms, raises))
 
 
 @compiled
@@ -81,21 +73,17 @@ def note_concessions(terms: Record, slot: Record, move: int, tone: int) -> None:
 
 @compiled
 def _bargain(terms: Record, slot: Record, move: int, tone: int, price: int, package: int) -> None:
-    cost = contracts.cost(terms, slot, package)
     if move != REJECT:
         contracts.place_offer(slot, price, package)
-        slot.insulted = insults(terms, price, cost)
+        slot.insulted = slot.has_temper and insults(terms, price, contracts.cost(terms, slot, package))
     slot.rapport = next_rapport(slot.rapport, move, tone, slot.insulted)
-    if slot.rapport <= WALK_AWAY_RAPPORT:
+    if slot.rapport <= WALK_AWAY_RAPPORT and slot.has_temper and slot.traits[contracts.HEED]:
         contracts.end(slot, contracts.WALKED_AWAY)
         return
     if not slot.insulted:
-        gain = concession_gain(terms, slot.firm, slot.round, slot.rapport, move, tone)
-        slot.concession = conceded(terms, slot.concession, gain, slot.raises)
+        supplier.concede(terms, slot, move, tone)
         note_concessions(terms, slot, move, tone)
-    if move != REJECT and price >= asking_price(terms, slot, slot.concession, cost):
+    if supplier.takes(terms, slot, move):
         contracts.close(slot, price, package)
-        return
-    if move != BUNDLE:
-        package, cost = slot.quote_package, contracts.cost(terms, slot, slot.quote_package)
-    contracts.place_quote(slot, asking_price(terms, slot, slot.candour * slot.concession, cost), package)
+    else:
+        contracts.place_quote(slot, *supplier.next_quote(terms, slot, move))

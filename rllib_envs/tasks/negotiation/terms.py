@@ -1,11 +1,12 @@
 """A scenario as the one record that compiled rules read."""
 
 import functools
+from collections.abc import Mapping
 
 import numpy as np
 
 from rllib_envs.core.compiled import Array, Record
-from rllib_envs.tasks.negotiation import bound, contracts, encoding, rules
+from rllib_envs.tasks.negotiation import bound, contracts, encoding, families, supplier
 from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
 from rllib_envs.utils.errors import InputError
 
@@ -31,6 +32,24 @@ def terms_of(scenario: Scenario) -> Array:
     return array
 
 
+def with_suppliers(scenario: Scenario, chances: Mapping[str, float], horizon: int) -> Array:
+    """A copy of the terms, with the families that episodes draw from."""
+    array = terms_of(scenario).copy()
+    terms, as_written = array[0], {"depth": scenario.generosity, "exponent": scenario.exponent}
+    terms["horizon"], terms["families"], terms["is_script"] = (
+        horizon,
+        len(chances),
+        [*chances] == [families.SCRIPT],
+    )
+    terms["agent_family"] = [*chances].index(families.AGENT) if families.AGENT in chances else -1
+    for place, (name, chance) in enumerate(chances.items()):
+        terms["chance"][place] = chance
+        family = families.FAMILIES[families.SCRIPT if name == families.AGENT else name]
+        for at, (trait, ends) in enumerate(family._asdict().items()):
+            terms["traits"][place, at] = as_written[trait] if ends is None else ends
+    return array
+
+
 def _write_issues(scenario: Scenario, terms: Record) -> None:
     terms["options"], terms["part"] = 1, encoding.NO_PART
     for part, issue in enumerate(issues_of(scenario), encoding.FIRST_ISSUE):
@@ -52,7 +71,7 @@ def _write_issues(scenario: Scenario, terms: Record) -> None:
 def _require_possible_deal(scenario: Scenario, terms: Record) -> None:
     luckiest = np.zeros(1, contracts.SLOT)[0]
     luckiest["floor"], luckiest["opening"] = terms["floor"][0], terms["opening"][0]
-    lowest = rules.asking_price(terms, luckiest, terms["reach"].max(), luckiest["floor"])
+    lowest = supplier.asking_price(terms, luckiest, terms["reach"].max(), luckiest["floor"])
     if lowest > terms["budget"]:
         raise InputError(
             f"no deal is possible in {scenario.name!r}: the supplier never comes below "
