@@ -88,7 +88,9 @@ def _load(source: Source, overrides: dict[str, Any], is_variant: bool = False) -
 
 
 def _kind_of(experiment: Experiment) -> str | None:
-    return experiment.declared.parse(experiment.env_config).preset_kind() if experiment.declared.game else None
+    return (
+        experiment.declared.parse(experiment.env_config).preset_kind() if experiment.declared.game else None
+    )
 
 
 def _dotted(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -99,6 +99,8 @@ def warn_of_other_prompts(
     spec = registry.find_spec(trained[0])
     if not spec or spec.task != registry.spec_of(played[0]).task:
         return
+    if spec.id != played[0] and spec.id.rpartition("-v")[0] == played[0].rpartition("-v")[0]:
+        say_once(f"{name} was trained on {spec.id}, whose rules differ; to match, use that id")
     known = registry.spec_of(played[0]).settings.model_fields
     for key in trained[1].keys() & known.keys() - played[1].keys() - {"split"}:
         if isinstance(value := trained[1][key], str | int | float) and value != known[key].default:

@@ -62,9 +62,8 @@ def play(
     spec = registry.spec_of(table)
     trained = open_run(against).experiment.live() if against and is_run(against) else None
     if trained and trained.declared.task == spec.task:
-        defaults |= {
-            key: value for key, value in trained.env_config.items() if key in spec.settings.model_fields
-        }
+        known = spec.settings.model_fields
+        defaults = {key: value for key, value in trained.env_config.items() if key in known} | defaults
     envs = Plan(Experiment(env=table, env_config=defaults | dict(env_config))).envs
     if trained and spec.multi_agent and not role:  # the person takes a seat that the run did not train for
         learnt = Plan(trained).envs.seats if trained.declared.multi_agent else envs.agents[:1]

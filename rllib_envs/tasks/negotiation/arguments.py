@@ -1,8 +1,8 @@
 """The negotiation envs' arguments, and what follows from them."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -114,6 +114,21 @@ class DuelArguments(TaskArguments):
 
     def training_defaults(self) -> dict[str, object]:
         return {}
+
+
+class TextArguments(TaskArguments):
+    prompt: Literal["full", "brief"] = Field(
+        "full", description="`brief` leaves out the messages and the earlier offers, for small models"
+    )
+
+    @property
+    def classifier(self) -> Callable[[str], str] | None:
+        """What gives a message's tone, where a move has no field for it."""
+        return None
+
+
+class DuelTextArguments(DuelArguments, TextArguments):
+    pass
 
 
 class NegotiationArguments(TaskArguments):

@@ -260,5 +260,5 @@ def decode(conversation: Conversation, action: Array | Sequence[int]) -> Move:
     kind, tone, *contract = encoding.decode(conversation._terms, conversation._slot, numbers)
     if kind == contracts.INVALID:
         return Move("invalid")
-    fields = language.move_fields(conversation.scenario, kind, tone, *contract)
-    return Move(fields["move_type"], fields["terms"], language.TONES[tone])
+    terms = language.offered_terms(conversation.scenario, kind, *contract)
+    return Move(language.MOVES[kind], terms, language.TONES[tone])

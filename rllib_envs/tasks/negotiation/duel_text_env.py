@@ -1,10 +1,12 @@
-"""`NegotiationDuelText-v0`: buyer and supplier both write."""
+"""`NegotiationDuelText`: buyer and supplier both write."""
 
 from rllib_envs.adapters.multi_agent import PerAgent, TakingTurns
 from rllib_envs.core.lifecycle import no_episode
-from rllib_envs.tasks.negotiation.duel_rules import AGENTS
+from rllib_envs.tasks.negotiation.arguments import DuelTextArguments
+from rllib_envs.tasks.negotiation.contracts import DEAL
+from rllib_envs.tasks.negotiation.duel_rules import AGENTS, SUPPLIER
 from rllib_envs.tasks.negotiation.games import Duel
-from rllib_envs.tasks.negotiation.table import Table, TextArguments, valid_replies
+from rllib_envs.tasks.negotiation.table import Table, valid_replies
 from rllib_envs.tasks.negotiation.views import view
 from rllib_envs.text.env import text_spaces
 from rllib_envs.utils.errors import refuse_unknown
@@ -13,7 +15,7 @@ from rllib_envs.utils.errors import refuse_unknown
 class NegotiationDuelTextEnv(TakingTurns):
     cluster = None
 
-    def __init__(self, arguments: TextArguments) -> None:
+    def __init__(self, arguments: DuelTextArguments) -> None:
         self.table = Table(Duel(arguments, 1), arguments)
         self._running = False
         super().__init__(self.table.game, text_spaces)
@@ -33,7 +35,12 @@ class NegotiationDuelTextEnv(TakingTurns):
     def play_turn(self, action: object) -> PerAgent | None:
         if not self._running:
             raise no_episode()
-        self.table.play(action)
+        table, turn = self.table, int(self.table.slot["turn"])
+        said = table.play(action)
+        if table.slot["turn"] - turn + table.done > 1:  # a simulated supplier has answered
+            is_deal = table.slot["ending"] == DEAL
+            move_type, terms = ("accept", {}) if is_deal else ("make_offer", table.terms("quote"))
+            table.record(said.round, AGENTS[SUPPLIER], move_type, terms, "")
         self._running = not self.table.done
         return self.table.outcome()
 

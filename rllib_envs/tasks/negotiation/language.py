@@ -3,10 +3,9 @@
 import dataclasses
 import functools
 import math
-import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -25,19 +24,6 @@ MOVES = ("make_offer", "accept", "reject", "bundle")
 TONES = ("warm", "neutral", "firm")
 HINTS = {1: "positive", 0: "neutral", -1: "negative"}
 
-FIRM_CUES = (
-    "final offer",
-    "competitor",
-    "competitors",
-    "take it or leave it",
-    "walk away",
-    "unacceptable",
-    "non-negotiable",
-    "insist",
-)
-WARM_CUES = ("appreciate", "partnership", "thank", "thanks", "together", "mutual", "long-term", "understand")
-TONE_EXAMPLES = ("I appreciate your help with this.", "Here is where I stand.", "I insist on this.")
-
 _STANDARD_TERMS = {"payment_days": DAYS[0], "support_hours": HOURS[0]}  # of a scenario that lacks the issue
 
 
@@ -45,53 +31,37 @@ _STANDARD_TERMS = {"payment_days": DAYS[0], "support_hours": HOURS[0]}  # of a s
 class Move:
     kind: int
     message: str = ""
+    tone: str = "neutral"
     contract: tuple[int, int] = (0, contracts.STANDARD)
-
-
-class MoveFields(TypedDict):
-    """A move as a reply gives it."""
-
-    move_type: str
-    message: str
-    terms: Terms
-
-
-def _cue_pattern(cues: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile(r"\b(?:{})\b".format("|".join(cue.replace(" ", r"\s+") for cue in cues)))
-
-
-_FIRM, _WARM = _cue_pattern(FIRM_CUES), _cue_pattern(WARM_CUES)
-
-
-def tone_by_cues(message: str) -> str:
-    folded = message.casefold()
-    return "firm" if _FIRM.search(folded) else "warm" if _WARM.search(folded) else "neutral"
 
 
 def term_names(scenario: Scenario) -> list[str]:
     return ["price", *(issue.name for issue in issues_of(scenario))]
 
 
-def reply_form(scenario: Scenario) -> dict[str, object]:
+def reply_form(scenario: Scenario, has_tone: bool) -> dict[str, object]:
     return {
         "move_type": "make_offer",
+        **({"tone": "<warm, neutral or firm>"} if has_tone else {}),
         "terms": {name: f"<{name}>" for name in term_names(scenario)},
         "message": "...",
     }
 
 
-def action_in(reply: object, scenario: Scenario) -> Mapping[str, object]:
+def action_in(reply: object, scenario: Scenario, has_tone: bool = True) -> Mapping[str, object]:
     placeholders = lower_fields({name: f"<{name}>" for name in term_names(scenario)})
-    return json_action(reply, "move_type", reply_form(scenario) | {"terms": placeholders})
+    return json_action(reply, "move_type", reply_form(scenario, has_tone) | {"terms": placeholders})
 
 
 _remembered_action = functools.lru_cache(4096)(action_in)  # a model in training repeats its replies
 
 
-def read_move(reply: object, scenario: Scenario, highest_price: float, standing: Terms) -> Move:
+def read_move(
+    reply: object, scenario: Scenario, highest_price: float, standing: Terms, has_tone: bool
+) -> Move:
     """`standing` is the terms that `accept` would sign, if there are any."""
     is_short = isinstance(reply, str) and len(reply) < 200
-    action = (_remembered_action if is_short else action_in)(reply, scenario)
+    action = (_remembered_action if is_short else action_in)(reply, scenario, has_tone)
     named = action["move_type"]
     name = snake_case(named) if isinstance(named, str) else None
     if name not in (*MOVES, "offer"):
@@ -103,11 +73,17 @@ def read_move(reply: object, scenario: Scenario, highest_price: float, standing:
     # Above the highest price, the rules refuse it whatever terms it names, and say why.
     if kind == contracts.ACCEPT and standing and standing["price"] <= highest_price:
         _require_same_terms(action, scenario, standing)
+    move = Move(kind, checked_text(message or ""), _read_tone(action.get("tone") if has_tone else None))
     if kind in (contracts.ACCEPT, contracts.REJECT):
-        return Move(kind, checked_text(message or ""))
-    return Move(
-        kind, checked_text(message or ""), _read_contract(action.get("terms"), scenario, highest_price)
-    )
+        return move
+    return dataclasses.replace(move, contract=_read_contract(action.get("terms"), scenario, highest_price))
+
+
+def _read_tone(named: object) -> str:
+    tone = named.strip().lower() if isinstance(named, str) else named
+    if tone is not None and not (isinstance(tone, str) and tone in (*TONES, "")):
+        raise InvalidReply(f"tone must be one of {', '.join(TONES)}, not {brief(named)}")
+    return tone or "neutral"
 
 
 def _require_same_terms(action: Mapping[str, object], scenario: Scenario, standing: Terms) -> None:
@@ -163,10 +139,8 @@ def terms_for(scenario: Scenario, price: int, package: int) -> Terms:
     } | values
 
 
-def move_fields(scenario: Scenario, kind: int, tone: int, price: int, package: int) -> MoveFields:
-    terms = terms_for(scenario, price, package) if kind in (contracts.MAKE_OFFER, contracts.BUNDLE) else {}
-    # With the terms last, replies share the most tokens, which a model can cache.
-    return {"move_type": MOVES[kind], "message": TONE_EXAMPLES[tone], "terms": terms}
+def offered_terms(scenario: Scenario, kind: int, price: int, package: int) -> Terms:
+    return terms_for(scenario, price, package) if kind in (contracts.MAKE_OFFER, contracts.BUNDLE) else {}
 
 
 def describe(scenario: Scenario, terms: Terms) -> str:

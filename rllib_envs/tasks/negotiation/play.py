@@ -7,7 +7,7 @@ from typing import Protocol
 from rllib_envs.tasks.negotiation import language, views
 from rllib_envs.tasks.negotiation.amounts import typed_terms
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS, BUYER
-from rllib_envs.tasks.negotiation.scenario import Scenario
+from rllib_envs.tasks.negotiation.families import AGENT
 from rllib_envs.tasks.negotiation.table import Table
 from rllib_envs.text import money
 from rllib_envs.text.errors import InvalidReply
@@ -27,7 +27,10 @@ class Negotiator(Person):
     @classmethod
     def table(cls, env_id: str, role: str | None, has_opponent: bool) -> tuple[str, dict[str, object]]:
         is_duel = "Duel" in env_id or role not in (None, AGENTS[BUYER]) or has_opponent
-        return "NegotiationDuelText-v0" if is_duel else "NegotiationText-v0", {}
+        version = env_id.rpartition("-")[2] if "Text" in env_id else "v1"
+        if is_duel:
+            return f"NegotiationDuelText-{version}", {"suppliers": AGENT}
+        return f"NegotiationText-{version}", {}
 
     def ask(self, env: _AtTable, turn: Turn) -> str | dict[str, object]:
         """Asks again after a typing mistake, which costs a person nothing."""
@@ -38,7 +41,7 @@ class Negotiator(Person):
                 self.say(_usage(table))
                 continue
             try:
-                action = line if line.startswith("{") else typed_action(line, table.scenario)
+                action = line if line.startswith("{") else typed_action(line, table)
                 table.read(action, self._side)
             except InvalidReply as problem:
                 cause = problem if line.startswith("{") else _in_typed_words(problem, line, table)
@@ -71,7 +74,8 @@ class Negotiator(Person):
 
 def _usage(table: Table) -> str:
     terms = " ".join(issue.upper() for issue in language.term_names(table.scenario))
-    return f"Type: offer {terms} [message] | bundle {terms} [message] | accept | reject [message] | quit"
+    usage = f"Type: offer {terms} [message] | bundle {terms} [message] | accept | reject [message] | quit"
+    return usage + ("\nBegin a message with warm or firm to set your tone." if table.has_tone else "")
 
 
 def _in_typed_words(problem: InvalidReply, line: str, table: Table) -> str:
@@ -85,11 +89,13 @@ def _in_typed_words(problem: InvalidReply, line: str, table: Table) -> str:
     return str(problem)
 
 
-def typed_action(line: str, scenario: Scenario) -> dict[str, object]:
-    if re.match(rf"(\$|{money.name_pattern(scenario.currency)})? ?\d", line, re.IGNORECASE):
+def typed_action(line: str, table: Table) -> dict[str, object]:
+    if re.match(rf"(\$|{money.name_pattern(table.scenario.currency)})? ?\d", line, re.IGNORECASE):
         line = f"offer {line}"
     move, *words = line.split() or [""]
-    if move.lower() not in ("offer", "make_offer", "bundle"):
-        return {"move_type": move, "message": " ".join(words)}
-    terms, rest = typed_terms(words, scenario)
-    return {"move_type": move, "terms": terms, "message": " ".join(rest)}
+    action: dict[str, object] = {"move_type": move}
+    if move.lower() in ("offer", "make_offer", "bundle"):
+        action["terms"], words = typed_terms(words, table.scenario)
+    if table.has_tone and words and (tone := words[0].lower().rstrip(",:")) in language.TONES:
+        action["tone"], words = tone, words[1:]
+    return action | {"message": " ".join(words)}

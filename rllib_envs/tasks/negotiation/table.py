@@ -4,17 +4,15 @@ import dataclasses
 import functools
 import itertools
 import json
-from collections.abc import Callable, Mapping
-from typing import Literal
+from collections.abc import Mapping
 
 import numpy as np
-from pydantic import Field
 
 from rllib_envs.adapters.gym_envs import outcome_of
 from rllib_envs.core.compiled import Array, Record
 from rllib_envs.core.streams import derive_seed
-from rllib_envs.tasks.negotiation import contracts, duel_rules, encoding, language
-from rllib_envs.tasks.negotiation.arguments import TaskArguments
+from rllib_envs.tasks.negotiation import contracts, cues, duel_rules, encoding, language
+from rllib_envs.tasks.negotiation.arguments import TextArguments
 from rllib_envs.tasks.negotiation.contracts import ACCEPT, BUNDLE, MAKE_OFFER, REJECT
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS, BUYER
 from rllib_envs.tasks.negotiation.games import Bargaining
@@ -30,16 +28,6 @@ Offers = tuple[int, int, int]  # a package, and the least and the most price for
 ENDINGS = {contracts.DEAL: "deal", contracts.WALKED_AWAY: "walk_away", contracts.TIMED_OUT: "timeout"}
 
 
-class TextArguments(TaskArguments):
-    tone_classifier: Callable[[str], str] | None = Field(
-        None,
-        description="a function from a message to `warm`, `neutral` or `firm`; by default, cue words decide",
-    )
-    prompt: Literal["full", "brief"] = Field(
-        "full", description="`brief` leaves out the messages and the earlier offers, for small models"
-    )
-
-
 @dataclasses.dataclass(frozen=True)
 class Exchange:
     round: int
@@ -52,7 +40,8 @@ class Exchange:
 class Table:
     def __init__(self, game: Bargaining, arguments: TextArguments) -> None:
         self.game, self.scenario = game, game.scenario
-        self._classify = arguments.tone_classifier or language.tone_by_cues
+        self._classify = arguments.classifier
+        self.has_tone = self._classify is None  # as a field of a move
         self.is_brief = arguments.prompt == "brief"
         self.episode_id = ""
         self.exchanges: list[Exchange] = []
@@ -89,7 +78,9 @@ class Table:
         return self.terms("quote") if agent == BUYER else self.terms("offer") if self.slot["offered"] else {}
 
     def read(self, reply: object, agent: int) -> Move:
-        return language.read_move(reply, self.scenario, self.highest_price(agent), self.standing(agent))
+        return language.read_move(
+            reply, self.scenario, self.highest_price(agent), self.standing(agent), self.has_tone
+        )
 
     def highest_price(self, agent: int) -> float:
         scenario = self.scenario
@@ -101,7 +92,7 @@ class Table:
             move, reason = self.read(reply, current_player), ""
         except InvalidReply as problem:
             move, reason = Move(contracts.INVALID), str(problem)
-        tone = self._classify(move.message) if not reason else "neutral"
+        tone = self._classify(move.message) if self._classify and not reason else move.tone
         if tone not in language.TONES:
             raise InputError(f"tone_classifier must return one of {', '.join(language.TONES)}, not {tone!r}")
         self.game.play(np.array([[move.kind, language.TONES.index(tone), *move.contract]]), decoded=True)
@@ -112,8 +103,7 @@ class Table:
             code, rule = contracts.ERRORS[self.slot["error"]]
             self.errors[current_player] = code, reason or rule
             return self.record(round_number, AGENTS[current_player], "invalid", {}, "")
-        offers = move.kind in (contracts.MAKE_OFFER, contracts.BUNDLE)
-        terms = language.terms_for(self.scenario, *move.contract) if offers else {}
+        terms = language.offered_terms(self.scenario, move.kind, *move.contract)
         return self.record(
             round_number, AGENTS[current_player], language.MOVES[move.kind], terms, move.message
         )
@@ -132,7 +122,7 @@ class Table:
         kind, tone, *contract = encoding.decode(self.game.terms[0], self.slot, np.array(action, np.int64))
         if kind == contracts.INVALID:
             return {"move_type": "invalid"}
-        return language.move_fields(self.scenario, kind, tone, *contract)
+        return _move_fields(self.scenario, self.has_tone, kind, tone, *contract)
 
     def state(self) -> dict[str, object]:
         """Public facts only."""
@@ -152,6 +142,15 @@ class Table:
     @property
     def rounds_played(self) -> int:
         return int(self.slot["round"]) + self.done
+
+
+def _move_fields(
+    scenario: Scenario, has_tone: bool, kind: int, tone: int, price: int, package: int
+) -> dict[str, object]:
+    manner = {"tone": language.TONES[tone]} if has_tone else {"message": cues.TONE_EXAMPLES[tone]}
+    # With the terms last, replies share the most tokens, which a model can cache.
+    terms = language.offered_terms(scenario, kind, price, package)
+    return {"move_type": language.MOVES[kind], **manner, "terms": terms}
 
 
 def valid_replies(table: Table) -> tuple[str, ...]:
@@ -175,7 +174,9 @@ def valid_replies(table: Table) -> tuple[str, ...]:
         least = 0 if is_buyer else int(duel_rules.cost_price(terms, slot, package))
         offers.append((package, least, least + budget))
     error = contracts.buyer_error if is_buyer else _supplier_error
-    return _replies(table.scenario, tuple(offers), not error(terms, slot, ACCEPT, 0), can_bundle)
+    return _replies(
+        table.scenario, table.has_tone, tuple(offers), not error(terms, slot, ACCEPT, 0), can_bundle
+    )
 
 
 def _supplier_error(terms: object, slot: object, move: int, price: int) -> int:
@@ -184,7 +185,7 @@ def _supplier_error(terms: object, slot: object, move: int, price: int) -> int:
 
 @functools.lru_cache(maxsize=64)
 def _replies(
-    scenario: Scenario, offers: tuple[Offers, ...], can_accept: bool, can_bundle: bool
+    scenario: Scenario, has_tone: bool, offers: tuple[Offers, ...], can_accept: bool, can_bundle: bool
 ) -> tuple[str, ...]:
     kinds, tones = [MAKE_OFFER, BUNDLE] if can_bundle else [MAKE_OFFER], range(len(language.TONES))
     moves = [(kind, (0, 0)) for kind in ([REJECT, ACCEPT] if can_accept else [REJECT])]
@@ -195,7 +196,7 @@ def _replies(
         for price in range(least, most + 1)
     ]
     return tuple(
-        json.dumps(language.move_fields(scenario, kind, tone, *contract))
+        json.dumps(_move_fields(scenario, has_tone, kind, tone, *contract))
         for kind, contract in moves
         for tone in tones
     )

@@ -36,7 +36,7 @@ _WELFARE, _UTILITY, _INVALID = Metric("welfare"), Metric("supplier_utility"), Me
 
 _BUYING = EnvSpec(
     id="Negotiation-v0",
-    summary="A buyer bargains with a scripted supplier",
+    summary="A buyer bargains with a simulated supplier",
     arguments=f"{_HERE}.arguments:NegotiationArguments",
     game=f"{_HERE}.games:Negotiation",
     roles={"buyer": "grade"},
@@ -65,9 +65,9 @@ _DUEL = dataclasses.replace(
     default_preset="negotiation-duel",
 )
 _BUYING_IN_WORDS = EnvSpec(
-    id="NegotiationText-v0",
+    id="NegotiationText-v1",
     summary="A buyer bargains in words",
-    arguments=f"{_HERE}.table:TextArguments",
+    arguments=f"{_HERE}.arguments:TextArguments",
     env=f"{_HERE}.text_env:NegotiationTextEnv",
     is_text=True,
     roles=_BUYING.roles,
@@ -84,7 +84,8 @@ _BUYING_IN_WORDS = EnvSpec(
 )
 _DUEL_IN_WORDS = dataclasses.replace(
     _BUYING_IN_WORDS,
-    id="NegotiationDuelText-v0",
+    id="NegotiationDuelText-v1",
+    arguments=f"{_HERE}.arguments:DuelTextArguments",
     summary="Buyer and supplier both write",
     env=f"{_HERE}.duel_text_env:NegotiationDuelTextEnv",
     roles=_DUEL.roles,
@@ -95,10 +96,25 @@ _DUEL_IN_WORDS = dataclasses.replace(
     opponents=f"{_HERE}.baselines:TEXT_OPPONENTS",
     served=None,
 )
+_WITH_CUES = (
+    dataclasses.replace(
+        _BUYING_IN_WORDS,
+        id="NegotiationText-v0",
+        summary="The earlier rules, where cue words pick the tone",
+        arguments=f"{_HERE}.cues:CueArguments",
+        served=f"{_HERE}.text_env:SERVED_WITH_CUES",
+    ),
+    dataclasses.replace(
+        _DUEL_IN_WORDS,
+        id="NegotiationDuelText-v0",
+        summary="The earlier rules, where cue words pick the tone",
+        arguments=f"{_HERE}.cues:DuelCueArguments",
+    ),
+)
 
 TASK = Task(
     name="negotiation",
-    envs=(_BUYING, _DUEL, _BUYING_IN_WORDS, _DUEL_IN_WORDS),
+    envs=(_BUYING, _DUEL, _BUYING_IN_WORDS, _DUEL_IN_WORDS, *_WITH_CUES),
     presets=Path(__file__).with_name("presets"),
     callback="rllib_envs.callbacks.negotiation:NegotiationMetrics",
     sections={

@@ -1,15 +1,15 @@
-"""`NegotiationText-v0`: a buyer who writes, against the scripted supplier."""
+"""`NegotiationText`: a buyer who writes, against a simulated supplier."""
 
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from rllib_envs.tasks.negotiation import language
-from rllib_envs.tasks.negotiation.arguments import NegotiationArguments
+from rllib_envs.tasks.negotiation.arguments import NegotiationArguments, TextArguments
 from rllib_envs.tasks.negotiation.duel_rules import BUYER
 from rllib_envs.tasks.negotiation.games import Negotiation
 from rllib_envs.tasks.negotiation.scenario import TASKS
-from rllib_envs.tasks.negotiation.table import ENDINGS, Table, TextArguments, valid_replies
+from rllib_envs.tasks.negotiation.table import ENDINGS, Table, valid_replies
 from rllib_envs.tasks.negotiation.views import view
 from rllib_envs.text.env import TextEnv
 from rllib_envs.text.served import Served
@@ -32,7 +32,8 @@ class NegotiationTextEnv(TextEnv):
         return valid_replies(self.table)
 
     def _table_for(self, task: object) -> Table:
-        return Table(Negotiation(NegotiationArguments.parse({"task": task}, "reset"), 1), self.arguments)
+        arguments = NegotiationArguments.parse({"task": task, "suppliers": self.arguments.suppliers}, "reset")
+        return Table(Negotiation(arguments, 1), self.arguments)
 
     def start_episode(self, seed: int | None, options: dict[str, object]) -> tuple[str, dict[str, object]]:
         refuse_unknown("reset option", options, ["task"])
@@ -69,10 +70,14 @@ class NegotiationTextEnv(TextEnv):
 # What OpenEnv clients see.
 
 
-class NegotiationAction(BaseModel):
+class CueAction(BaseModel):
     move_type: str = Field("", description="make_offer, bundle, accept or reject")
     terms: dict[str, float | str] = Field({}, description="the same keys as current_offer")
     message: str = ""
+
+
+class NegotiationAction(CueAction):
+    tone: str = Field("neutral", description="warm, neutral or firm")
 
 
 class NegotiationObservation(BaseModel):
@@ -87,3 +92,4 @@ class NegotiationObservation(BaseModel):
 
 
 SERVED = Served(NegotiationAction, NegotiationObservation, options={"task": TASKS})
+SERVED_WITH_CUES = Served(CueAction, NegotiationObservation, options={"task": TASKS})

@@ -24,7 +24,7 @@ _VERBS = {
 }
 _SCRIPTED_MOVES = (
     'Moves: "make_offer" proposes terms; "bundle" also has the supplier quote for your package, but wins '
-    'less ground; "accept" takes the standing quote; "reject" asks for a better one. A warm message builds '
+    'less ground; "accept" takes the standing quote; "reject" asks for a better one. A warm {} builds '
     "rapport and a firm one spends it; an offer far below the supplier's cost insults it, and at low rapport "
     "it walks away."
 )
@@ -57,9 +57,10 @@ def view(table: Table, agent: int) -> View:
         "reward": float(table.game.rewards[0, agent]) if done else 0.0,
         "metadata": metadata,
     }
-    moves = "" if done else _DUEL_MOVES if len(table.game.agents) > 1 else _SCRIPTED_MOVES
+    manner, full_form = "tone" if table.has_tone else "message", reply_form(scenario, table.has_tone)
+    moves = "" if done else _DUEL_MOVES if len(table.game.agents) > 1 else _SCRIPTED_MOVES.format(manner)
     if table.is_brief and not done:  # what never changes comes first, so that a model can cache it
-        form = dict.fromkeys(("move_type", "message")) | reply_form(scenario)  # in the grammar's order
+        form = {key: full_form[key] for key in ("move_type", manner, "terms")}  # in the grammar's order
         fixed = [moves, reply_request(form), briefing(table, agent)]
         return View(joined([*fixed, complaint(reason), _brief_status(table, agent)]), fields)
     paragraphs = [
@@ -68,7 +69,7 @@ def view(table: Table, agent: int) -> View:
         "\n".join(narrate(scenario, exchange) for exchange in table.exchanges[-_RECENT:]),
         status(table, agent),
     ]
-    return View(prompt(paragraphs, reason, None if done else reply_form(scenario)), fields)
+    return View(prompt(paragraphs, reason, None if done else full_form), fields)
 
 
 def _buyer_constraints(table: Table) -> _Constraints:
