@@ -9,6 +9,7 @@ from ray.rllib.utils import force_list
 from rllib_envs.rllib.compat.restoring import keep_in_checkpoints, set_weights
 from rllib_envs.rllib.policy_mapping import agent_to_own_module
 from rllib_envs.tasks.negotiation.duel_rules import AGENTS
+from rllib_envs.tasks.negotiation.families import AGENT
 from rllib_envs.tasks.negotiation.matchmaking import SELF_PLAY, Matchmaker, frozen
 from rllib_envs.tasks.negotiation.sections import LeagueSettings
 from rllib_envs.utils.errors import InputError
@@ -21,7 +22,7 @@ class League(RLlibCallback):
     goes on spanning the whole run.
 
     Args:
-        **settings: `opponents`, `interval` and `self_play`, as `add_league` takes them.
+        **settings: `opponents`, `interval`, `self_play` and `suppliers`, as `add_league` takes them.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -62,12 +63,15 @@ def _most_redundant(ages: list[int], now: int) -> list[int]:
 
 
 def add_league(config: AlgorithmConfig, **settings: Any) -> AlgorithmConfig:
-    """Have a duel's learners also meet frozen past copies of each other. Evaluation stays between the two.
+    """Have a duel's learners also meet frozen past copies of each other, and its buyer simulated suppliers.
+
+    Evaluation stays between the two learners.
 
     Args:
         config: A config for `NegotiationDuel-v0`. It is changed in place, and returned.
         **settings: `opponents`, the frozen copies kept of each side; `interval`, the env steps between
-            freezes; and `self_play`, the share of episodes between the two learners.
+            freezes; `self_play`, the share of episodes between the two learners; and `suppliers`, the env's
+            argument in training, which is `agent` and `mixture` by default.
     """
     chosen = LeagueSettings.parse(settings, "league")
     matchmaker = Matchmaker(chosen.opponents, chosen.self_play)
@@ -76,5 +80,7 @@ def add_league(config: AlgorithmConfig, **settings: Any) -> AlgorithmConfig:
         policy_mapping_fn=matchmaker,
         policies_to_train=list(AGENTS),
     )
-    config.evaluation(evaluation_config={"policy_mapping_fn": agent_to_own_module})
+    evaluated = {"suppliers": config.env_config.get("suppliers", AGENT)}
+    config.environment(env_config={"suppliers": chosen.suppliers})
+    config.evaluation(evaluation_config={"policy_mapping_fn": agent_to_own_module, "env_config": evaluated})
     return config.callbacks([*force_list(config.callbacks_class), functools.partial(League, **dict(chosen))])

@@ -2,7 +2,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from rllib_envs.callbacks.outcome import OutcomeMetrics
+from rllib_envs.core.outcomes import Columns
+from rllib_envs.tasks.negotiation.families import AGENT, LABEL
 
 
 class NegotiationMetrics(OutcomeMetrics):
@@ -11,6 +15,14 @@ class NegotiationMetrics(OutcomeMetrics):
     group = "negotiation"
     headline = "grade_mean"
     worst_score = 0.0
+
+    def on_outcomes(self, *, outcomes: Columns, **more: Any) -> None:
+        if "opponent" in outcomes and LABEL in outcomes:  # a league's pairing does not know who took the seat
+            outcomes = {
+                **outcomes,
+                "opponent": np.where(outcomes[LABEL] == AGENT, outcomes["opponent"], "simulated"),
+            }
+        super().on_outcomes(outcomes=outcomes, **more)
 
     def extend(self, metrics: dict[str, Any]) -> None:
         if "surplus_mean" in metrics:

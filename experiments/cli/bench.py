@@ -96,6 +96,24 @@ def bench_learning(
     run_benchmark(plain_console(), out, seeds, presets or [], data)
 
 
+@bench.command("suppliers")
+def bench_suppliers(
+    tasks: Annotated[
+        list[str] | None,
+        typer.Argument(help="Scenarios or presets; by default the example purchases and the league."),
+    ] = None,
+    out: Annotated[Path, typer.Option(help="A folder for the runs; what it holds is kept.")] = Path(
+        "runs/suppliers"
+    ),
+    seeds: Annotated[int, typer.Option(min=1)] = 3,
+    talks: Annotated[int, typer.Option(min=1, help="In which advice is followed, for each figure.")] = 1000,
+) -> None:
+    """Buyers, their advice and their playbooks, against each family of suppliers."""
+    from rllib_envs.experiments.bench.suppliers import run_benchmark
+
+    run_benchmark(plain_console(), out, tasks or ["castings", "software", "negotiation-league"], seeds, talks)
+
+
 @bench.command("lm")
 def bench_lm(
     rounds: Annotated[int, typer.Option(min=1, help="Groups of episodes for each of the slow sides.")] = 3,

@@ -10,6 +10,7 @@ import numpy as np
 
 from rllib_envs.core.task import AGAINST_RANDOM, return_of
 from rllib_envs.experiments.algorithms.language_models import ModelSettings
+from rllib_envs.experiments.evaluation.breakdown import breakdown_of
 from rllib_envs.experiments.evaluation.evaluator import Evaluator, PlayedBaselines, rivals_of, with_held_out
 from rllib_envs.experiments.evaluation.policies import Named, Seating, Trained, find, settings_for
 from rllib_envs.experiments.evaluation.result import (
@@ -231,6 +232,10 @@ class RunEvaluator:
             entries = [(about, Trained(path, envs)) for about, path in checkpoints]
             baselines = evaluator.baselines() | entries[0][1].starting_points()
             evaluation = evaluator.evaluate(entries, baselines, rivals_of(self._against, envs))
+            # With other arguments than its own, the marks of what was held out would be wrong.
+            seeds = [] if self._overrides else [contender for _, contender in entries]
+            if seeds and (breakdown := breakdown_of(envs, map(evaluator.seating.seated, seeds))):
+                evaluation["breakdown"] = breakdown
         elif self._episodes is not None:
             raise InputError("episodes has no effect without a live_env: every held-out episode is used")
         elif self._against is not None:

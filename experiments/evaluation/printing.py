@@ -9,6 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from rllib_envs.core import charts
 from rllib_envs.core.task import Metric
 from rllib_envs.experiments.evaluation.intervals import NO_INTERVAL
 from rllib_envs.experiments.evaluation.result import (
@@ -20,6 +21,7 @@ from rllib_envs.experiments.evaluation.result import (
     Variant,
     by_validation,
     gaps_to_baselines,
+    metric_key,
     metrics_in,
 )
 from rllib_envs.utils.terminal import printable
@@ -156,6 +158,41 @@ def print_evaluation(console: Console, evaluation: Evaluation) -> None:
     console.print(_results_table(evaluation), soft_wrap=False)
     for line in (*_comparisons(evaluation), *_usage(evaluation), *_notes(evaluation)):
         console.print(printable(line))
+    if cases := breakdown_table(evaluation):
+        table = _table(*cases.headings)
+        for row in cases.rows:
+            table.add_row(*row)
+        console.print(table, soft_wrap=False)
+        console.print(cases.note)
+
+
+def breakdown_table(evaluation: Evaluation) -> charts.Table | None:
+    if not (breakdown := evaluation.get("breakdown")):
+        return None
+    labels = {metric.name: metric for metric in metrics_in(evaluation)}
+    shown, rival = [labels.get(name, Metric(name)) for name in breakdown["outcomes"]], breakdown["baseline"]
+    cases, first = breakdown["cases"], shown[0]
+    headings = [breakdown["argument"], *map(heading, shown), *(f"{rival}: {heading(each)}" for each in shown)]
+    rows = [
+        [
+            printable(case["value"]) + (" (held out)" if case["held_out"] else ""),
+            *(
+                metric_text(metrics, each)
+                for metrics in (case["metrics"], case["baseline"])
+                for each in shown
+            ),
+            with_margin(case["difference"], signed=True),
+        ]
+        for case in cases
+    ]
+    worst = min(cases, key=lambda case: first.sign * case["metrics"][metric_key(case["metrics"], first.name)])
+    nearest = min(cases, key=lambda case: first.sign * case["difference"]["mean"])
+    note = (
+        f"{breakdown['episodes']:,} episodes each; training never met those that are held out. The worst "
+        f"{first.label} is with {worst['value']}, and beside {rival} the policy does worst with {nearest['value']}."
+    )
+    headings = [*map(printable, [*headings, f"minus {rival}"])]
+    return charts.Table(f"By {breakdown['argument']}", headings, rows, printable(note))
 
 
 def _comparisons(evaluation: Evaluation) -> Iterator[str]:

@@ -64,6 +64,24 @@ class Variant(Scores):
     minus_best: Estimate | None
 
 
+class Case(TypedDict):
+    value: str
+    held_out: bool
+    metrics: Metrics
+    baseline: Metrics
+    difference: Estimate
+
+
+class Breakdown(TypedDict):
+    """A run's scores under each value of one argument, with this many episodes for each."""
+
+    argument: str
+    baseline: str
+    outcomes: list[str]
+    episodes: int
+    cases: list[Case]
+
+
 class Evaluation(TypedDict):
     """Results with the same `episodes_id` played the same episodes, and rows with the same `policy_id` one policy."""
 
@@ -84,6 +102,7 @@ class Evaluation(TypedDict):
     over_seeds: Scores
     baselines: dict[str, Scores]
     against: NotRequired[Against]
+    breakdown: NotRequired[Breakdown]
     algorithm: NotRequired[str]
     population: NotRequired[int]
     trials_left_out: NotRequired[list[str]]

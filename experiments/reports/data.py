@@ -17,7 +17,7 @@ from rllib_envs.experiments.evaluation.evaluate import stored_evaluation
 from rllib_envs.experiments.evaluation.evaluator import PlayedBaselines, charts_of, extremes
 from rllib_envs.experiments.evaluation.from_transcripts import evaluation_in
 from rllib_envs.experiments.evaluation.intervals import t_multiplier
-from rllib_envs.experiments.evaluation.printing import NO_WINNER
+from rllib_envs.experiments.evaluation.printing import NO_WINNER, breakdown_table
 from rllib_envs.experiments.evaluation.result import (
     Evaluation,
     Row,
@@ -193,6 +193,7 @@ def _for_the_page(evaluation: Evaluation, source: Path) -> Record:
     return {key: value for key, value in evaluation.items() if key not in ("trials", "variants")} | {
         "table": table,
         "notes": notes,
+        "breakdown": (cases := breakdown_table(evaluation)) and dataclasses.asdict(cases),
     }
 
 

@@ -69,6 +69,17 @@ class Chart:
 
 
 @dataclasses.dataclass(frozen=True)
+class Table:
+    """Text that a report shows as it is. A task's `charts` may give these among its charts."""
+
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    section: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
 class ChartData:
     """What a task's `charts` function draws from.
 

@@ -1,11 +1,12 @@
 """The functions that an `EnvSpec` names, as types. The arguments of the env are always its own `Settings` class."""
 
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import gymnasium as gym
 
-from rllib_envs.core.charts import Chart, ChartData
+from rllib_envs.core.charts import Chart, ChartData, Table
 from rllib_envs.core.compiled import Array
 from rllib_envs.core.game import Game
 from rllib_envs.core.outcomes import Columns
@@ -55,5 +56,21 @@ class Ending(Protocol):
 
 
 class Charts(Protocol):
-    def __call__(self, data: ChartData, /) -> Sequence[Chart]:
+    def __call__(self, data: ChartData, /) -> Sequence[Chart | Table]:
         """Gives the task's own charts for the report."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Breakdown:
+    """Values of one argument, under each of which a run's policy is also scored, beside one baseline."""
+
+    argument: str
+    values: Sequence[str]
+    held_out: Collection[str]  # those that training never met
+    baseline: str
+    outcomes: Sequence[str]  # to show; the first is compared with the baseline's
+
+
+class MakeBreakdown(Protocol):
+    def __call__(self, arguments: Any, /) -> Breakdown | None:
+        """Is given the arguments that a run trained with."""

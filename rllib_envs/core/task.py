@@ -100,6 +100,8 @@ class EnvSpec:
         narrate: A function from a numeric env and its next action to both in words, for transcripts.
         ending: A function from the arguments and an episode's transcript to a sentence on how it ended.
         charts: A function from `ChartData` to a list of `Chart`s for the report.
+        breakdown: A function from the arguments to a `rllib_envs.core.plugin.Breakdown`, or None. A run's closing
+            table and report then also score it under each of several values of one argument.
         play: A `Person` class, which seats someone at the terminal. A text env has a plain one by default.
         served: A `Served`, with the fields that OpenEnv clients see. By default they get the text alone.
         numeric_form: For a text env, a `NumericForm` class, through which numeric runs can play it.
@@ -130,6 +132,7 @@ class EnvSpec:
     narrate: "Lazy[plugin.Narrate] | None" = None
     ending: "Lazy[plugin.Ending] | None" = None
     charts: "Lazy[plugin.Charts] | None" = None
+    breakdown: "Lazy[plugin.MakeBreakdown] | None" = None
     play: Ref | None = None
     served: Ref | None = None
     numeric_form: Ref | None = None
@@ -229,7 +232,7 @@ class EnvSpec:
 
 _CODE_FIELDS = (
     *("arguments", "game", "env", "optimum", "derive", "baselines", "opponents", "module"),
-    *("narrate", "ending", "charts", "play", "served", "numeric_form"),
+    *("narrate", "ending", "charts", "breakdown", "play", "served", "numeric_form"),
 )
 
 

@@ -72,7 +72,8 @@ function caption({ details: { trial, count }, evaluation }) {
 function runSection(run, id) {
   const charts = [...groupedBy(run.details?.charts ?? [], ({ section }) => section ?? "")].flatMap(([section, same]) => [
     section && element("p", { className: "part" }, section),
-    element("div", { className: "grid", key: `${run.name}/${section}` }, same.map((each) => taskChart(run.name, each))),
+    ...same.filter((each) => each.rows).map((each) => textTable(run.name, each)),
+    element("div", { className: "grid", key: `${run.name}/${section}` }, same.filter((each) => each.series).map((each) => taskChart(run.name, each))),
   ]);
   const episodes = episodeCards(run);
   const parts = [

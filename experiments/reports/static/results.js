@@ -49,7 +49,9 @@ function resultsTable(task, runs) {
     ...new Set(runs.flatMap((run) => run.evaluation.notes)),
     partial.length && `Over only the episodes that have one: ${partial.map((key) => labels[keys.indexOf(key)].label).join(", ")}.`);
   if (explained.length) results.append(definitions(explained));
-  return [verdict(groups, { ...runs[0].evaluation, baselines }), results, folded(`${runs[0].name}/keys`, "Every metric", false, everyMetric(runs[0].name, policies, labels, meanings))];
+  const breakdowns = runs.filter((run) => run.evaluation.breakdown).map(({ name, evaluation: { breakdown } }) =>
+    textTable(name, runs.length > 1 ? { ...breakdown, title: `${breakdown.title}: ${name}` } : breakdown));
+  return [verdict(groups, { ...runs[0].evaluation, baselines }), results, ...breakdowns, folded(`${runs[0].name}/keys`, "Every metric", false, everyMetric(runs[0].name, policies, labels, meanings))];
 }
 
 function everyMetric(owner, policies, labels, meanings) {

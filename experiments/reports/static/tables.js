@@ -14,6 +14,9 @@ function downloadTable(name, rows) {
   element("a", { href, download: `${name}.csv` }).click();
 }
 
+// A table that comes as text.
+const textTable = (owner, { title, headings, rows, note: text }) => table(owner, title, headings, rows.map((row) => ({ cells: row.map((each) => cell(each)) })), text);
+
 // `owner` names the run or the task that it is about. Each row has `cells`, and perhaps a `colour`.
 function table(owner, title, headings, rows, ...notes) {
   const key = `${owner}/${title}`;

@@ -1,13 +1,12 @@
 """Turning a batch of observations into actions, as RLlib's default connectors would."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.spaces.space_utils import (
     get_base_struct_from_space,
@@ -105,9 +104,6 @@ class ModulePolicy:
         self.observation_space, self.action_space = module.observation_space, module.action_space
         self._actor, self._explore, self._config = Actor(module), explore, config or {}
         self.module, self._memory = module, Memory()
-        self.on_values: Callable[[Array], None] | None = (
-            None  # is given the critic's value of each observation
-        )
 
     def reset(self, slots: Array) -> None:
         self._memory.forget(slots)
@@ -117,10 +113,6 @@ class ModulePolicy:
         if states := self._actor.states:
             kept = self._memory.recall(batch.slots, batch.agents)
             state = np.stack([states.initial if row is None else row for row in kept])
-        if self.on_values and isinstance(self.module, ValueFunctionAPI):
-            seen = torch.as_tensor(observations)
-            inputs = states.inputs(seen[:, None], torch.as_tensor(state)) if states else {Columns.OBS: seen}
-            self.on_values(self.module.compute_values(inputs).detach().numpy().ravel())
         outputs = self._actor(observations, self._explore, _AFTER_ANY_SCHEDULE, state)
         if states:
             self._memory.keep(batch.slots, batch.agents, outputs[Columns.STATE_OUT])

@@ -1,6 +1,5 @@
 """A module that needs episodes, because it was trained behind connectors of its own or on nested spaces."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,9 +24,6 @@ class ConnectedPolicy:
         stop_learning_statistics(before)
         self.observation_space, self.action_space = before.input_observation_space, before.input_action_space
         self.agent: Any = None  # its id in the pipelines
-        self.on_values: Callable[[Array], None] | None = (
-            None  # never called, since only `ModulePolicy` tells them
-        )
         self._modules = module
         self._episodes: dict[int, Any] = {}
         self._last: dict[int, tuple[Any, dict[str, Any], float]] = {}  # action, other outputs, return so far

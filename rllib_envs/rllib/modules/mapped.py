@@ -114,16 +114,6 @@ class LoadedPolicy:
             return actions
         return tree.map_structure(lambda *parts: np.stack(parts), *actions)
 
-    def with_value(self, observation: Any, info: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
-        """What a call gives, and the return that the critic expects. That is None without a critic of states."""
-        values: list[Array] = []
-        self.network.on_values = values.append
-        try:
-            action = self(observation, info)
-        finally:
-            self.network.on_values = None
-        return action, values[0].squeeze()[()] if values else None
-
     def _batch(self, observations: Any, infos: list[Any], reward: Any) -> Batch:
         """A reward that was not given is NaN, so that whatever reads it fails, and does not play on a guess."""
         size = len(observations)

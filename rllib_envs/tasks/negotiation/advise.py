@@ -1,16 +1,19 @@
 """The `advise` command."""
 
 import contextlib
+import dataclasses
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, TypedDict
 
+import pydantic
 import typer
 
 from rllib_envs.tasks.negotiation import language
-from rllib_envs.tasks.negotiation.advisor import Advisor, Round
-from rllib_envs.tasks.negotiation.conversation import FEELINGS
+from rllib_envs.tasks.negotiation.advisor import Advisor
+from rllib_envs.tasks.negotiation.conversation import FEELINGS, Move
 from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of, load_scenario
 from rllib_envs.text.errors import InvalidReply
 from rllib_envs.text.money import read_number, with_decimal_point
@@ -19,7 +22,7 @@ from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import read_record, replace_file, to_json
 from rllib_envs.utils.imports import import_named
 
-_FORMAT = 1
+_FORMAT = 2  # the first had no `moves`
 _ENVS = ("Negotiation-v0", "NegotiationDuel-v0")
 _VERBS = {"make_offer": "offer", "bundle": "ask for a quote on your package, and offer"}
 
@@ -27,6 +30,7 @@ _VERBS = {"make_offer": "offer", "bundle": "ask for a quote on your package, and
 class _Saved(TypedDict):
     worth: dict[str, float]
     lines: list[str]
+    moves: list[Move] | None
 
 
 class _Advice(TypedDict, total=False):
@@ -42,6 +46,7 @@ class _Advice(TypedDict, total=False):
     net_price: float | None
     advised: bool
     value: float | None
+    sure_grade: float | None
     deal: bool
     grade: float | None
     notes: list[str]
@@ -65,7 +70,7 @@ def advise(
 ) -> None:
     """Type each quote that a supplier sends, and get the trained buyer's move.
 
-    Advice is only as good as the scenario's model of the supplier.
+    The buyer has met only simulated suppliers, and a real one may be unlike them all.
     """
     policy = import_named("rllib_envs.experiments:load_policy")(run, agent="buyer", trust=trust)
     if policy.env not in _ENVS:
@@ -77,8 +82,7 @@ def advise(
     advisor = Advisor(policy, saved["worth"] | dict(_amount(each, scenario) for each in worth or ()))
     if saved["lines"] and advisor.worth != saved["worth"]:
         raise InputError(f"{save} was begun with another --worth; leave that out, or save to a new file")
-    for line in saved["lines"]:
-        advisor.take(line)
+    advisor.replay(saved["lines"], saved["moves"])
     if not as_json:
         Person.say(_usage(scenario) + "".join(f"\n> {line}" for line in saved["lines"]))
     if saved["lines"] or not as_json:
@@ -123,13 +127,17 @@ def _amount(assignment: str, scenario: Scenario) -> tuple[str, float]:
 
 def _saved(path: Path | None, scenario: Scenario) -> _Saved:
     if not (path and path.exists()):
-        return {"worth": {}, "lines": []}
+        return {"worth": {}, "lines": [], "moves": None}
     saved = read_record(path, _FORMAT)
-    if saved.keys() != {"version", "scenario", "worth", "lines"}:
+    try:
+        talks = pydantic.TypeAdapter(_Saved).validate_python({"moves": None} | saved)
+    except pydantic.ValidationError:
+        talks = None
+    if not talks or "scenario" not in saved or len(talks["moves"] or talks["lines"]) != len(talks["lines"]):
         raise InputError(f"{path} is not a file that advise saved")
     if load_scenario(saved["scenario"]) != scenario:
         raise InputError(f"{path} holds talks on another scenario than this run's")
-    return {"worth": saved["worth"], "lines": saved["lines"]}
+    return talks
 
 
 def _save_as(names: list[str], advisor: Advisor) -> Path:
@@ -143,16 +151,18 @@ def _save_as(names: list[str], advisor: Advisor) -> Path:
 
 def _write(path: Path, advisor: Advisor) -> None:
     scenario = advisor.scenario.model_dump(mode="json", exclude_unset=True)
-    replace_file(
-        path,
-        to_json({"version": _FORMAT, "scenario": scenario, "worth": advisor.worth, "lines": advisor.lines}),
-    )
+    moves = [dataclasses.asdict(each.made) for each in advisor.rounds]
+    talks = {"worth": advisor.worth, "lines": advisor.lines, "moves": moves}
+    replace_file(path, to_json({"version": _FORMAT, "scenario": scenario, **talks}))
 
 
 def _advice(advisor: Advisor) -> _Advice:
     if not (now := advisor.now):
         return {"round": 0}
     talks, move = now.conversation, now.made
+    is_open = move is now.advised and not now.is_deal
+    value = advisor.counsel.expected_grade(advisor.talks, move) if is_open else None
+    can_accept = is_open and talks.quote["price"] <= advisor.scenario.budget
     terms = talks.quote if move.move_type == "accept" else dict(move.terms)
     return {
         "round": talks.round,
@@ -163,23 +173,21 @@ def _advice(advisor: Advisor) -> _Advice:
         "terms": terms,
         "net_price": advisor.scenario.rounded(talks.net_price(terms)) if terms else None,
         "advised": move is now.advised,
-        "value": now.value if move is now.advised else None,
+        "value": value,
+        "sure_grade": talks.grade(Move("accept")) if can_accept else None,
         "deal": now.is_deal,
         "grade": talks.grade(move) if now.is_deal else None,
-        "notes": [*talks.notes, *_cautions(now)] if move is now.advised and not now.is_deal else [],
+        "notes": [*talks.notes, *_cautions(advisor, talks.round, move, value)] if is_open else [],
     }
 
 
-def _cautions(now: Round) -> list[str]:
-    """A policy has learnt nothing about quotes that it never met."""
-    talks, move = now.conversation, now.advised
-    if talks.quote["price"] > talks.scenario.budget:
-        return ["The quote is above your budget, so do not accept it."] if move.move_type == "accept" else []
-    if move.terms and talks.net_price(move.terms) > talks.net_price(talks.quote):
-        return ["The standing quote is better for you than this offer, so accept it instead."]
-    if talks.round == talks.scenario.rounds and move.move_type != "accept":
-        return ["This is the last round: unless you accept or this offer is taken, there is no deal."]
-    return []
+def _cautions(advisor: Advisor, round_number: int, move: Move, value: float | None) -> Iterator[str]:
+    if advisor.counsel.is_of_duel:
+        yield "This buyer trained against another agent, so there is no telling what grade to expect."
+    elif value is None:
+        yield "This supplier is unlike any that the buyer trained on, so no grade is expected. Use your own judgement."
+    if round_number == advisor.scenario.rounds and move.move_type != "accept":
+        yield "This is the last round, and the quote is above your budget: unless this offer is taken, there is no deal."
 
 
 def _show(advice: _Advice, scenario: Scenario, as_json: bool) -> None:
@@ -202,6 +210,9 @@ def _in_words(advice: _Advice, scenario: Scenario) -> str:
     if not advice["advised"]:
         return f"Noted: you {move} What did the supplier answer?"
     expected = "" if advice["value"] is None else f" It expects a grade of {advice['value']:.2f}."
+    if advice["sure_grade"] is not None:
+        sure = f" Accepting now earns {advice['sure_grade']:.2f}."
+        expected = sure if advice["move_type"] == "accept" else expected + sure
     quote = language.describe(scenario, advice["quote"])
     return "\n".join(
         [
@@ -220,5 +231,5 @@ def _usage(scenario: Scenario) -> str:
         f"You may add how the talk feels: {', '.join(FEELINGS)}.\n"
         f"If you made another move, say so first: offer {terms} firm | bundle {terms} | reject warm | accept\n"
         "Also: same (the quote stands) | deal (your offer was taken) | undo | save FILE | quit\n"
-        "Advice is only as good as the scenario's model of the supplier."
+        "The buyer has met only simulated suppliers, and a real one may be unlike them all."
     )

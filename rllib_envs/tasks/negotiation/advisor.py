@@ -2,14 +2,12 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Mapping, Sequence
 
-from rllib_envs.core.compiled import Array
 from rllib_envs.tasks.negotiation import language
 from rllib_envs.tasks.negotiation.amounts import typed_terms
-from rllib_envs.tasks.negotiation.conversation import FEELINGS, Conversation, Move, decode, encode
-from rllib_envs.tasks.negotiation.scenario import load_scenario
+from rllib_envs.tasks.negotiation.conversation import FEELINGS, Conversation, Move
+from rllib_envs.tasks.negotiation.counsel import Buyer, Counsel
 from rllib_envs.text.errors import InvalidReply
 from rllib_envs.text.loose_json import read_object
 from rllib_envs.text.replies import lower_fields, snake_case
@@ -20,24 +18,10 @@ _DEAL, _SAME = "deal", "same"
 _SEPARATOR = re.compile(r";|,(?=\s|[^\W\d])|(?<=\.\d),|(?<=\.\d\d),")  # any comma that is not inside a number
 
 
-class Buyer(Protocol):
-    """The part of a loaded policy that advice needs."""
-
-    @property
-    def env_config(self) -> Mapping[str, object]: ...
-
-    def reset(self) -> None: ...
-
-    def __call__(self, observation: Array) -> object: ...
-
-    def with_value(self, observation: Array) -> tuple[Array, float | None]: ...
-
-
 @dataclasses.dataclass(frozen=True)
 class Round:
     conversation: Conversation
     advised: Move
-    value: float | None  # the grade that the policy expects
     made: Move  # the advised move, unless the user says otherwise
     is_deal: bool = False
 
@@ -46,34 +30,48 @@ class Advisor:
     """Each line that it takes adds one `Round`, so undoing a line drops the last."""
 
     def __init__(self, policy: Buyer, worth: Mapping[str, float]) -> None:
-        self._policy, self.worth = policy, worth
-        self.scenario = load_scenario(policy.env_config.get("task", "single_issue"))
-        self._shared_spaces = bool(policy.env_config.get("shared_spaces"))
+        self.counsel, self.worth = Counsel(policy), worth
+        self.scenario = self.counsel.arguments.task
         self.lines: list[str] = []
-        self._rounds: list[Round] = []
+        self.rounds: list[Round] = []
         self._begin(self.scenario.opening[0])  # refuses a wrong worth before anything is typed
 
     @property
     def now(self) -> Round | None:
-        return self._rounds[-1] if self._rounds else None
+        return self.rounds[-1] if self.rounds else None
+
+    @property
+    def talks(self) -> list[Conversation]:
+        return [*dict.fromkeys(each.conversation for each in self.rounds)]
 
     def take(self, line: str) -> None:
         """A line that is refused changes nothing."""
         if line.lower() == "undo":
             if not self.lines:
                 raise InputError("there is nothing to undo")
-            del self.lines[-1], self._rounds[-1]
+            del self.lines[-1], self.rounds[-1]
             return
         if self.now and self.now.is_deal:
             raise InputError("the deal is done; type undo or quit")
         try:
-            self._rounds.append(self._next(self._fields_in(line)))
+            self.rounds.append(self._next(self._fields_in(line)))
         except InvalidReply as problem:
             raise InputError(str(problem)) from None
         self.lines.append(line)
 
+    def replay(self, lines: Sequence[str], made: Sequence[Move] | None) -> None:
+        """Takes saved lines, each with the move that stood after it, whatever would be advised today.
+
+        Without `made`, the advice was the policy's own move. The last advice has had no answer, so it is given anew.
+        """
+        for number, line in enumerate(lines):
+            if (now := self.now) and (made or now.made is now.advised):
+                move = made[number - 1] if made else self.counsel.policys_move(self.talks)
+                self.rounds[-1] = now if move == now.made else dataclasses.replace(now, made=move)
+            self.take(line)
+
     def _begin(self, opening: object) -> Conversation:
-        return Conversation(self.scenario, opening, self.worth, self._shared_spaces)
+        return Conversation(self.scenario, opening, self.worth, self.counsel.arguments.shared_spaces)
 
     def _next(self, fields: dict[str, object]) -> Round:
         now, feel = self.now, fields.pop("feel", None)
@@ -106,13 +104,8 @@ class Advisor:
         return dataclasses.replace(now, made=made, is_deal=made.move_type == "accept")
 
     def _advised(self, conversation: Conversation) -> Round:
-        """A policy with memory sees every round again, since some may have been undone."""
-        self._policy.reset()
-        for earlier in dict.fromkeys(each.conversation for each in self._rounds):
-            self._policy(encode(earlier))
-        action, value = self._policy.with_value(encode(conversation))
-        move = decode(conversation, action)
-        return Round(conversation, move, None if value is None else float(value), move)
+        move = self.counsel.move([*self.talks, conversation])
+        return Round(conversation, move, move)
 
     def _fields_in(self, line: str) -> dict[str, object]:
         if line.startswith("{"):

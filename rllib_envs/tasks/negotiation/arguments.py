@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from rllib_envs.core.plugin import Breakdown
 from rllib_envs.core.settings import Settings
 from rllib_envs.core.task import RETURN, Metric
 from rllib_envs.tasks.negotiation import duel_rules, encoding, families
@@ -141,3 +142,12 @@ class NegotiationArguments(TaskArguments):
         if self.shared_spaces and (misfit := misfit_in_shared_spaces(self.task)):
             raise ValueError(misfit)
         return self
+
+
+def by_family(arguments: TaskArguments) -> Breakdown | None:
+    if arguments.is_script and not arguments.is_purchase:
+        return None
+    met = {*families.chances(arguments.suppliers)}
+    if MIXTURE in arguments.suppliers or AGENT in met:  # a duel's league meets the mixture
+        met |= FAMILIES.keys() - {*families.HELD_OUT}
+    return Breakdown("suppliers", [*FAMILIES], FAMILIES.keys() - met, "plain", ("grade", "deal"))

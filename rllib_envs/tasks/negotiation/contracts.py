@@ -66,6 +66,7 @@ SLOT = np.dtype(
     + [(name, "i8") for name in ("opening", "firm", "round", "turn", "turns", "rapport", "raises")]
     + [(name, "i8") for name in ("offer", "offer_package", "previous_offer")]
     + [(name, "i8") for name in ("quote", "quote_package", "previous_quote")]
+    + [(name, "i8") for name in ("lowest_quote", "lowest_package")]  # of those that have been replaced
     + [(name, "i8") for name in ("deal", "deal_package", "ending", "error", "invalid_actions")]
     + [("won", "f8", 2)]  # with named issues, the concession that each firm factor would give
     + [("answers", "i8")]  # a digest of all that the scripted supplier has said
@@ -139,8 +140,8 @@ def open_talks(slot: Record) -> None:
     slot.done = slot.offered = slot.insulted = False
     slot.current_player = slot.round = slot.turn = slot.raises = slot.invalid_actions = 0
     slot.offer = slot.previous_offer = 0
-    slot.quote = slot.previous_quote = slot.answers = slot.opening
-    slot.offer_package = slot.quote_package = STANDARD
+    slot.quote = slot.previous_quote = slot.lowest_quote = slot.answers = slot.opening
+    slot.offer_package = slot.quote_package = slot.lowest_package = STANDARD
     slot.rapport = FULL_RAPPORT // 2
     slot.concession = slot.won[0] = slot.won[1] = slot.received = slot.returned = 0.0
     slot.first_price = slot.first_margin = np.nan
@@ -242,6 +243,8 @@ def place_offer(slot: Record, price: int, package: int) -> None:
 
 @compiled
 def place_quote(slot: Record, price: int, package: int) -> None:
+    if slot.quote <= slot.lowest_quote:
+        slot.lowest_quote, slot.lowest_package = slot.quote, slot.quote_package
     slot.previous_quote = slot.quote
     slot.quote, slot.quote_package = price, package
 

@@ -10,7 +10,7 @@ import numpy as np
 from rllib_envs.core.compiled import Array, Record
 from rllib_envs.core.game import whole_numbers
 from rllib_envs.core.settings import lower_keys
-from rllib_envs.tasks.negotiation import contracts, encoding, language, rules, supplier
+from rllib_envs.tasks.negotiation import contracts, encoding, language, rules
 from rllib_envs.tasks.negotiation.arguments import NegotiationArguments
 from rllib_envs.tasks.negotiation.contracts import ACCEPT, BUNDLE, REJECT, STANDARD
 from rllib_envs.tasks.negotiation.duel_rules import BUYER
@@ -60,8 +60,8 @@ class Conversation:
         shared_spaces: bool = False,
     ) -> None:
         arguments = NegotiationArguments.parse({"task": task, "shared_spaces": shared_spaces}, "conversation")
-        self.scenario, self._game = arguments.task, Negotiation(arguments, 1)
-        self._slots = np.zeros(1, contracts.SLOT)
+        self.scenario, self.game = arguments.task, Negotiation(arguments, 1)
+        self.slots = np.zeros(1, contracts.SLOT)
         self.notes: list[str] = []  # where the last thing said is outside what the scenario can produce
         self._set_worth({snake_case(name): amount for name, amount in lower_keys(worth or {}).items()})
         price, package = self._read_quote(opening, STANDARD)
@@ -76,11 +76,11 @@ class Conversation:
 
     @property
     def _slot(self) -> Record:
-        return self._slots[0]
+        return self.slots[0]
 
     @property
     def _terms(self) -> Record:
-        return self._game.terms[0]
+        return self.game.terms[0]
 
     @property
     def round(self) -> int:
@@ -132,7 +132,6 @@ class Conversation:
         if quote is not None:
             expected = slot["offer_package" if kind == BUNDLE else "quote_package"]
             price, package = later._read_quote(quote, expected)
-            later._note_surprises(price, package, expected)
         else:
             price, package = slot["quote"], slot["quote_package"]
         if kind not in (ACCEPT, contracts.INVALID) or (price, package) != (
@@ -147,7 +146,7 @@ class Conversation:
         refuse_unknown("move", [move.move_type], (*language.MOVES, "invalid"))
         refuse_unknown("tone", [move.tone], language.TONES)
         later = copy.copy(self)
-        later._slots, later.notes = self._slots.copy(), []
+        later.slots, later.notes = self.slots.copy(), []
         later._slot["insulted"] = False
         kind = language.MOVES.index(move.move_type) if move.move_type in language.MOVES else contracts.INVALID
         if kind in (contracts.MAKE_OFFER, BUNDLE):
@@ -157,7 +156,8 @@ class Conversation:
                     f"an offer must be above 0 and at most {self.scenario.money(self.scenario.budget)}"
                 )
             contracts.place_offer(later._slot, self.scenario.ticks_down(price), package)
-        return later, kind, language.TONES.index(move.tone)
+        later._slot["move"], later._slot["tone"] = kind, (tone := language.TONES.index(move.tone))
+        return later, kind, tone
 
     def _take_in(self, kind: int, tone: int, feel: str | None) -> None:
         slot = self._slot
@@ -178,29 +178,12 @@ class Conversation:
         if not slot["insulted"]:
             rules.note_concessions(self._terms, slot, kind, tone)
         if slot["rapport"] <= rules.WALK_AWAY_RAPPORT:
-            self.notes.append("The scenario's supplier would have walked away by now.")
+            self.notes.append("A supplier who takes offence would have walked away by now.")
 
     def _least_cost(self, package: int) -> float:
-        luckiest = self._slots.copy()[0]
+        luckiest = self.slots.copy()[0]
         luckiest["floor"], luckiest["cost"] = self._terms["floor"][0], self._terms["cost"][:, 0]
         return contracts.cost(self._terms, luckiest, package)
-
-    def _note_surprises(self, price: int, package: int, expected: int) -> None:
-        slot, terms = self._slot, self._terms
-        if package != expected:
-            self.notes.append("The scenario's supplier changes its terms only to those of your bundle.")
-        elif package == slot["quote_package"] and price > slot["quote"]:
-            self.notes.append("The scenario's supplier never raises its quote for the same terms.")
-        extreme = self._slots.copy()[0]
-        extreme["floor"], extreme["cost"] = terms["floor"][0], terms["cost"][:, 1]
-        most = supplier.asking_price(terms, extreme, 0.0, contracts.cost(terms, extreme, package))
-        won = terms["reach"][:, min(slot["round"] + 1, terms["rounds"] - 1)].max()
-        least = supplier.asking_price(terms, extreme, terms["candour"][1] * won, self._least_cost(package))
-        if not least <= price <= most:
-            low, high = (self.scenario.money(self.scenario.price_at(each)) for each in (least, most))
-            self.notes.append(
-                f"For these terms, the scenario's supplier would now quote from {low} to {high}."
-            )
 
     def _set_worth(self, worth: Mapping[str, float]) -> None:
         issues, span = issues_of(self.scenario), self.scenario.span
@@ -244,7 +227,7 @@ def encode(conversation: Conversation) -> Array:
     Args:
         conversation: What has been said so far.
     """
-    observation: Array = conversation._game.observations[0].copy()  # which ends with any mask
+    observation: Array = conversation.game.observations[0].copy()  # which ends with any mask
     encoding.observe(conversation._terms, conversation._slot, BUYER, observation)
     return observation
 
@@ -256,9 +239,12 @@ def decode(conversation: Conversation, action: Array | Sequence[int]) -> Move:
         conversation: What has been said so far.
         action: A policy's action, as in the env's action space.
     """
-    numbers = whole_numbers(action, (len(conversation._game.choices),)).astype(np.int64)
-    kind, tone, *contract = encoding.decode(conversation._terms, conversation._slot, numbers)
+    numbers = whole_numbers(action, (len(conversation.game.choices),)).astype(np.int64)
+    return move_of(conversation, *encoding.decode(conversation._terms, conversation._slot, numbers))
+
+
+def move_of(conversation: Conversation, kind: int, tone: int, price: int, package: int) -> Move:
     if kind == contracts.INVALID:
         return Move("invalid")
-    terms = language.offered_terms(conversation.scenario, kind, *contract)
+    terms = language.offered_terms(conversation.scenario, kind, price, package)
     return Move(language.MOVES[kind], terms, language.TONES[tone])

@@ -146,6 +146,15 @@ class Negotiation(Bargaining):
     def __init__(self, arguments: NegotiationArguments, size: int) -> None:
         super().__init__(arguments, size, arguments.task.rounds, arguments.shared_spaces)
 
+    def like(self, size: int) -> "Negotiation":
+        """Another batch of the same game."""
+        arguments = {
+            "task": self.scenario,
+            "suppliers": self.suppliers,
+            "shared_spaces": bool(self.mask_size),
+        }
+        return Negotiation(NegotiationArguments.parse(arguments, "game"), size)
+
     def _kernel(self) -> _Kernel:
         return _play_rounds
 
@@ -173,7 +182,7 @@ class Duel(Bargaining, TurnGame):
 
 
 @borrowing
-def _begin(terms: Record, slot: Record) -> None:
+def begin(terms: Record, slot: Record) -> None:
     contracts.start(terms, slot)
     supplier.draw(terms, slot)
 
@@ -181,7 +190,7 @@ def _begin(terms: Record, slot: Record) -> None:
 @borrowing
 def _start(terms: Array, slots: Array, observations: Array) -> None:
     for index in range(len(slots)):
-        _begin(terms[0], slots[index])
+        begin(terms[0], slots[index])
     _view(terms, slots, duel_rules.BUYER, observations)
 
 
@@ -213,7 +222,7 @@ def _play_rounds(
     for index in range(len(slots)):
         slot, outcome = slots[index], outcomes[index]
         if slot.done:
-            _begin(terms, slot)
+            begin(terms, slot)
         else:
             rules.play_round(terms, slot, *_move(terms, slot, actions[index], decoded))
         if slot.done:
@@ -237,7 +246,7 @@ def _play_turns(
     for index in range(len(slots)):
         slot, outcome = slots[index], outcomes[index]
         if slot.done:
-            _begin(terms, slot)
+            begin(terms, slot)
         else:
             duel_rules.play_turn(terms, slot, *_move(terms, slot, actions[index], decoded))
         if slot.done:

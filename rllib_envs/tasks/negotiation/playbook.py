@@ -1,195 +1,169 @@
-"""Charts of how a buyer bargains with the scripted supplier, and of how it fares against a different one."""
+"""A few rules in money that a person can follow in a call. They are fitted, and then tested, by playing them."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
-from rllib_envs.core.charts import Chart, ChartData, Series
-from rllib_envs.core.compiled import Array
-from rllib_envs.core.episodes import GameEpisodes, play_once
-from rllib_envs.core.policy import Policy
-from rllib_envs.tasks.negotiation import contracts, encoding, language
-from rllib_envs.tasks.negotiation.arguments import NegotiationArguments
-from rllib_envs.tasks.negotiation.duel_rules import BUYER
+from rllib_envs.core.charts import Table
+from rllib_envs.core.compiled import Array, borrowing
+from rllib_envs.core.streams import derive_seed
+from rllib_envs.tasks.negotiation import contracts, language, rules
+from rllib_envs.tasks.negotiation.contracts import ACCEPT, BUNDLE, FIRM, MAKE_OFFER, WARM
 from rllib_envs.tasks.negotiation.games import Negotiation
-from rllib_envs.tasks.negotiation.issues import Term
-from rllib_envs.tasks.negotiation.scenario import issues_of
-from rllib_envs.tasks.negotiation.time_based import fit_buyer
-from rllib_envs.text import money
+from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
 
-_SECTION = "Playbook"
-_FEWEST = 0.01  # the share of talks that must reach a round for it to be drawn
-_PROBED_TALKS, _PROBED_PRICES = 30, 40
+SECTION = "Playbook"
+_FITTING_TALKS, _BANDS, _MOST_STAGES = 1500, 3, 6
+_OPENING_CUT, _ACCEPT_AT, _POSITIONS = range(3)  # a band's columns; a position for each issue comes last
+_CUT, _TONE = range(2)  # a stage's
 
-
-def playbook(data: ChartData) -> list[Chart]:
-    game, states = data.game, data.states
-    if not isinstance(game, Negotiation) or states is None or data.policy is None:
-        return []
-    is_played = np.arange(len(states))[:, None] <= states["done"].argmax(axis=0)
-    rounds = [row[kept] for row, kept in zip(states, is_played, strict=True) if kept.mean() >= _FEWEST]
-    offers = [row[np.isin(row["move"], (contracts.MAKE_OFFER, contracts.BUNDLE))] for row in rounds]
-    return [
-        _shares("Moves by round", [row["move"] for row in rounds], language.MOVES),
-        _shares(
-            "Tones by round", [row["tone"][row["move"] != contracts.ACCEPT] for row in rounds], language.TONES
-        ),
-        _offers(game, states[0], offers),
-        _quotes_to_accept(data, game, is_played, len(rounds)),
-        *(chart for issue in issues_of(game.scenario) for chart in _packages(game, issue, states[0], offers)),
-        *_robustness(data, game),
-    ]
+_Settings = tuple[int, ...]  # every band's columns, and then every stage's
 
 
-def _chart(title: str, series: Sequence[Series], x_label: str, y_label: str, **more: str) -> Chart:
-    return Chart(title, [each for each in series if len(each.x)], x_label, y_label, section=_SECTION, **more)
+@dataclasses.dataclass(frozen=True)
+class Playbook:
+    """A band is a range of what the extras are worth, and a stage is a run of rounds. Prices are in ticks."""
 
+    scenario: Scenario
+    edges: Array  # between the bands, in money
+    bands: Array
+    stages: Array  # the first is the opening round, whose cut is the band's
+    stage_of: Array  # each round but the last
 
-def _shares(title: str, rounds: Sequence[Array], names: Sequence[str], what: str = "talks") -> Chart:
-    numbers = [number for number, row in enumerate(rounds, 1) if len(row)]
-    shares = {name: [(row == at).mean() for row in rounds if len(row)] for at, name in enumerate(names)}
-    series = [Series(name, numbers, share, "stacked") for name, share in shares.items() if any(share)]
-    return _chart(title, series, "round", f"share of {what}", y_unit="%")
+    def grades(self, game: Negotiation) -> Array:
+        """What following it earns in each of the episodes that this game has just begun."""
+        positions = self.bands[:, _POSITIONS:]
+        packages = np.array([contracts.package_of(enumerate(row)) for row in positions])
+        band_of = np.searchsorted(self.edges, game.slots["total_weight"] * self.scenario.span, "right")
+        grades, by_round = np.empty(game.size), self.stages[self.stage_of]
+        _follow(game.terms, game.slots.copy(), band_of, self.bands, packages, by_round, grades)
+        return grades
 
-
-def _by_worth(weights: Array, name: str = "the extras") -> Mapping[str, tuple[float, float]]:
-    """The groups are the lowest and the highest third of these weights, or one if they do not vary."""
-    low, high = np.quantile(weights, (1 / 3, 2 / 3))
-    if high - low < 1e-6:
-        return {"all talks": (-np.inf, np.inf)}
-    return {f"{name} worth little": (-np.inf, low), f"{name} worth much": (high, np.inf)}
-
-
-def _between(values: Array, ends: tuple[float, float]) -> Array:
-    return (ends[0] <= values) & (values <= ends[1])
-
-
-def _offers(game: Negotiation, first: Array, offers: Sequence[Array]) -> Chart:
-    series = []
-    for name, ends in _by_worth(first["total_weight"]).items():
-        prices = {n: row["offer"][_between(row["total_weight"], ends)] for n, row in enumerate(offers, 1)}
-        medians = {n: game.scenario.price_at(round(np.median(row))) for n, row in prices.items() if len(row)}
-        series.append(Series(name, [*medians], [*medians.values()]))
-    sign = money.sign_of(game.scenario.currency)
-    return _chart("Offers by round", series, "round", "price", y_unit=sign, note="The median offer.")
-
-
-def _packages(game: Negotiation, issue: Term, first: Array, offers: Sequence[Array]) -> list[Chart]:
-    def positions(rows: Array) -> Array:
-        return np.asarray(contracts.positions(rows["offer_package"], issue.place))
-
-    every, names = np.concatenate(offers), [str(value) for value in issue.values]
-    bars = [
-        Series(name, names, np.bincount(chosen, minlength=len(names)) / len(chosen), "bars")
-        for name, ends in _by_worth(first["weight"][:, issue.place], "when").items()
-        if len(chosen := positions(every[_between(every["weight"][:, issue.place], ends)]))
-    ]
-    by_round = _shares(f"Offered {issue.name}, by round", [*map(positions, offers)], names, "offers")
-    by_worth = _chart(f"Offered {issue.name}, by its worth", bars, issue.name, "share of offers", y_unit="%")
-    return [by_round, by_worth] if len(bars) > 1 else [by_round]
-
-
-def _copy_of(game: Negotiation, size: int) -> Negotiation:
-    return Negotiation(NegotiationArguments(task=game.scenario, shared_spaces=bool(game.mask_size)), size)
-
-
-def _quotes_to_accept(data: ChartData, game: Negotiation, is_played: Array, rounds: int) -> Chart:
-    assert data.states is not None and data.policy is not None
-    scenario, first, series = game.scenario, data.states[0], []
-    utilities = data.outcomes["grade"] * (1 + first["total_weight"])
-    for name, ends in _by_worth(first["total_weight"]).items():
-        going_on = {
-            now: utilities[is_played[now] & _between(first["total_weight"], ends)] for now in range(rounds)
-        }
-        even = {
-            now + 1: min(
-                scenario.worst - scenario.span * chosen.mean() / contracts.discount(game.terms[0], now),
-                scenario.budget,
+    def tables(self, note: str) -> list[Table]:
+        scenario, has_issues = self.scenario, bool(issues_of(self.scenario))
+        openings = [
+            [worth, self._package(band), self._offer(band[_OPENING_CUT]), self._price(band[_ACCEPT_AT])]
+            for worth, band in zip(self._worths(), self.bands, strict=True)
+        ]
+        headings = [
+            "If all the extras are worth",
+            "ask for a quote on",
+            "open with",
+            "later, accept at or under",
+        ]
+        steps = [["1", language.TONES[self.stages[0, _TONE]], "open as the other table says"]]
+        for number, (cut, tone) in enumerate(self.stages[1:], 1):
+            first, last = np.flatnonzero(self.stage_of == number)[[0, -1]] + 1
+            rounds = str(first) if first == last else f"{first} to {last}"
+            steps.append([rounds, language.TONES[tone], f"offer {self._offer(cut)}"])
+        budget = scenario.money(scenario.budget)
+        steps.append([str(scenario.rounds), "warm", f"accept any quote up to {budget}, or else offer that"])
+        limits = f"The quote is the one that stands in that round. Never offer over {budget}, nor under {self._price(0)}."
+        if has_issues:
+            limits += (
+                " Every offer is for your package. If a quote is for another, ask again for one on yours."
             )
-            for now, chosen in going_on.items()
-            if len(chosen)
-        }
-        series.append(Series(f"as good as going on: {name}", [*even], [*even.values()]))
-    accepted = _accepted_quotes(game, first, data.policy, rounds)
-    note = "A quote below the line, by net price, earns more than bargaining on does on average. "
-    if any(len(each.x) for each in accepted):
-        note += "Points are the highest quote that the policy itself accepts in half of its talks or more."
-    else:
-        note += "The policy itself closes with offers, and usually accepts no quote, however low."
-    sign = money.sign_of(scenario.currency)
-    return _chart(
-        "The quote to accept, by round", series + accepted, "round", "net price", y_unit=sign, note=note
-    )
-
-
-def _accepted_quotes(game: Negotiation, first: Array, policy: Policy, rounds: int) -> list[Series]:
-    """The policy is shown quotes that the supplier did not make, each after the rounds that led there."""
-    prices = np.unique(np.linspace(0, game.terms[0]["budget"], _PROBED_PRICES).round().astype(int))
-    talks, price, asked_in = (
-        each.ravel() for each in np.meshgrid(range(_PROBED_TALKS), prices, range(rounds))
-    )
-    probed = _copy_of(game, len(talks))
-    probed.seed(talks.tolist())
-    episodes, accepts = GameEpisodes(probed, None), np.full(len(talks), np.nan)
-    weights, slots = probed.slots["total_weight"].copy(), probed.slots
-    policy.reset(episodes.start())
-    for now in range(rounds):
-        asked = np.flatnonzero(episodes.playing & (asked_in == now))
-        for index in asked:
-            slots["quote"][index], slots["quote_package"][index] = price[index], contracts.STANDARD
-            if not now:
-                slots["opening"][index] = slots["previous_quote"][index] = price[index]
-            encoding.observe(probed.terms[0], slots[index], BUYER, probed.observations[index])
-        if (batch := episodes.due()) is None:
-            break
-        episodes.step(batch, policy.act(batch))
-        accepts[asked], episodes.playing[asked] = episodes.actions[asked, 0] == contracts.ACCEPT, False
-
-    series = []
-    for name, ends in _by_worth(first["total_weight"]).items():
-        highest, is_in_group = {}, ~np.isnan(accepts) & _between(weights, ends)
-        for now, each in ((now, each) for now in range(rounds) for each in prices.tolist()):
-            answers = accepts[is_in_group & (asked_in == now) & (price == each)]
-            if len(answers) and answers.mean() >= 0.5:
-                highest[now + 1] = game.scenario.price_at(each)
-        series.append(Series(f"accepted: {name}", [*highest], [*highest.values()], "points"))
-    return series
-
-
-def _robustness(data: ChartData, game: Negotiation) -> list[Chart]:
-    """Neither buyer is told of the change. Outcomes' bounds do not follow it, so only grades are read."""
-    scenario, terms, script = game.scenario, game.terms[0], fit_buyer(game.scenario)
-    room = terms["opening"][0] * terms["tick"] - terms["floor"][1]
-    shifts = np.unique(np.clip(np.linspace(-0.2, 0.2, 5), -terms["floor"][0], max(room, 0)))
-    factors = np.linspace(0.5, 1.5, 5)
-
-    def grades(field: str, values: Sequence[Array], x: Array) -> list[Series]:
-        rows = []
-        for value in values:
-            changed = _copy_of(game, game.size)
-            changed.terms[0][field] = value
-            scripted = play_once(
-                changed, lambda each: script.act(each, each.observations, scenario.rounds - 1), 0
-            )
-            rows.append([outcomes["grade"].mean() for outcomes in (data.play(changed), scripted)])
+            note += " The extras' worth is what the last value of every issue is worth to you, added up."
+        start = 0 if has_issues else 2
         return [
-            Series(name, x, y)
-            for name, y in zip(("this policy", "time_based"), np.transpose(rows), strict=True)
+            Table("How to open", headings[start:], [row[start:] for row in openings], note, SECTION),
+            Table("Round by round", ["round", "tone", "unless you accept"], steps, limits, SECTION),
         ]
 
-    floors = grades("floor", [terms["floor"] + shift for shift in shifts], shifts * scenario.span)
-    paces = grades("pace", [terms["pace"] * factor for factor in factors], factors)
-    note, sign = "Both buyers were fitted to the scenario as written.", money.sign_of(scenario.currency)
-    return [
-        _chart(
-            "If the supplier's floor differs", floors, "change in the floor", "grade", x_unit=sign, note=note
-        ),
-        _chart(
-            "If its generosity differs",
-            paces,
-            "share of the scenario's generosity",
-            "grade",
-            x_unit="%",
-            note=note,
-        ),
-    ]
+    def _worths(self) -> list[str]:
+        if not (edges := [*map(self.scenario.money, self.edges.tolist())]):
+            return ["any amount"]
+        between = [f"{low} to {high}" for low, high in itertools.pairwise(edges)]
+        return [f"under {edges[0]}", *between, f"{edges[-1]} or more"]
+
+    def _package(self, band: Array) -> str:
+        issues = issues_of(self.scenario)
+        return ", ".join(issue.in_words(issue.values[band[_POSITIONS + issue.place]]) for issue in issues)
+
+    def _price(self, ticks: int) -> str:
+        return self.scenario.money(self.scenario.price_at(int(ticks)))
+
+    def _offer(self, cut: int) -> str:
+        amount = self.scenario.money(self.scenario.price_at(abs(int(cut))) - self.scenario.target)
+        return f"the quote {'less' if cut >= 0 else 'plus'} {amount}"
+
+
+@borrowing
+def _follow(
+    all_terms: Array,
+    slots: Array,
+    band_of: Array,
+    bands: Array,
+    packages: Array,
+    by_round: Array,
+    grades: Array,
+) -> None:
+    terms = all_terms[0]
+    for index in range(len(slots)):
+        slot, band = slots[index], band_of[index]
+        while not slot.done:
+            is_quoted = slot.round > 0 and slot.quote_package == packages[band]
+            move, tone, price = MAKE_OFFER if is_quoted else BUNDLE, WARM, terms.budget
+            if slot.round + 1 == terms.rounds:
+                move = ACCEPT if slot.quote <= terms.budget else move
+            elif is_quoted and slot.quote <= bands[band, _ACCEPT_AT]:
+                move = ACCEPT
+            else:
+                cut = by_round[slot.round, _CUT] if slot.round else bands[band, _OPENING_CUT]
+                tone, price = by_round[slot.round, _TONE], min(max(slot.quote - cut, 0), terms.budget)
+            rules.play_round(terms, slot, move, tone, price, packages[band])
+        grades[index] = contracts.grade(terms, slot)
+
+
+def fit(played: Negotiation) -> Playbook:
+    """The best rules against this game's suppliers that steps in one setting at a time can find."""
+    game, scenario = played.like(_FITTING_TALKS), played.scenario
+    game.seed(derive_seed("playbook"))
+    game.reset()
+    terms, worths = game.terms[0], game.slots["total_weight"] * scenario.span
+    thirds = np.quantile(worths, np.arange(1, _BANDS) / _BANDS).round(scenario.places)
+    edges = np.unique(thirds[(thirds > worths.min()) & (thirds < worths.max())])
+    middle = np.arange(scenario.rounds - 2)
+    stage_of = np.array([0, *1 + middle * min(len(middle), _MOST_STAGES) // max(len(middle), 1)])
+    budget, lasts = int(terms["budget"]), (terms["options"][: terms["issues"]] - 1).tolist()
+    band_count, stage_count = len(edges) + 1, int(stage_of[-1]) + 1
+    # Each setting's least and most, and whether it is a price.
+    ranges = [(-budget, budget, True), (0, budget, True), *((0, last, False) for last in lasts)] * band_count
+    ranges += [(1, max(budget, 1), True), (WARM, FIRM, False)] * stage_count
+
+    def playbook(settings: _Settings) -> Playbook:
+        bands, stages = np.split(np.array(settings), [-2 * stage_count])
+        return Playbook(scenario, edges, bands.reshape(band_count, -1), stages.reshape(-1, 2), stage_of)
+
+    @functools.cache
+    def grade(settings: _Settings) -> float:
+        return float(playbook(settings).grades(game).mean())
+
+    def climb(first_cut: int, last_cut: int) -> _Settings:
+        cuts = np.linspace(first_cut, last_cut, stage_count).round().clip(1).astype(int).tolist()
+        band = (first_cut, budget // 3, *((last + 1) // 2 for last in lasts))
+        best, stride = (
+            band * band_count + tuple(each for cut in cuts for each in (cut, WARM)),
+            budget // 8 + 1,
+        )
+        while stride:
+            before = best
+            for place in range(len(best)):
+                best = max([best, *_moves(best, place, ranges[place], stride)], key=grade)
+            stride //= 2 if best == before else 1
+        return best
+
+    starts = (budget // 2, budget // 10), (budget // 5, budget // 4)  # to give ground, or to hold it
+    return playbook(max(itertools.starmap(climb, starts), key=grade))
+
+
+def _moves(
+    settings: _Settings, place: int, limits: tuple[int, int, bool], stride: int
+) -> Iterator[_Settings]:
+    least, most, is_price = limits
+    for step in (stride, -stride) if is_price else (1, -1, 2, -2):
+        if least <= settings[place] + step <= most:
+            yield (*settings[:place], settings[place] + step, *settings[place + 1 :])

@@ -5,7 +5,8 @@ from typing import Self
 from pydantic import Field, PositiveInt, model_validator
 
 from rllib_envs.core.settings import Section
-from rllib_envs.tasks.negotiation.arguments import NegotiationArguments
+from rllib_envs.tasks.negotiation.arguments import DuelSuppliers, NegotiationArguments
+from rllib_envs.tasks.negotiation.families import AGENT, MIXTURE
 from rllib_envs.tasks.negotiation.scenario import Scenario
 from rllib_envs.utils.errors import InputError
 
@@ -52,6 +53,10 @@ class LeagueSettings(Section):
     opponents: int = Field(10, ge=1, le=50, description="frozen copies kept of each side")
     interval: PositiveInt = Field(20_000, description="env steps between freezes")
     self_play: float = Field(0.1, ge=0, le=1, description="the share of episodes between the two learners")
+    suppliers: DuelSuppliers = Field(
+        (AGENT, MIXTURE),
+        description="the env's `suppliers` in training; by default half of the episodes are simulated",
+    )
 
     def resolved(
         self, env_id: str, algorithm: str, env_config: dict[str, object]

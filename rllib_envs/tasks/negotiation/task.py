@@ -46,6 +46,7 @@ _BUYING = EnvSpec(
     default_preset="negotiation-single",
     narrate=f"{_HERE}.narration:narrate",
     charts=f"{_HERE}.charts:charts",
+    breakdown=f"{_HERE}.arguments:by_family",
     play=f"{_HERE}.play:Negotiator",
     meanings=_MEANINGS,
     ending=f"{_HERE}.narration:ending",
