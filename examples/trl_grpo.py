@@ -15,7 +15,7 @@ import rllib_envs
 
 INVALID_PENALTY = 0.1
 
-env = rllib_envs.make("NegotiationText-v0", prompt="brief")
+env = rllib_envs.make("NegotiationText-v1", prompt="brief")
 
 
 def grade(completions, seed, **_):
@@ -54,7 +54,7 @@ def main(model, steps="100"):
     )
     trainer.train()
     trainer.save_model()
-    print("rllib-envs eval NegotiationText-v0 --set env_config.prompt=brief --policy hf:trl-negotiation")
+    print("rllib-envs eval NegotiationText-v1 --set env_config.prompt=brief --policy hf:trl-negotiation")
 
 
 if __name__ == "__main__":

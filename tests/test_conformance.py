@@ -57,9 +57,8 @@ def scripted_action(env_id, step):
         terms = {"price": 95_000 + 3000 * (step % 7), "payment_days": 30 + step % 31, "support_hours": 100}
         move = ("make_offer", "bundle", "reject", "haggle", "make_offer", "accept")[step % 6]
         terms = {} if move == "accept" and spec_of(env_id).multi_agent else terms  # which signs the other's
-        return json.dumps(
-            {"move_type": move, "terms": terms, "message": ("Thanks", "", "Final offer")[step % 5 % 3]}
-        )
+        message, tone = (("Thanks", "firm"), ("", "warm"), ("Final offer", "neutral"))[step % 5 % 3]
+        return json.dumps({"move_type": move, "terms": terms, "message": message, "tone": tone})
     if spec_of(env_id).task == "compression":  # codecs whose output is the same in every release
         return [step % 5, (1, 3, 4, 5, 6)[step // 2 % 5], step // 3 % 5]
     return [(0, 3, 2, 0, 0, 3, 0, 0, 1)[step % 9], step // 2 % 3, step * 7 % 29, step % 7, step * 3 % 8]

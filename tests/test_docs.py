@@ -121,16 +121,13 @@ def generated(name):
             for s in (env.observation_space, env.action_space)
         )
         about = f"By default, observations are `{seen}` and actions `{acted}`.\n\n"
-        first = next(
-            other.id
-            for other in specs().values()
-            if other.task == spec.task and outcomes_of(other) == outcomes_of(spec)
-        )
-        about += (
-            outcomes_table(spec, outcomes_of(spec))
-            if first == name
-            else f"Its outcomes are those of `{first}`.\n\n"
-        )
+        kinds, ids = outcomes_of(spec), [other.id for other in specs().values() if other.task == spec.task]
+        earlier = {other: outcomes_of(spec_of(other)) for other in ids[: ids.index(name)]}
+        within = [other for other, theirs in earlier.items() if theirs.items() <= kinds.items()]
+        if base := max(within, key=lambda other: len(earlier[other]), default=None):
+            kinds = {key: kind for key, kind in kinds.items() if key not in earlier[base]}
+            about += f"Its outcomes are those of `{base}`{', and these:' if kinds else '.'}\n\n"
+        about += outcomes_table(spec, kinds) if kinds else ""
     return about + fields_table(spec.settings, "Argument")
 
 
@@ -154,7 +151,13 @@ def blocks(language, pages=None):
 
 
 def test_every_env_has_its_generated_part():
-    assert set(specs()) - {"ReplayMultiAgent-v0"} <= {
+    told_in_prose = {
+        "ReplayMultiAgent-v0",
+        "NegotiationText-v0",
+        "NegotiationDuelText-v0",
+        "NegotiationDuelText-v1",
+    }
+    assert set(specs()) - told_in_prose <= {
         match[2] for page in PAGES for match in GENERATED.finditer(page.read_text())
     }
 

@@ -84,7 +84,7 @@ def advise(
         raise InputError(f"{save} was begun with another --worth; leave that out, or save to a new file")
     advisor.replay(saved["lines"], saved["moves"])
     if not as_json:
-        Person.say(_usage(scenario) + "".join(f"\n> {line}" for line in saved["lines"]))
+        Person.say(_usage(scenario) + _limits(advisor) + "".join(f"\n> {line}" for line in saved["lines"]))
     if saved["lines"] or not as_json:
         _show(_advice(advisor), scenario, as_json)
     with contextlib.suppress(EOFError, KeyboardInterrupt):
@@ -230,6 +230,11 @@ def _usage(scenario: Scenario) -> str:
         f"Type each quote as: {' '.join(language.term_names(scenario))}, such as: {terms}\n"
         f"You may add how the talk feels: {', '.join(FEELINGS)}.\n"
         f"If you made another move, say so first: offer {terms} firm | bundle {terms} | reject warm | accept\n"
-        "Also: same (the quote stands) | deal (your offer was taken) | undo | save FILE | quit\n"
-        "The buyer has met only simulated suppliers, and a real one may be unlike them all."
+        "Also: same (the quote stands) | deal (your offer was taken) | undo | save FILE | quit"
     )
+
+
+def _limits(advisor: Advisor) -> str:
+    if advisor.counsel.arguments.is_script and not advisor.counsel.is_of_duel:
+        return "\nThe buyer has met only one script, and does badly with others. Train one with suppliers=mixture."
+    return "\nThe buyer has met only simulated suppliers, and a real one may be unlike them all."

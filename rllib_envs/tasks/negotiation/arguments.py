@@ -62,7 +62,7 @@ class TaskArguments(Settings):
     )
     suppliers: Suppliers = Field(
         (SCRIPT,),
-        description="`script`, `mixture`, a [family](negotiation.md#suppliers), or a list of them to draw from evenly",
+        description="`script`, `mixture`, a family of suppliers, or a list of them to draw from evenly",
     )
 
     @property

@@ -29,7 +29,7 @@ class Family(NamedTuple):
     openness: Trait = 1.0  # from 0, for the scenario's candour, to 1 or more, for quoting what it would take
     noise: Trait = 0.0  # the most by which a quote is above what it would otherwise be
     floor_shift: Trait = 0.0  # in spans from the target to the worst price
-    heed: Trait = 0.0  # how much tone and rapport matter: 1 is as much as to the script
+    heed: Trait = 0.0  # how much tone and rapport matter: 1 is as to the script, and below 0 the reverse
     firmness: Trait = 1.0  # multiplies the scenario's firm factor
     temper: Trait = 0.0  # the chance that it takes offence, and answers each kind of move as the script does
     whim: Trait = 0.0  # the chance in each round that it quotes a package of its own choice
@@ -37,6 +37,7 @@ class Family(NamedTuple):
 
 _SCRIPT = Family(depth=None, exponent=None, openness=0.0, heed=1.0, temper=1.0)
 _UNKNOWN = Family(openness=(0.0, 2.0), noise=(0.0, 0.03), floor_shift=(-0.22, 0.22), temper=0.25)
+_OPEN = Family(floor_shift=(-0.1, 0.1))
 
 FAMILIES = {
     SCRIPT: _SCRIPT,
@@ -53,8 +54,9 @@ FAMILIES = {
     "reciprocal": _UNKNOWN._replace(
         depth=(0.0, 0.1), gift=(0.0, 0.2), reciprocity=(0.5, 1.5), limit=(0.6, 0.95)
     ),
+    "token": _UNKNOWN._replace(gift=(0.0, 0.15), token=(0.04, 0.18), limit=(0.6, 0.95)),
     "erratic": _UNKNOWN._replace(depth=(0.15, 1.0), exponent=(1 / 6, 6.0), noise=(0.0, 0.3), whim=(0.0, 1.0)),
-    # Well-known cases of those.
+    # Well-known cases, within the ranges of those.
     "low_floor": _SCRIPT._replace(floor_shift=-0.175),
     "high_floor": _SCRIPT._replace(floor_shift=0.175),
     "deaf": _SCRIPT._replace(heed=0.0),
@@ -63,14 +65,15 @@ FAMILIES = {
     "conceder": Family(depth=0.9, exponent=1 / 3),
     "tit_for_tat": Family(gift=0.1, reciprocity=1.0, limit=0.9),
     "hardliner": Family(depth=0.25),
-    # Each of these has a trait that no family above has, so they test a buyer on what it never met.
-    "stepwise": Family(depth=(0.4, 0.9), lumps=(2.0, 4.0), floor_shift=(-0.1, 0.1)),
-    "retracting": Family(depth=(0.5, 0.9), exponent=0.5, retraction=(0.1, 0.3), floor_shift=(-0.1, 0.1)),
-    "token": Family(gift=0.1, token=(0.05, 0.15), limit=0.9, floor_shift=(-0.1, 0.1)),
-    "splitter": Family(split=(0.15, 0.5), limit=(0.5, 0.9), floor_shift=(-0.1, 0.1)),
+    # Each of these does something that no family above does, so they test a buyer on what it never met.
+    "stepwise": _OPEN._replace(depth=(0.4, 0.9), lumps=(2.0, 4.0)),
+    "retracting": _OPEN._replace(depth=(0.5, 0.9), exponent=0.5, retraction=(0.1, 0.3)),
+    "splitter": _OPEN._replace(split=(0.15, 0.5), limit=(0.5, 0.9)),
+    "opportunist": _OPEN._replace(depth=(0.6, 1.0), reciprocity=(-0.8, -0.3)),
+    "contrary": _OPEN._replace(depth=(0.5, 0.9), heed=(-1.0, -0.5)),
 }
-HELD_OUT = ("stepwise", "retracting", "token", "splitter")
-MIXED = {SCRIPT: 0.3, "moody": 0.15, "time_based": 0.2, "reciprocal": 0.28, "erratic": 0.07}
+HELD_OUT = ("stepwise", "retracting", "splitter", "opportunist", "contrary")
+MIXED = {SCRIPT: 0.35, "moody": 0.1, "time_based": 0.2, "reciprocal": 0.17, "token": 0.12, "erratic": 0.06}
 
 
 def read_names(given: object, known: Sequence[str]) -> object:

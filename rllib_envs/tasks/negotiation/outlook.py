@@ -14,10 +14,10 @@ from rllib_envs.tasks.negotiation.games import Negotiation, begin
 from rllib_envs.tasks.negotiation.safeguards import safe_move
 
 _SUPPLIERS, _PLAYED_ON = 20_000, 200
-_BLUR = (
-    0.015  # how far a like supplier's quote may be from the real one, in spans; it is a standard deviation
-)
-_UNLIKE = 3.0  # in those
+_FEWEST_ALIKE = 10
+_BLUR = 0.01  # the standard deviation, in spans, of a real quote about that of a supplier who is like it
+_MOST_MISFIT = 9.0  # in squared standard deviations, over all the rounds
+_UNNOTICED_INSULT = 3.5  # in the same, since a buyer can miss one or two
 
 
 class Outlook:
@@ -27,7 +27,7 @@ class Outlook:
         self._game = game.like(_SUPPLIERS)
 
     def likely_suppliers(self, history: Array) -> Array | None:
-        """A sample of slots, which stand where the talks do. There is none if no supplier would have led there."""
+        """A sample of slots, which stand where the talks do. There is none if hardly any supplier would have led there."""
         game, first, terms = self._game, history[0], self._game.terms.copy()
         lowest, highest = terms[0]["opening"]
         if not lowest <= first["opening"] <= highest or first["quote_package"] != contracts.STANDARD:
@@ -35,7 +35,7 @@ class Outlook:
         terms[0]["opening"], terms[0]["weight"] = first["opening"], first["weight"][:, None]
         game.seed(derive_seed("outlook"))
         _weigh(terms, game.slots, history, fits := np.empty(game.size))
-        if np.isneginf(fits).all():
+        if np.isfinite(fits).sum() < _FEWEST_ALIKE:
             return None
         shares = np.exp(fits - fits.max()).cumsum()
         rows = np.searchsorted(shares, (np.arange(_PLAYED_ON) + 0.5) / _PLAYED_ON * shares[-1])
@@ -56,21 +56,25 @@ def _weigh(all_terms: Array, slots: Array, history: Array, fits: Array) -> None:
     """Each slot draws a supplier, and is played to where the talks are. Its fit is a log-likelihood."""
     terms = all_terms[0]
     for index in range(len(slots)):
-        slot, fits[index] = slots[index], 0.0
+        slot, misfit, fits[index] = slots[index], 0.0, 0.0
         begin(terms, slot)
         for now in range(1, len(history)):
-            fits[index] += _fit_of_round(terms, slot, history[now])
-            if fits[index] == -math.inf:
+            miss, density = _answer(terms, slot, history[now])
+            misfit += miss
+            if misfit > _MOST_MISFIT:
+                fits[index] = -math.inf
                 break
+            fits[index] += math.log(density) - miss / 2
 
 
 @borrowing
-def _fit_of_round(terms: Record, slot: Record, real: Record) -> float:
-    """Plays the buyer's real move, and then puts the real answer in place of this supplier's."""
+def _answer(terms: Record, slot: Record, real: Record) -> tuple[float, float]:
+    """Plays the buyer's real move, and then puts the real answer in place of this supplier's.
+
+    It gives their squared distance, in standard deviations, and the density of an answer at no distance.
+    """
     standing = slot.quote_package
     rules.play_round(terms, slot, real.move, real.tone, real.offer, real.offer_package)
-    if slot.done:
-        return -math.inf
     asked_for = real.offer_package if real.move == BUNDLE else standing
     whim, noise = slot.traits[WHIM], slot.traits[NOISE]
     chance = whim / terms.packages + (1 - whim if real.quote_package == asked_for else 0.0)
@@ -78,10 +82,10 @@ def _fit_of_round(terms: Record, slot: Record, real: Record) -> float:
     quote = supplier.asking_price(terms, slot, slot.candour * slot.concession - noise / 2, cost)
     spread = noise * (slot.opening * terms.tick - slot.floor)
     deviation = math.sqrt(max(_BLUR, terms.tick / 2) ** 2 + spread**2 / 12)
-    miss = (real.quote - quote) * terms.tick / deviation
-    if not chance or abs(miss) > _UNLIKE:
-        return -math.inf
-    fit = math.log(chance / deviation) - miss**2 / 2
+    if slot.done or not chance:
+        return math.inf, 0.0
+    miss = ((real.quote - quote) * terms.tick / deviation) ** 2
+    miss += _UNNOTICED_INSULT if slot.insulted != real.insulted else 0.0
     slot.quote, slot.quote_package, slot.previous_quote = real.quote, real.quote_package, real.previous_quote
     slot.lowest_quote, slot.lowest_package = real.lowest_quote, real.lowest_package
     slot.rapport, slot.insulted, slot.won[0], slot.won[1] = (
@@ -90,7 +94,7 @@ def _fit_of_round(terms: Record, slot: Record, real: Record) -> float:
         real.won[0],
         real.won[1],
     )
-    return float(fit)
+    return miss, chance / deviation
 
 
 @borrowing

@@ -101,7 +101,7 @@ def concede(terms: Record, slot: Record, move: int, tone: int) -> None:
         slot.received / margin, traits[contracts.GIFT], traits[contracts.RECIPROCITY]
     )
     gain, slot.returned = gain + returned - slot.returned, returned
-    slot.concession = min(slot.concession + gain, traits[contracts.LIMIT])
+    slot.concession = min(max(slot.concession + gain, 0.0), traits[contracts.LIMIT])
     if slot.round >= _RETRACTS_AFTER * terms.horizon:
         slot.concession *= 1 - traits[contracts.RETRACTION]
 

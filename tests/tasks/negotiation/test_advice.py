@@ -3,19 +3,20 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import PUMPS, SCENARIO, command
 
 from rllib_envs import InputError, make
-from rllib_envs.experiments import load_policy, train
-from rllib_envs.experiments.evaluation.evaluator import Evaluator
-from rllib_envs.experiments.evaluation.policies import Seating, find
-from rllib_envs.experiments.loading import load_experiment
-from rllib_envs.experiments.plan import Plan
+from rllib_envs.experiments import evaluate, load_policy, train
+from rllib_envs.experiments.bench.suppliers import follow_advice
+from rllib_envs.experiments.console import plain_console
+from rllib_envs.experiments.evaluation.printing import print_evaluation
 from rllib_envs.negotiation import Conversation, Move, decode, encode
 from rllib_envs.tasks.negotiation.advise import advise
 from rllib_envs.tasks.negotiation.advisor import Advisor
+from rllib_envs.tasks.negotiation.counsel import Counsel
+from rllib_envs.tasks.negotiation.families import HELD_OUT
 from rllib_envs.tasks.negotiation.scenario import EXAMPLES, TASKS, issues_of
 
 
@@ -29,7 +30,7 @@ def worth_in(env):
 
 @given(task=st.sampled_from([*TASKS, *EXAMPLES, PUMPS, SCENARIO]), seed=st.integers(0, 2**32))
 def test_a_conversation_is_encoded_and_decoded_as_the_env_does_it(task, seed):
-    env, rng = make("NegotiationText-v0", task=task), np.random.default_rng(seed)
+    env, rng = make("NegotiationText-v1", task=task), np.random.default_rng(seed)
     env.reset(seed=seed)
     table = env.table
     talks = Conversation(task, table.terms("quote"), worth_in(env))
@@ -49,28 +50,100 @@ def test_a_conversation_is_encoded_and_decoded_as_the_env_does_it(task, seed):
 def test_a_quote_that_the_scenario_cannot_produce_is_pointed_out():
     assert Conversation(PUMPS, 16).notes == ["The scenario's supplier opens between €13.80 and €15.00."]
     talks, reject = Conversation(PUMPS, "€14.50"), Move("reject")
-    assert "never raises" in talks.after(reject, 14.6).notes[0]
-    assert "would now quote from" in talks.after(reject, 12).notes[0]
-    assert "changes its terms" in talks.after(reject, {"price": 14.5, "incoterm": "dap"}).notes[0]
     assert "counts as €14.45" in talks.after(reject, 14.42).notes[0]
     with pytest.raises(InputError, match="mistyped"):
         talks.after(reject, 1440)
     assert (talks.round, talks.notes) == (1, [])
 
 
-class Rejecting:
-    def __init__(self, task):
-        self.env_config, self._parts = {"task": task}, len(make("Negotiation-v0", task=task).game.choices)
+class Buyer:
+    """Its rule is given the round and the quote in ticks."""
+
+    env = "Negotiation-v0"
+
+    def __init__(self, rule=lambda now, quote: [2], task=PUMPS, suppliers="script"):
+        self.env_config, self._rule = {"task": task, "suppliers": suppliers}, rule
+        self._game = make("Negotiation-v0", task=task).game
 
     def reset(self):
         pass
 
-    def with_value(self, observation):
-        return [2] + [0] * (self._parts - 1), None
+    def __call__(self, seen):
+        actions = np.zeros((len(seen), len(self._game.choices)), int)
+        quotes = np.rint((seen[:, 11] / 4 + 0.8) / self._game.terms[0]["tick"])
+        for action, now, quote in zip(actions, seen[:, :10].argmax(axis=1), quotes, strict=True):
+            chosen = self._rule(now, int(quote))
+            action[: len(chosen)] = chosen
+        return actions
+
+
+def haggle(now, quote):
+    return [0 if now else 3, 0, min(quote - 8, 54), 2, 1]
+
+
+def advised(buyer, lines):
+    advisor = Advisor(buyer, {})
+    for line in lines:
+        advisor.take(line)
+    return advisor
+
+
+def erratic(seed):
+    return lambda now, quote: np.random.default_rng([seed, now, quote + 99]).integers([4, 3, 55, 5, 3])
+
+
+@settings(max_examples=25)
+@given(
+    seed=st.integers(0, 2**32),
+    family=st.sampled_from(["script", "deaf", "hardliner", "tit_for_tat", "boulware"]),
+)
+def test_whatever_the_policy_does_advice_closes_a_deal_that_was_on_offer(seed, family):
+    def never_accepting(now, quote):
+        return [[0, 2, 3][(action := erratic(seed)(now, quote))[0] % 3], *action[1:]]
+
+    counsel = Counsel(Buyer(never_accepting, PUMPS | {"opening": [13.8, 14.2]}))
+    assert all(grade > 0 for grade, _ in follow_advice(counsel, family, 3, expects=False))
+
+
+@settings(max_examples=10)
+@given(seed=st.integers(0, 2**32), earlier=st.integers(0, 7))
+def test_if_a_quote_is_accepted_so_is_any_better_one(seed, earlier):
+    advisor, accepts = advised(Buyer(erratic(seed)), ["14.90", "reject warm"] * earlier), []
+    for price in np.arange(14.4, 12.9, -0.1):
+        advisor.take(f"{price:.2f}")
+        accepts.append(advisor.now.advised.move_type == "accept")
+        advisor.take("undo")
+    assert accepts == sorted(accepts) and not any(accepts[:2]) and (earlier < 7 or all(accepts[2:]))
+
+
+def test_the_expected_grade_is_what_following_the_advice_earns():
+    followed = [*follow_advice(Counsel(Buyer(haggle, suppliers="mixture")), "mixture", 25)]
+    last = np.array(
+        [(expected[-2], grade) for grade, expected in followed if None not in expected[-2:] and expected[1:]]
+    )
+    assert len(last) > 20 and np.abs(np.subtract(*last.T)).mean() < 0.03 < last[:, 1].std() / 2
+
+
+def test_a_supplier_that_is_too_slow_for_the_script_has_no_expected_grade():
+    def expected(suppliers):
+        advisor = advised(Buyer(haggle, suppliers=suppliers), ["14.50", "14.80", *["same"] * 5])
+        return advisor.counsel.expected_grade(advisor.talks, advisor.now.advised)
+
+    assert expected("script") is None and 0 <= expected("mixture") < 0.15
+
+
+def test_saved_talks_keep_their_moves_and_the_first_format_has_the_policys_own():
+    buyer, lines = Buyer(lambda now, quote: [0, 2, 40, 0, 0]), ["14.90", "14.80", "14.70", "14.60"]
+    today, old, saved = advised(buyer, lines), Advisor(buyer, {}), Advisor(buyer, {})
+    old.replay(lines, None)
+    saved.replay(lines, [each.made for each in old.rounds])
+    assert [each.made.tone for each in today.rounds[:3]] != ["firm"] * 3  # which risks a walk-out
+    assert [each.made.tone for each in old.rounds[:3]] == ["firm"] * 3
+    np.testing.assert_array_equal(encode(saved.talks[-1]), encode(old.talks[-1]))
 
 
 def quote_in(line, task=PUMPS):
-    advisor = Advisor(Rejecting(task), {})
+    advisor = Advisor(Buyer(task=task), {})
     advisor.take(line)
     return tuple(advisor.now.conversation.quote.values())
 
@@ -130,24 +203,20 @@ def ask(run, monkeypatch, capsys):
     return asked
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_advice_on_an_episodes_quotes_is_the_policys_own_moves_whatever_is_mistyped(run, ask, seed):
-    env, policy, lines, moves = make("NegotiationText-v0", task=PUMPS), load_policy(run), [], []
-    env.reset(seed=seed)
-    while not (table := env.table).done:
-        lines.append(
-            " ".join(map(str, table.terms("quote").values())) + " insulted" * bool(table.slot["insulted"])
-        )
-        moves.append(table.in_words(policy(table.game.observations[0])))
-        env.step(moves[-1])
-    worth = [f"{name}={amount!r}" for name, amount in worth_in(env).items()]
-    answers = ask([each for line in lines for each in ("14.5O 12 EXW", line, "undo", line)], worth=worth)
-    assert all("error" in answer for answer in answers[::4]) and answers[1::4] == answers[3::4]
-    assert [answer["move_type"] for answer in answers[3::4]] == [move["move_type"] for move in moves]
-    offers = [
-        (a["terms"], move["terms"]) for a, move in zip(answers[3::4], moves, strict=True) if move["terms"]
-    ]
-    assert all(ours == theirs for ours, theirs in offers) and all(abs(a["value"]) < 2 for a in answers[3::4])
+def test_a_buyer_with_memory_gives_the_same_advice_whatever_is_mistyped_or_undone(run, ask):
+    lines = ["14.90 12 EXW", "14.70", "14.60 insulted", "14.50"]
+    answers = ask([each for line in lines for each in ("14.5O 12 EXW", line, "undo", line)])
+    assert all("error" in answer for answer in answers[::4])
+    assert answers[1::4] == answers[3::4] == ask(lines)
+    move = decode(talks := Conversation(PUMPS, 14.9), load_policy(run)(encode(talks)))
+    assert answers[1]["terms"] == move.terms and answers[1]["sure_grade"] is None
+
+
+def test_the_last_quote_is_accepted_and_a_stranger_is_pointed_out(ask):
+    quotes = ["14.75 12 EXW", "12.00", "14.45", "13.25", "13.10", "13.00", "12.90"]
+    *_, last = ask([each for quote in quotes for each in (quote, "reject warm")] + ["12.80"])
+    assert (last["round"], last["move_type"], last["value"]) == (8, "accept", None)
+    assert last["sure_grade"] == pytest.approx(0.75 * 2.2 / 4.6) and "unlike any" in last["notes"][0]
 
 
 def test_ones_own_move_counts_and_saved_talks_go_on(ask, tmp_path):
@@ -168,17 +237,18 @@ def test_the_command_advises_in_words_and_the_report_has_a_playbook(run):
         and "Advice: " in output
     )
     charts = {chart["title"]: chart for chart in json.loads((run / "episodes.json").read_text())["charts"]}
-    assert sum(series["y"][0] for series in charts["Moves by round"]["series"]) == pytest.approx(1)
-    script = charts["If the supplier's floor differs"]["series"][1]
-    assert script["name"] == "time_based" and script["y"][0] > script["y"][-1]
-    assert "Offered incoterm, by round" in charts
-    assert all(9 < price <= 14.2 for price in charts["The quote to accept, by round"]["series"][0]["y"])
+    assert sum(series["y"][0] for series in charts["The policy's moves"]["series"]) == pytest.approx(1)
+    assert charts["How to open"]["rows"][0][0].startswith("under €") and "Its offers of incoterm" in charts
+    quotes = charts["Offers round by round"]["series"][1]
+    assert quotes["x"][0] == 1 and quotes["y"][0] == pytest.approx(14.4, abs=0.1)  # the opening
 
 
-def test_the_playbook_finds_the_quote_at_which_a_policy_accepts():
-    evaluator = Evaluator(Seating(Plan(load_experiment("negotiation-single")).final(100).envs))
-    policy = evaluator.seating.player(
-        find(lambda seen: [1 if seen[11] / 4 + 0.8 < 9.1 / 19 else 2, 0, 0], evaluator.envs)
-    )
-    charts = {chart["title"]: chart for chart in evaluator.details(policy, {}, is_strict=True)["charts"]}
-    assert charts["The quote to accept, by round"]["series"][-1]["y"] == [45_000] * 6
+def test_a_runs_table_has_each_family_beside_the_plain_rule(run, capsys):
+    print_evaluation(plain_console(), evaluation := json.loads((run / "evaluation.json").read_text()))
+    table, cases = capsys.readouterr().out, {case["value"]: case for case in evaluation["breakdown"]["cases"]}
+    assert [name for name, case in cases.items() if case["held_out"]] == [*HELD_OUT]
+    assert "splitter (held out)" in table and "splitter (held out)" in (run / "report.html").read_text()
+    alone = evaluate(run, episodes=20, overrides={"env_config.suppliers": "linear"})
+    (trial,), case = alone["trials"], cases["linear"]
+    assert case["metrics"]["grade_mean"] == pytest.approx(trial["metrics"]["grade_mean"])
+    assert case["difference"]["mean"] == pytest.approx(trial["differences"]["plain"]["mean"])

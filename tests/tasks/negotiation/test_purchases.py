@@ -211,7 +211,12 @@ def test_the_described_fields_give_back_the_quantities(task):
 
 
 def test_tables_use_the_currency_and_show_the_terms(capsys):
-    summary = baseline("Negotiation-v0", "oracle", episodes=50, overrides={"env_config.task": PUMPS})
+    summary = baseline(
+        "Negotiation-v0",
+        "oracle",
+        episodes=50,
+        overrides={"env_config.task": PUMPS, "env_config.suppliers": "script"},
+    )
     print_evaluation(plain_console(), summary)
     table, metrics = capsys.readouterr().out, summary["trials"][0]["metrics"]
     assert (
