@@ -133,7 +133,7 @@ def run_record(record: "Record") -> "Record":
         return record
     experiment, data = dict(record["experiment"]), record["fingerprint"]
     experiment["env"], experiment["env_config"] = _current_env(experiment["env"], experiment["env_config"])
-    if "league" in experiment:  # it met no simulated suppliers, and must not when it is resumed
+    if experiment.get("league"):  # it met no simulated suppliers, and must not when it is resumed
         experiment["league"] = experiment["league"] | {"suppliers": ["agent"]}
     spec = registry.find_spec(experiment["env"]) or EnvSpec(id=experiment["env"])
     if "spec" not in record:  # the first release

@@ -40,7 +40,7 @@ FLAGGED_RAISES = 2
 # The places of a supplier's traits, in the order of `Family`'s fields.
 TRAITS = len(Family._fields)
 DEPTH, EXPONENT, LUMPS, RETRACTION, GIFT, RECIPROCITY, TOKEN, SPLIT = range(8)
-LIMIT, OPENNESS, NOISE, FLOOR_SHIFT, HEED, FIRMNESS, TEMPER, WHIM = range(8, TRAITS)
+LIMIT, OPENNESS, NOISE, FLOOR_SHIFT, HEED, FIRMNESS, TEMPER, LAST_WORD, WHIM = range(8, TRAITS)
 _MOST_FAMILIES = len(FAMILIES) + 1  # with the duel's agent
 
 TERMS = np.dtype(
@@ -144,7 +144,7 @@ def open_talks(slot: Record) -> None:
     slot.offer_package = slot.quote_package = slot.lowest_package = STANDARD
     slot.rapport = FULL_RAPPORT // 2
     slot.concession = slot.won[0] = slot.won[1] = slot.received = slot.returned = 0.0
-    slot.first_price = slot.first_margin = np.nan
+    slot.first_price = slot.first_margin = math.inf
     slot.ending, slot.error = RUNNING, NO_ERROR
 
 

@@ -32,17 +32,22 @@ class Family(NamedTuple):
     heed: Trait = 0.0  # how much tone and rapport matter: 1 is as to the script, and below 0 the reverse
     firmness: Trait = 1.0  # multiplies the scenario's firm factor
     temper: Trait = 0.0  # the chance that it takes offence, and answers each kind of move as the script does
+    last_word: Trait = 0.0  # if set, it takes no offer in the last round while its quote is within the budget
     whim: Trait = 0.0  # the chance in each round that it quotes a package of its own choice
 
 
 _SCRIPT = Family(depth=None, exponent=None, openness=0.0, heed=1.0, temper=1.0)
-_UNKNOWN = Family(openness=(0.0, 2.0), noise=(0.0, 0.03), floor_shift=(-0.22, 0.22), temper=0.25)
+_UNKNOWN = Family(
+    openness=(0.0, 2.0), noise=(0.0, 0.03), floor_shift=(-0.22, 0.22), temper=0.25, last_word=1.0
+)
 _OPEN = Family(floor_shift=(-0.1, 0.1))
 
 FAMILIES = {
     SCRIPT: _SCRIPT,
-    # The broad families, which the mixture draws from.
+    # The mixture draws from these. Each has the last word, or a buyer would learn to stake a sure deal on its guess.
+    "strict": _SCRIPT._replace(last_word=1.0),
     "moody": _SCRIPT._replace(
+        last_word=1.0,
         depth=(0.4, 0.9),
         exponent=(0.5, 2.0),
         openness=(0.0, 0.4),
@@ -56,7 +61,7 @@ FAMILIES = {
     ),
     "token": _UNKNOWN._replace(gift=(0.0, 0.15), token=(0.04, 0.18), limit=(0.6, 0.95)),
     "erratic": _UNKNOWN._replace(depth=(0.15, 1.0), exponent=(1 / 6, 6.0), noise=(0.0, 0.3), whim=(0.0, 1.0)),
-    # Well-known cases, within the ranges of those.
+    # Well-known cases, which are like some of those.
     "low_floor": _SCRIPT._replace(floor_shift=-0.175),
     "high_floor": _SCRIPT._replace(floor_shift=0.175),
     "deaf": _SCRIPT._replace(heed=0.0),
@@ -73,7 +78,14 @@ FAMILIES = {
     "contrary": _OPEN._replace(depth=(0.5, 0.9), heed=(-1.0, -0.5)),
 }
 HELD_OUT = ("stepwise", "retracting", "splitter", "opportunist", "contrary")
-MIXED = {SCRIPT: 0.35, "moody": 0.1, "time_based": 0.2, "reciprocal": 0.17, "token": 0.12, "erratic": 0.06}
+MIXED = {
+    "strict": 0.38,
+    "moody": 0.07,
+    "time_based": 0.16,
+    "reciprocal": 0.13,
+    "token": 0.21,
+    "erratic": 0.05,
+}
 
 
 def read_names(given: object, known: Sequence[str]) -> object:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -16,61 +15,69 @@ from rllib_envs.tasks.negotiation.games import Negotiation
 from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
 
 SECTION = "Playbook"
-_FITTING_TALKS, _BANDS, _MOST_STAGES = 1500, 3, 6
-_OPENING_CUT, _ACCEPT_AT, _POSITIONS = range(3)  # a band's columns; a position for each issue comes last
-_CUT, _TONE = range(2)  # a stage's
+_BANDS, _MOST_STAGES = 3, 8
+_OPENING_ANCHOR, _OPENING_TONE, _ACCEPT_AT, _POSITIONS = range(4)  # a band's columns; its package comes last
+_TONE, _ANCHOR_IF_FALLEN, _ANCHOR = range(3)  # a stage's
 
-_Settings = tuple[int, ...]  # every band's columns, and then every stage's
+_Settings = tuple[int, ...]  # the least fall, every band's columns, and then every stage's
 
 
 @dataclasses.dataclass(frozen=True)
 class Playbook:
-    """A band is a range of what the extras are worth, and a stage is a run of rounds. Prices are in ticks."""
+    """Each offer is halfway between an anchor and the quote. Prices are in ticks.
+
+    A band is a range of what the extras are worth. A stage is a run of rounds between the first and the last.
+    """
 
     scenario: Scenario
     edges: Array  # between the bands, in money
+    stage_of: Array  # each of those rounds
+    least_fall: int  # that counts as one
     bands: Array
-    stages: Array  # the first is the opening round, whose cut is the band's
-    stage_of: Array  # each round but the last
+    stages: Array
 
     def grades(self, game: Negotiation) -> Array:
         """What following it earns in each of the episodes that this game has just begun."""
-        positions = self.bands[:, _POSITIONS:]
-        packages = np.array([contracts.package_of(enumerate(row)) for row in positions])
+        packages = np.array([contracts.package_of(enumerate(row)) for row in self.bands[:, _POSITIONS:]])
         band_of = np.searchsorted(self.edges, game.slots["total_weight"] * self.scenario.span, "right")
         grades, by_round = np.empty(game.size), self.stages[self.stage_of]
-        _follow(game.terms, game.slots.copy(), band_of, self.bands, packages, by_round, grades)
+        _follow(game.terms, game.slots, band_of, self.bands, packages, by_round, self.least_fall, grades)
         return grades
 
     def tables(self, note: str) -> list[Table]:
-        scenario, has_issues = self.scenario, bool(issues_of(self.scenario))
-        openings = [
-            [worth, self._package(band), self._offer(band[_OPENING_CUT]), self._price(band[_ACCEPT_AT])]
-            for worth, band in zip(self._worths(), self.bands, strict=True)
-        ]
+        scenario, budget = self.scenario, self.scenario.money(self.scenario.budget)
         headings = [
-            "If all the extras are worth",
+            "If the extras are worth",
             "ask for a quote on",
-            "open with",
-            "later, accept at or under",
+            "offer halfway to the quote from",
+            "tone",
         ]
-        steps = [["1", language.TONES[self.stages[0, _TONE]], "open as the other table says"]]
-        for number, (cut, tone) in enumerate(self.stages[1:], 1):
-            first, last = np.flatnonzero(self.stage_of == number)[[0, -1]] + 1
+        openings = [[*headings, "later, accept at or under"]]
+        for worth, band in zip(self._worths(), self.bands, strict=True):
+            opening = self._price(band[_OPENING_ANCHOR]), language.TONES[band[_OPENING_TONE]]
+            openings.append([worth, self._package(band), *opening, self._price(band[_ACCEPT_AT])])
+        steps = []
+        for number, (tone, *anchors) in enumerate(self.stages):
+            first, last = np.flatnonzero(self.stage_of == number)[[0, -1]] + 2
             rounds = str(first) if first == last else f"{first} to {last}"
-            steps.append([rounds, language.TONES[tone], f"offer {self._offer(cut)}"])
-        budget = scenario.money(scenario.budget)
-        steps.append([str(scenario.rounds), "warm", f"accept any quote up to {budget}, or else offer that"])
-        limits = f"The quote is the one that stands in that round. Never offer over {budget}, nor under {self._price(0)}."
-        if has_issues:
+            steps.append([rounds, language.TONES[tone], *map(self._price, anchors)])
+        steps.append([str(scenario.rounds), "warm", *[f"accept up to {budget}, or else offer that"] * 2])
+        fall = scenario.money(scenario.price_at(self.least_fall) - scenario.target)
+        limits = (
+            "Unless you accept, offer halfway between the amount here and the standing quote. Round each offer down "
+            f"to a tick, and keep it between {self._price(0)} and {budget}."
+        )
+        if issues_of(scenario):
             limits += (
                 " Every offer is for your package. If a quote is for another, ask again for one on yours."
             )
-            note += " The extras' worth is what the last value of every issue is worth to you, added up."
-        start = 0 if has_issues else 2
+            note += " The extras' worth is what each issue's last value is worth to you, added up."
+        else:
+            openings = [row[2:] for row in openings]
+        columns = ["round", "tone", f"if the quote has just fallen by {fall} or more", "if it has not"]
         return [
-            Table("How to open", headings[start:], [row[start:] for row in openings], note, SECTION),
-            Table("Round by round", ["round", "tone", "unless you accept"], steps, limits, SECTION),
+            Table("How to open", openings[0], openings[1:], note, SECTION),
+            Table("Round by round", columns, steps, limits, SECTION),
         ]
 
     def _worths(self) -> list[str]:
@@ -86,10 +93,6 @@ class Playbook:
     def _price(self, ticks: int) -> str:
         return self.scenario.money(self.scenario.price_at(int(ticks)))
 
-    def _offer(self, cut: int) -> str:
-        amount = self.scenario.money(self.scenario.price_at(abs(int(cut))) - self.scenario.target)
-        return f"the quote {'less' if cut >= 0 else 'plus'} {amount}"
-
 
 @borrowing
 def _follow(
@@ -99,11 +102,13 @@ def _follow(
     bands: Array,
     packages: Array,
     by_round: Array,
+    least_fall: int,
     grades: Array,
 ) -> None:
+    """It leaves each slot ready to play the same episode again."""
     terms = all_terms[0]
     for index in range(len(slots)):
-        slot, band = slots[index], band_of[index]
+        slot, band, stream = slots[index], band_of[index], slots[index].stream
         while not slot.done:
             is_quoted = slot.round > 0 and slot.quote_package == packages[band]
             move, tone, price = MAKE_OFFER if is_quoted else BUNDLE, WARM, terms.budget
@@ -112,58 +117,57 @@ def _follow(
             elif is_quoted and slot.quote <= bands[band, _ACCEPT_AT]:
                 move = ACCEPT
             else:
-                cut = by_round[slot.round, _CUT] if slot.round else bands[band, _OPENING_CUT]
-                tone, price = by_round[slot.round, _TONE], min(max(slot.quote - cut, 0), terms.budget)
+                tone, anchor = bands[band, _OPENING_TONE], bands[band, _OPENING_ANCHOR]
+                if slot.round:
+                    column = _ANCHOR_IF_FALLEN if slot.previous_quote - slot.quote >= least_fall else _ANCHOR
+                    tone, anchor = by_round[slot.round - 1, _TONE], by_round[slot.round - 1, column]
+                price = min(max((anchor + slot.quote) // 2, 0), terms.budget)
             rules.play_round(terms, slot, move, tone, price, packages[band])
-        grades[index] = contracts.grade(terms, slot)
+        grades[index], slot.stream = contracts.grade(terms, slot), stream
+        contracts.open_talks(slot)
 
 
 def fit(played: Negotiation) -> Playbook:
-    """The best rules against this game's suppliers that steps in one setting at a time can find."""
-    game, scenario = played.like(_FITTING_TALKS), played.scenario
+    """The best rules in as many other talks of this game that steps in one setting at a time can find."""
+    game, scenario = played.like(played.size), played.scenario
     game.seed(derive_seed("playbook"))
     game.reset()
     terms, worths = game.terms[0], game.slots["total_weight"] * scenario.span
     thirds = np.quantile(worths, np.arange(1, _BANDS) / _BANDS).round(scenario.places)
     edges = np.unique(thirds[(thirds > worths.min()) & (thirds < worths.max())])
-    middle = np.arange(scenario.rounds - 2)
-    stage_of = np.array([0, *1 + middle * min(len(middle), _MOST_STAGES) // max(len(middle), 1)])
+    band_count, stage_count = len(edges) + 1, min(scenario.rounds - 2, _MOST_STAGES)
+    stage_of = np.linspace(0, stage_count, scenario.rounds - 2, endpoint=False).astype(int)
     budget, lasts = int(terms["budget"]), (terms["options"][: terms["issues"]] - 1).tolist()
-    band_count, stage_count = len(edges) + 1, int(stage_of[-1]) + 1
     # Each setting's least and most, and whether it is a price.
-    ranges = [(-budget, budget, True), (0, budget, True), *((0, last, False) for last in lasts)] * band_count
-    ranges += [(1, max(budget, 1), True), (WARM, FIRM, False)] * stage_count
+    anchor, tone = (max(-budget, scenario.ticks_down(0) + 1), budget, True), (WARM, FIRM, False)
+    band_ranges = [anchor, tone, (0, budget, True), *((0, last, False) for last in lasts)]
+    ranges = [(1, max(budget, 1), True), *band_ranges * band_count, *[tone, anchor, anchor] * stage_count]
 
     def playbook(settings: _Settings) -> Playbook:
-        bands, stages = np.split(np.array(settings), [-2 * stage_count])
-        return Playbook(scenario, edges, bands.reshape(band_count, -1), stages.reshape(-1, 2), stage_of)
+        bands, stages = np.split(np.array(settings[1:]), [len(band_ranges) * band_count])
+        return Playbook(
+            scenario, edges, stage_of, settings[0], bands.reshape(band_count, -1), stages.reshape(-1, 3)
+        )
 
     @functools.cache
     def grade(settings: _Settings) -> float:
         return float(playbook(settings).grades(game).mean())
 
-    def climb(first_cut: int, last_cut: int) -> _Settings:
-        cuts = np.linspace(first_cut, last_cut, stage_count).round().clip(1).astype(int).tolist()
-        band = (first_cut, budget // 3, *((last + 1) // 2 for last in lasts))
-        best, stride = (
-            band * band_count + tuple(each for cut in cuts for each in (cut, WARM)),
-            budget // 8 + 1,
-        )
-        while stride:
-            before = best
-            for place in range(len(best)):
-                best = max([best, *_moves(best, place, ranges[place], stride)], key=grade)
-            stride //= 2 if best == before else 1
+    def climb(first: int, last: int) -> _Settings:
+        band = (max(first, anchor[0]), WARM, budget // 3, *((top + 1) // 2 for top in lasts))
+        anchors = np.linspace(0, last, stage_count).astype(int).tolist()
+        best = (budget // 25 + 1, *band * band_count, *(n for each in anchors for n in (WARM, each, each)))
+        stride = budget // 6 + 1
+        while stride > budget // 100:
+            before = grade(best)
+            for place, (least, most, is_price) in enumerate(ranges):
+                values = (
+                    best[place] + step for step in ((0, stride, -stride) if is_price else (0, 1, -1, 2, -2))
+                )
+                best = max(
+                    ((*best[:place], n, *best[place + 1 :]) for n in values if least <= n <= most), key=grade
+                )
+            stride //= 1 if grade(best) > before + 2e-4 else 2
         return best
 
-    starts = (budget // 2, budget // 10), (budget // 5, budget // 4)  # to give ground, or to hold it
-    return playbook(max(itertools.starmap(climb, starts), key=grade))
-
-
-def _moves(
-    settings: _Settings, place: int, limits: tuple[int, int, bool], stride: int
-) -> Iterator[_Settings]:
-    least, most, is_price = limits
-    for step in (stride, -stride) if is_price else (1, -1, 2, -2):
-        if least <= settings[place] + step <= most:
-            yield (*settings[:place], settings[place] + step, *settings[place + 1 :])
+    return playbook(max(climb(-budget // 3, budget // 2), climb(budget // 3, budget // 4), key=grade))

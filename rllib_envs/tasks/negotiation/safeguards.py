@@ -39,4 +39,6 @@ def safe_move(terms: Record, slot: Record, move: int, tone: int, price: int, pac
         return MAKE_OFFER, tone, price, package
     if rounds_left == 1 and not can_accept and slot.lowest_quote <= terms.budget:
         return BUNDLE, tone, slot.lowest_quote, slot.lowest_package
+    if rounds_left and _risks_a_walk_out(slot, move, tone):
+        return REJECT, WARM, 0, STANDARD
     return move, tone, price, package

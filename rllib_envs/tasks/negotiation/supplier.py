@@ -78,7 +78,7 @@ def note_offer(terms: Record, slot: Record) -> None:
     So a buyer earns nothing by going down and up again, nor by asking for extras only to drop them.
     """
     price, margin = slot.offer * terms.tick, contracts.margin(terms, slot, slot.offer, slot.offer_package)
-    if math.isnan(slot.first_price):
+    if slot.first_price == math.inf:
         slot.first_price, slot.first_margin = price, margin
     slot.received = max(slot.received, min(price - slot.first_price, margin - slot.first_margin))
 
@@ -108,6 +108,8 @@ def concede(terms: Record, slot: Record, move: int, tone: int) -> None:
 
 @compiled
 def takes(terms: Record, slot: Record, move: int) -> bool:
+    if slot.traits[contracts.LAST_WORD] and slot.round + 1 == terms.rounds and slot.quote <= terms.budget:
+        return False
     cost = contracts.cost(terms, slot, slot.offer_package)
     return move != REJECT and slot.offer >= asking_price(terms, slot, slot.concession, cost)
 

@@ -101,8 +101,18 @@ def test_whatever_the_policy_does_advice_closes_a_deal_that_was_on_offer(seed, f
     def never_accepting(now, quote):
         return [[0, 2, 3][(action := erratic(seed)(now, quote))[0] % 3], *action[1:]]
 
-    counsel = Counsel(Buyer(never_accepting, PUMPS | {"opening": [13.8, 14.2]}))
-    assert all(grade > 0 for grade, _ in follow_advice(counsel, family, 3, expects=False))
+    task = PUMPS | {"opening": [13.8, 14.2]}
+    advisor, env = (
+        Advisor(Buyer(never_accepting, task), {}),
+        make("NegotiationText-v1", task=task, suppliers=family),
+    )
+    env.reset(seed=seed)
+    while not (table := env.table).done:
+        advisor.take(
+            json.dumps(table.terms("quote") | ({"feel": "insulted"} if table.slot["insulted"] else {}))
+        )
+        grade = env.step(vars(advisor.now.advised))[1]
+    assert grade > 0
 
 
 @settings(max_examples=10)
@@ -121,7 +131,7 @@ def test_the_expected_grade_is_what_following_the_advice_earns():
     last = np.array(
         [(expected[-2], grade) for grade, expected in followed if None not in expected[-2:] and expected[1:]]
     )
-    assert len(last) > 20 and np.abs(np.subtract(*last.T)).mean() < 0.03 < last[:, 1].std() / 2
+    assert len(last) > 20 and np.median(np.abs(np.subtract(*last.T))) < 0.02 < last[:, 1].std() / 2
 
 
 def test_a_supplier_that_is_too_slow_for_the_script_has_no_expected_grade():

@@ -1,10 +1,11 @@
 """Families of suppliers, in every env."""
 
 import json
+import re
 
 import numpy as np
 import pytest
-from support import PUMPS, SCENARIO
+from support import PUMPS, SCENARIO, episode
 
 from rllib_envs import InputError, make
 from rllib_envs.core.episodes import GameEpisodes, play_episodes, play_once
@@ -50,18 +51,26 @@ def test_the_deaf_script_ignores_tone_and_the_script_does_not():
     assert quotes("script", [12] * 7, "warm") != quotes("script", [12] * 7)
 
 
-def test_each_held_out_family_has_a_trait_that_no_other_has():
-    usual = families.Family()
+def test_each_held_out_family_has_a_trait_that_no_other_comes_near():
     for name in families.HELD_OUT:
         others = [family for other, family in families.FAMILIES.items() if other != name]
         assert name not in families.MIXED and any(
-            trait != usual[at] and all(other[at] == usual[at] for other in others)
+            all(np.max(trait) < np.min(other[at]) or np.min(trait) > np.max(other[at]) for other in others)
             for at, trait in enumerate(families.FAMILIES[name])
+            if at >= 2  # the first two may be the scenario's
         )
     assert len(set(quotes("stepwise", [11.5] * 7))) <= 4
     assert np.diff(quotes("retracting", [11.5] * 7))[-1] > 0
-    assert np.sign(np.diff(quotes("token", [11.5, 11.55, 11.55, 11.6]))).tolist() == [-1, 0, -1]
+    assert quotes("opportunist", [11.5, 12.5])[1] > quotes("opportunist", [11.5, 11.5])[1]
+    assert quotes("contrary", [11.5] * 7, "warm")[-1] > quotes("contrary", [11.5] * 7)[-1]
     assert quotes("splitter", [11.5]) < quotes("splitter", [12.5])
+
+
+def test_the_mixtures_script_takes_no_offer_under_its_last_quote():
+    assert quotes("strict", [12] * 7, "warm") == quotes("script", [12] * 7, "warm")
+    for family, is_deal in {"script": True, "strict": False}.items():
+        moves = [{"move_type": "make_offer", "terms": {"price": p}} for p in [12] * 7 + [13.5]]
+        assert episode(make("NegotiationText-v1", task=FIXED, suppliers=family), moves)["deal"] == is_deal
 
 
 @pytest.mark.parametrize("env", ["Negotiation-v0", "NegotiationDuel-v0"])
@@ -132,26 +141,29 @@ def test_in_a_duel_a_family_answers_in_the_agents_place():
 
 @pytest.mark.parametrize("task", [PUMPS, FIXED | {"rounds": 2}], ids=["pumps", "two rounds"])
 def test_a_person_who_reads_the_playbook_earns_what_it_says(task):
-    fitted = playbook.fit(game := game_of("mixture", 40, task))
-    openings, steps = (table.rows for table in fitted.tables(""))
+    fitted = playbook.fit(game := game_of("mixture", 60, task))
+    openings, steps = fitted.tables("")
     env = make("NegotiationText-v1", task=task, suppliers="mixture")
 
-    def amount(text):
-        return float(text.rpartition("€")[2].split()[0].rstrip(",")) * (-1 if " plus " in text else 1)
+    def cents(text):
+        return round(100 * float(re.findall(r"€([\d.]+)", text)[-1]))
 
     def follow(table):
-        worth, quote, now = table.slot["total_weight"] * 3.5, table.terms("quote"), table.rounds_played + 1
-        *band, opening, limit = next(row for row in openings if row is openings[-1] or worth < amount(row[0]))
-        package = [part.split()[-1] for part in band[1].split(", ")] if band else []
-        is_quoted = now > 1 and package == [*map(str, quote.values())][1:]
-        _, tone, rule = next(row for row in steps if now <= int(row[0].split()[-1]))
-        is_last = rule.startswith("accept")
-        if quote["price"] <= (amount(rule) if is_last else amount(limit) if is_quoted else 0):
-            return {"move_type": "accept"}
-        price = (
-            14.2 if is_last else np.clip(quote["price"] - amount(rule if now > 1 else opening), 11.5, 14.2)
+        worth, quote, now = 350 * table.slot["total_weight"], table.terms("quote"), table.rounds_played + 1
+        *band, anchor, tone, limit = next(
+            row for row in openings.rows if row is openings.rows[-1] or worth < cents(row[0])
         )
-        terms = dict(zip(quote, [round(float(price), 2), *package], strict=True))
+        package = [part.split()[-1] for part in band[1].split(", ")] if band else []
+        is_quoted, price = now > 1 and package == [*map(str, quote.values())][1:], round(100 * quote["price"])
+        if now > 1:
+            _, tone, fallen, other = next(row for row in steps.rows if now <= int(row[0].split()[-1]))
+            fall = 5 * (table.slot["previous_quote"] - table.slot["quote"])
+            anchor = fallen if fall >= cents(steps.headings[2]) else other
+        is_last = anchor.startswith("accept")
+        if price <= (cents(anchor) if is_last else cents(limit) if is_quoted else 0):
+            return {"move_type": "accept"}
+        offer = cents(anchor) if is_last else min(max((cents(anchor) + price) / 2, 1150), 1420)
+        terms = dict(zip(quote, [offer / 100, *package], strict=True))
         return {"move_type": "make_offer" if is_quoted else "bundle", "terms": terms, "tone": tone}
 
     earned = []
