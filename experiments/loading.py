@@ -128,6 +128,8 @@ def _described(experiment: Experiment, preset: Experiment) -> Experiment:
 
 
 def _in_brief(argument: Any) -> Any:
+    if isinstance(argument, list):
+        return " and ".join(map(str, argument))
     return argument.get("name", "of its own") if isinstance(argument, dict) else argument
 
 

@@ -40,7 +40,7 @@ def _meet_the_quote(all_terms: Array, slots: Array, last_round: int, parts: int)
     """It bundles the middle package, moves evenly from the top of the floor's range to the quote, and then accepts."""
     terms, middle = all_terms[0], STANDARD
     for issue in range(terms.issues):
-        middle += terms.options[issue] // 2 * contracts.one_step(issue)
+        middle += (terms.options[issue] - 1) // 2 * contracts.one_step(issue)
     actions, first = np.zeros((len(slots), parts), np.int64), terms.floor[1] / terms.tick
     for index in range(len(slots)):
         slot = slots[index]

@@ -16,6 +16,7 @@ from rllib_envs.tasks.negotiation.scenario import Scenario, issues_of
 
 SECTION = "Playbook"
 _BANDS, _MOST_STAGES = 3, 8
+_NEGLIGIBLE = 2e-4  # of a grade
 _OPENING_ANCHOR, _OPENING_TONE, _ACCEPT_AT, _POSITIONS = range(4)  # a band's columns; its package comes last
 _TONE, _ANCHOR_IF_FALLEN, _ANCHOR = range(3)  # a stage's
 
@@ -49,22 +50,22 @@ class Playbook:
         headings = [
             "If the extras are worth",
             "ask for a quote on",
-            "offer halfway to the quote from",
+            "offer",
             "tone",
         ]
         openings = [[*headings, "later, accept at or under"]]
         for worth, band in zip(self._worths(), self.bands, strict=True):
-            opening = self._price(band[_OPENING_ANCHOR]), language.TONES[band[_OPENING_TONE]]
+            opening = self._offer(band[_OPENING_ANCHOR]), language.TONES[band[_OPENING_TONE]]
             openings.append([worth, self._package(band), *opening, self._price(band[_ACCEPT_AT])])
         steps = []
         for number, (tone, *anchors) in enumerate(self.stages):
             first, last = np.flatnonzero(self.stage_of == number)[[0, -1]] + 2
             rounds = str(first) if first == last else f"{first} to {last}"
-            steps.append([rounds, language.TONES[tone], *map(self._price, anchors)])
+            steps.append([rounds, language.TONES[tone], *map(self._offer, anchors)])
         steps.append([str(scenario.rounds), "warm", *[f"accept up to {budget}, or else offer that"] * 2])
         fall = scenario.money(scenario.price_at(self.least_fall) - scenario.target)
         limits = (
-            "Unless you accept, offer halfway between the amount here and the standing quote. Round each offer down "
+            "This is what to offer, unless the other table says to accept. Round each offer down "
             f"to a tick, and keep it between {self._price(0)} and {budget}."
         )
         if issues_of(scenario):
@@ -89,6 +90,9 @@ class Playbook:
     def _package(self, band: Array) -> str:
         issues = issues_of(self.scenario)
         return ", ".join(issue.in_words(issue.values[band[_POSITIONS + issue.place]]) for issue in issues)
+
+    def _offer(self, anchor: int) -> str:
+        return f"halfway from {self._price(anchor)} to the quote"
 
     def _price(self, ticks: int) -> str:
         return self.scenario.money(self.scenario.price_at(int(ticks)))
@@ -153,8 +157,8 @@ def fit(played: Negotiation) -> Playbook:
     def grade(settings: _Settings) -> float:
         return float(playbook(settings).grades(game).mean())
 
-    def climb(first: int, last: int) -> _Settings:
-        band = (max(first, anchor[0]), WARM, budget // 3, *((top + 1) // 2 for top in lasts))
+    def climb(first: int, last: int, share: float) -> _Settings:
+        band = (max(first, anchor[0]), WARM, budget // 3, *(int(top * share) for top in lasts))
         anchors = np.linspace(0, last, stage_count).astype(int).tolist()
         best = (budget // 25 + 1, *band * band_count, *(n for each in anchors for n in (WARM, each, each)))
         stride = budget // 6 + 1
@@ -167,7 +171,13 @@ def fit(played: Negotiation) -> Playbook:
                 best = max(
                     ((*best[:place], n, *best[place + 1 :]) for n in values if least <= n <= most), key=grade
                 )
-            stride //= 1 if grade(best) > before + 2e-4 else 2
+            stride //= 1 if grade(best) > before + _NEGLIGIBLE else 2
         return best
 
-    return playbook(max(climb(-budget // 3, budget // 2), climb(budget // 3, budget // 4), key=grade))
+    best = max(climb(-budget // 3, budget // 2, 0.5), climb(budget // 3, budget // 4, 0.3), key=grade)
+    # A limit that no quote reaches is no use in a call, so each is raised until that begins to cost.
+    for place in range(1 + _ACCEPT_AT, 1 + len(band_ranges) * band_count, len(band_ranges)):
+        limits = range(best[place], budget + 1, budget // 50 + 1)
+        raised = ((*best[:place], limit, *best[place + 1 :]) for limit in limits)
+        best = [each for each in raised if grade(each) >= grade(best) - _NEGLIGIBLE][-1]
+    return playbook(best)

@@ -11,7 +11,7 @@ _MEANINGS = {
     "deal_price": "The agreed price.",
     "net_price": "The agreed price less what the other terms are worth to the buyer.",
     "savings": "The opening quote less the agreed price.",
-    "bound": "The best grade for a buyer who knows the supplier's secrets.",
+    "bound": "The best grade for a buyer who knows the script's secrets; with other suppliers, a deal at cost.",
     "regret": "The bound less the grade. Some of it cannot be avoided without the secrets.",
     "rounds": "The rounds that were played.",
     "rapport": "The supplier's goodwill at the end, from 0 to 1.",
