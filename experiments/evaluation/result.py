@@ -72,6 +72,24 @@ class Followed(TypedDict):
     note: str
 
 
+class Case(TypedDict):
+    value: str
+    held_out: bool
+    metrics: Metrics
+    baseline: Metrics
+    difference: Estimate
+
+
+class Breakdown(TypedDict):
+    """A run's scores under each value of one argument, with this many episodes for each."""
+
+    argument: str
+    baseline: str
+    outcomes: list[str]
+    episodes: int
+    cases: list[Case]
+
+
 class Evaluation(TypedDict):
     """Results with the same `episodes_id` played the same episodes, and rows with the same `policy_id` one policy."""
 
@@ -93,6 +111,7 @@ class Evaluation(TypedDict):
     baselines: dict[str, Scores]
     protocol: NotRequired[Followed]  # if the env has any
     against: NotRequired[Against]
+    breakdown: NotRequired[Breakdown]
     algorithm: NotRequired[str]
     population: NotRequired[int]
     trials_left_out: NotRequired[list[str]]
