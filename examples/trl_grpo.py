@@ -16,7 +16,7 @@ from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer, chat_template_ut
 
 from rllib_envs import registry, trainers
 
-ENV = "NegotiationText-v0"
+ENV = "NegotiationText-v1"
 LORA_LAYERS = 6  # only the last ones, which spares a CPU most of the backward pass
 SHARED = {
     "output_dir": "trl-negotiation",

@@ -9,13 +9,16 @@ from rllib_envs import registry
 from rllib_envs.adapters.space_maps import MAPS, SpaceMap, maps_from_data
 from rllib_envs.adapters.user_agents import agent_name
 from rllib_envs.adapters.wrappers import WrapperState
+from rllib_envs.experiments.algorithms.numeric import DEFAULT_MODULE
 from rllib_envs.experiments.runs import checkpoints, pickles
 from rllib_envs.experiments.runs.checkpoints import CLASS_FILE, CONNECTORS, MODULES_IN_CHECKPOINT
 from rllib_envs.experiments.runs.store import best_checkpoint, is_run, open_run, trials_in
 from rllib_envs.experiments.runs.trials import Trial
 from rllib_envs.experiments.spec.experiment import Experiment, Source
 from rllib_envs.experiments.spec.identity import digest
+from rllib_envs.rllib.compat.filters import filters_in
 from rllib_envs.rllib.compat.noise import ray_output_to
+from rllib_envs.rllib.compat.private import has_connectors
 from rllib_envs.rllib.compat.restoring import WRAPPERS
 from rllib_envs.rllib.policy_mapping import EpisodeStub
 from rllib_envs.utils.errors import InputError
@@ -122,6 +125,11 @@ class Checkpoint:
         """The connectors before the module, and those after it."""
         return [self._rebuilt(self._connectors_home / name, needs_all=False) for name in CONNECTORS]
 
+    def filter_states(self) -> list[Any]:
+        """The statistics of the filters that it was trained behind."""
+        filters = filters_in(self.pipelines()[0]) if has_connectors(self.config) else []
+        return [each.get_state() for each in filters]
+
     def _rebuilt(self, folder: Path, needs_all: bool) -> Any:
         """Does what RLlib's `from_checkpoint` does, with our own reader."""
 
@@ -140,7 +148,7 @@ class Checkpoint:
     def agents(self) -> dict[str, Any]:
         """The ids that its agents had, by their names here. There are none if it had one agent."""
         pipeline = self._connectors_home / CONNECTORS[0]
-        if not (pipeline / "AgentToModuleMapping").is_dir():
+        if self.names == [DEFAULT_MODULE] or not pipeline.is_dir():
             return {}
         spaces = self._read(pipeline / CLASS_FILE, is_inert=True)["ctor_args_and_kwargs"][0][0]
         return {agent_name(agent): agent for agent in getattr(spaces, "spaces", ())}

@@ -10,6 +10,8 @@ from rllib_envs.experiments.console import plain_console
 
 bench = typer.Typer(help="Measure learning, speed and endurance; by default, the speed of training.")
 Rounds = Annotated[int, typer.Option(min=1, help="Times to measure each side, in turn.")]
+Seeds = Annotated[int, typer.Option(min=2)]
+Steps = Annotated[int, typer.Option(min=1, help="To train each seed for.")]
 
 
 @bench.callback(invoke_without_command=True)
@@ -22,6 +24,30 @@ def bench_training(
         from rllib_envs.experiments.bench.speed import run_benchmark
 
         run_benchmark(plain_console(), rounds, scale)
+
+
+@bench.command("configs")
+def bench_configs(rounds: Rounds = 5) -> None:
+    """Ordinary PPO configs on other people's envs, with and without the fast path."""
+    from rllib_envs.experiments.bench.configs import run_benchmark
+
+    run_benchmark(plain_console(), rounds)
+
+
+@bench.command("hopper")
+def bench_hopper(seeds: Seeds = 3, steps: Steps = 300_000) -> None:
+    """PPO with normalize on Hopper, beside Stable-Baselines3 under the same settings."""
+    from rllib_envs.experiments.bench.control import run_hopper
+
+    run_hopper(plain_console(), seeds, steps)
+
+
+@bench.command("critics")
+def bench_critics(seeds: Seeds = 5, steps: Steps = 150_000) -> None:
+    """A shared critic beside separate ones, on simple_spread."""
+    from rllib_envs.experiments.bench.control import run_critics
+
+    run_critics(plain_console(), seeds, steps)
 
 
 @bench.command("peers")
@@ -94,6 +120,24 @@ def bench_learning(
     from rllib_envs.experiments.bench.learning import run_benchmark
 
     run_benchmark(plain_console(), out, seeds, presets or [], data)
+
+
+@bench.command("suppliers")
+def bench_suppliers(
+    tasks: Annotated[
+        list[str] | None,
+        typer.Argument(help="Scenarios or presets; by default the example purchases and the league."),
+    ] = None,
+    out: Annotated[Path, typer.Option(help="A folder for the runs; what it holds is kept.")] = Path(
+        "runs/suppliers"
+    ),
+    seeds: Annotated[int, typer.Option(min=1)] = 3,
+    talks: Annotated[int, typer.Option(min=1, help="In which advice is followed, for each figure.")] = 1000,
+) -> None:
+    """Buyers, their advice and their playbooks, against each family of suppliers."""
+    from rllib_envs.experiments.bench.suppliers import run_benchmark
+
+    run_benchmark(plain_console(), out, tasks or ["castings", "software", "negotiation-league"], seeds, talks)
 
 
 @bench.command("lm")

@@ -11,7 +11,7 @@ _MEANINGS = {
     "deal_price": "The agreed price.",
     "net_price": "The agreed price less what the other terms are worth to the buyer.",
     "savings": "The opening quote less the agreed price.",
-    "bound": "The best grade for a buyer who knows the supplier's secrets.",
+    "bound": "The best grade for a buyer who knows the script's secrets; with other suppliers, a deal at cost.",
     "regret": "The bound less the grade. Some of it cannot be avoided without the secrets.",
     "rounds": "The rounds that were played.",
     "rapport": "The supplier's goodwill at the end, from 0 to 1.",
@@ -19,6 +19,7 @@ _MEANINGS = {
     "conceded": "Whether the buyer's last two offers were both raises, which costs a tenth of the grade.",
     "invalid_actions": "The moves that the rules refused. Each uses up a turn.",
     "task": "The scenario's name.",
+    "supplier_family": "The supplier's family, where there are several.",
     "welfare": "What both sides gain together, as a share of the most that any contract gives them.",
     "supplier_utility": "The supplier's score: its margin, less for a later deal.",
     "nash_product": "The two sides' gains multiplied, as a share of the largest such product.",
@@ -35,7 +36,7 @@ _WELFARE, _UTILITY, _INVALID = Metric("welfare"), Metric("supplier_utility"), Me
 
 _BUYING = EnvSpec(
     id="Negotiation-v0",
-    summary="A buyer bargains with a scripted supplier",
+    summary="A buyer bargains with a simulated supplier",
     arguments=f"{_HERE}.arguments:NegotiationArguments",
     game=f"{_HERE}.games:Negotiation",
     roles={"buyer": "grade"},
@@ -45,6 +46,7 @@ _BUYING = EnvSpec(
     default_preset="negotiation-single",
     narrate=f"{_HERE}.narration:narrate",
     charts=f"{_HERE}.charts:charts",
+    breakdown=f"{_HERE}.arguments:by_family",
     play=f"{_HERE}.play:Negotiator",
     meanings=_MEANINGS,
     ending=f"{_HERE}.narration:ending",
@@ -53,7 +55,7 @@ _DUEL = dataclasses.replace(
     _BUYING,
     id="NegotiationDuel-v0",
     summary="Buyer and supplier both learn",
-    arguments=f"{_HERE}.arguments:TaskArguments",
+    arguments=f"{_HERE}.arguments:DuelArguments",
     game=f"{_HERE}.games:Duel",
     roles={"buyer": "grade", "supplier": "supplier_utility"},
     metrics=(_WELFARE, _DEAL, _PRICE, _GRADE, _UTILITY),
@@ -64,9 +66,9 @@ _DUEL = dataclasses.replace(
     default_preset="negotiation-duel",
 )
 _BUYING_IN_WORDS = EnvSpec(
-    id="NegotiationText-v0",
+    id="NegotiationText-v1",
     summary="A buyer bargains in words",
-    arguments=f"{_HERE}.table:TextArguments",
+    arguments=f"{_HERE}.arguments:TextArguments",
     env=f"{_HERE}.text_env:NegotiationTextEnv",
     is_text=True,
     roles=_BUYING.roles,
@@ -83,7 +85,8 @@ _BUYING_IN_WORDS = EnvSpec(
 )
 _DUEL_IN_WORDS = dataclasses.replace(
     _BUYING_IN_WORDS,
-    id="NegotiationDuelText-v0",
+    id="NegotiationDuelText-v1",
+    arguments=f"{_HERE}.arguments:DuelTextArguments",
     summary="Buyer and supplier both write",
     env=f"{_HERE}.duel_text_env:NegotiationDuelTextEnv",
     roles=_DUEL.roles,
@@ -94,10 +97,25 @@ _DUEL_IN_WORDS = dataclasses.replace(
     opponents=f"{_HERE}.baselines:TEXT_OPPONENTS",
     served=None,
 )
+_WITH_CUES = (
+    dataclasses.replace(
+        _BUYING_IN_WORDS,
+        id="NegotiationText-v0",
+        summary="The earlier rules, where cue words pick the tone",
+        arguments=f"{_HERE}.cues:CueArguments",
+        served=f"{_HERE}.text_env:SERVED_WITH_CUES",
+    ),
+    dataclasses.replace(
+        _DUEL_IN_WORDS,
+        id="NegotiationDuelText-v0",
+        summary="The earlier rules, where cue words pick the tone",
+        arguments=f"{_HERE}.cues:DuelCueArguments",
+    ),
+)
 
 TASK = Task(
     name="negotiation",
-    envs=(_BUYING, _DUEL, _BUYING_IN_WORDS, _DUEL_IN_WORDS),
+    envs=(_BUYING, _DUEL, _BUYING_IN_WORDS, _DUEL_IN_WORDS, *_WITH_CUES),
     presets=Path(__file__).with_name("presets"),
     callback="rllib_envs.callbacks.negotiation:NegotiationMetrics",
     sections={
