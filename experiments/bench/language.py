@@ -1,5 +1,6 @@
 """GRPO beside TRL on prompts that do not repeat, and the memory that a long prompt takes."""
 
+import contextlib
 import dataclasses
 import itertools
 import random
@@ -95,8 +96,7 @@ def run_benchmark(console: Console, rounds: int, data: Path | None, overrides: M
     for task, (env, arguments) in tasks(data).items():
         ours = alone(measure_ours, env, arguments, settings, rounds)
         theirs = alone(measure_trl, ours.prompts, settings, rounds)
-        constrained = alone(measure_ours, env, arguments, settings | {"training.constrain": True}, rounds)
-        for name, side in {"TRL": theirs, "ours": ours, "ours, under the grammar": constrained}.items():
+        for name, side in {"TRL": theirs, "ours": ours}.items():
             tokens = statistics.fmean(map(len, tokenizer(side.prompts)["input_ids"]))
             console.print(
                 f"| {task} | {name} | {len(side.prompts)} | {tokens:.0f} | {side.rate:.3g} "
@@ -117,9 +117,15 @@ def tasks(data: Path | None) -> dict[str, tuple[str, Mapping[str, object]]]:
 def measure_ours(
     env: str, arguments: Mapping[str, object], settings: Mapping[str, object], iterations: int
 ) -> Measured:
+    with contextlib.closing(
+        rllib_envs.make(env, **arguments)
+    ) as first:  # Numba compiles its rules on first use
+        first.reset(seed=0)
+        first.step(first.get_wrapper_attr("valid_replies")()[0])
+    RandomMoves.prompts.clear()
     config = _config(settings).environment(RandomMoves, env_config={"env": env, "arguments": arguments})
     seconds = _train(config, iterations)
-    return Measured(RandomMoves.prompts, seconds, peak_mib())
+    return Measured(list(RandomMoves.prompts), seconds, peak_mib())
 
 
 def measure_long_prompt(settings: Mapping[str, object]) -> Measured:

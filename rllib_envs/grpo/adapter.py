@@ -13,10 +13,12 @@ from rllib_envs.core.compiled import Array
 from rllib_envs.grpo.cache import CacheSettings
 from rllib_envs.grpo.chat_tokenizer import ChatTokenizer
 from rllib_envs.grpo.engine import Engine
+from rllib_envs.grpo.linear import fuse_adapters
 from rllib_envs.grpo.loading import (
     ADAPTER_CONFIG,
     decoder_layers,
     frozen_model,
+    keep_freed_memory,
     load_config,
     load_tokenizer,
     precision_on,
@@ -69,6 +71,8 @@ class AdaptedModel:
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         dtype = precision_on(device, is_whitened=settings.whitened_directions > 0)
         frozen = frozen_model(settings.name, settings.revision, device, dtype)
+        if device.type == "cpu":
+            keep_freed_memory()
         names, rank = _matrices(frozen, settings), settings.lora_rank
         wider = {names[-1]: rank + settings.whitened_directions} if settings.whitened_directions else {}
         lora = peft.LoraConfig(
@@ -84,6 +88,7 @@ class AdaptedModel:
             warnings.filterwarnings("ignore", "fan_in_fan_out")  # which peft sets for itself
             self._peft = peft.get_peft_model(sharing_weights(frozen), lora, revision=settings.revision).eval()
         model = self._peft.get_base_model()
+        fuse_adapters(model)
         self.parameters: dict[str, torch.nn.Parameter] = {
             name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad
         }

@@ -2,9 +2,11 @@
 
 import contextlib
 import copy
+import ctypes
 import functools
 import itertools
 import json
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +19,7 @@ from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.extras import require
 
 ADAPTER_CONFIG = "adapter_config.json"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def transformers() -> ModuleType:
@@ -72,6 +75,14 @@ def precision_on(device: torch.device, is_whitened: bool) -> torch.dtype:
     """On most CPUs, bfloat16 is several times slower. Whitened inputs amplify its noise to the size of their signal."""
     has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if has_bfloat16 and not is_whitened else torch.float32
+
+
+def keep_freed_memory() -> None:
+    """glibc would return each pass's activations to the system, and the next would fault every page in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, largest = ctypes.CDLL(None).mallopt, 2**31 - 1
+        if mallopt(_M_MMAP_THRESHOLD, largest):  # which an old glibc refuses
+            mallopt(_M_TRIM_THRESHOLD, largest)
 
 
 @functools.lru_cache(maxsize=1)

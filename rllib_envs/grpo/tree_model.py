@@ -16,7 +16,7 @@ from rllib_envs.grpo.loading import decoder_layers, transformers
 from rllib_envs.grpo.prefix_tree import ROOT, Block, PrefixTree
 
 _ATTENTION = "rllib_envs_tree"
-_BLOCK = {"cpu": 256, "cuda": 4096}  # a GPU gains more from fewer kernels than it loses on masked keys
+_BLOCK = {"cpu": 128, "cuda": 4096}  # a GPU gains more from fewer kernels than it loses on masked keys
 _OTHER_ATTENTION = ("softcap", "s_aux", "position_bias")
 
 # It is given a layer's number and the keys and values of the pass's nodes, side by side, with a row for each node.

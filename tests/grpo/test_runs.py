@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import transformers
+from rich.console import Console
 from support import PROGRAM, ROOT, command, results_of, serving, wait_for
 
 from rllib_envs import InputError
@@ -269,19 +270,18 @@ def test_the_trl_example_teaches_the_tool_and_then_trains_an_adapter(tiny_model,
     assert "outcome/finished" in done.stdout and (tmp_path / "trl-negotiation/adapter_config.json").is_file()
 
 
-def test_the_benchmark_compares_every_side(tiny_model):
-    done = command(
-        "bench",
-        "lm",
-        "--rounds",
-        1,
-        "--set",
-        f"model.name={tiny_model}",
-        "--set",
-        "steps=1",
-        "--set",
-        "training.max_tokens=60",
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
-    rates = [float(line.split("|")[2]) for line in done.stdout.splitlines()[2:-1]]
-    assert len(rates) == 5 and min(rates) > 0
+def test_the_benchmark_compares_every_side(tmp_path, monkeypatch):
+    from language_support import write_model
+
+    from rllib_envs.experiments.bench import language
+
+    monkeypatch.setattr(language, "alone", lambda measure, *arguments: measure(*arguments))
+    monkeypatch.setattr(language, "_TRL_GROUPS", 1)
+    monkeypatch.setattr(language, "_LONG_PROMPT", 300)
+    settings = {"model.name": write_model(tmp_path, max_position_embeddings=10_000)}
+    settings |= {"training.groups": 1, "training.group_size": 2, "training.max_tokens": 4}
+    console = Console(record=True, width=200)
+    language.run_benchmark(console, 1, None, settings)
+    *rows, memory = console.export_text().splitlines()[2:]
+    rates = [float(row.split("|")[5]) for row in rows]
+    assert len(rates) == 4 and min(rates) > 0 and "peaked at" in memory

@@ -174,6 +174,7 @@ def test_onednn_gives_torchs_losses_and_gradients(tmp_path, monkeypatch):
     assert sum(isinstance(each, FrozenLinear) for each in module.model.engine.model.modules()) == 7
     loss, gradient = loss_and_gradient(module, [samples])
     monkeypatch.setattr(FrozenLinear, "forward", torch.nn.Linear.forward)
-    plain_loss, plain_gradient = loss_and_gradient(module, [samples])
+    monkeypatch.setattr(adapter, "fuse_adapters", lambda _: None)
+    plain_loss, plain_gradient = loss_and_gradient(module_of(name), [samples])
     assert loss == pytest.approx(plain_loss, rel=1e-5)
     assert (gradient - plain_gradient).norm() < 1e-5 * gradient.norm()

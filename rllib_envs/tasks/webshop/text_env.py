@@ -99,12 +99,18 @@ class WebShopTextEnv(TextEnv):
         return {"goal": int(goals[episode % len(goals)])}
 
     def valid_replies(self) -> tuple[str, ...]:
-        """The only search is for the instruction, as the baselines' is."""
+        """The only search is for the instruction, as the baselines' is.
+
+        On a brief page, each group of options is chosen from once, so a small model cannot click in it for ever.
+        """
         session = self.session
         if session.page == "search":
             return (search_for_instruction(session),)
-        is_brief = self.arguments.observation_mode == "brief"
-        labels = brief_clickables(session) if is_brief else session.clickables()
+        labels = session.clickables()
+        if self.arguments.observation_mode == "brief":
+            options = session.links() if session.page == "item" else {}
+            settled = {label for label, (group, _) in options.items() if group in session.selected}
+            labels = [label for label in brief_clickables(session) if label not in settled]
         return tuple(f"click[{label}]" for label in dict.fromkeys(labels) if label)
 
     def start_episode(self, seed: int | None, options: dict[str, object]) -> tuple[str, dict[str, object]]:

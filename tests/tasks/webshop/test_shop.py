@@ -347,3 +347,16 @@ def test_a_person_can_shop():
         "play", "WebShopText-v0", "--seed", 0, input="<c> beauty\nnext >\n< prev\nclick[nope]\nquit\n"
     ).stdout
     assert "Page 2" in output and "nothing of that name" in output
+
+
+def test_the_brief_grammar_chooses_once_from_each_group_of_options():
+    env = make("WebShopText-v0", observation_mode="brief").unwrapped
+    env.reset(seed=0)
+    for _ in range(2):  # the search, and the first result
+        env.step(env.valid_replies()[0])
+    groups = env.session.product.options
+    assert groups
+    for values in groups.values():
+        assert env.valid_replies()[: len(values)] == tuple(f"click[{value}]" for value in values)
+        env.step(env.valid_replies()[0])
+    assert env.valid_replies() == ("click[buy now]", "click[< prev]")
