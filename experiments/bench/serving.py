@@ -16,7 +16,7 @@ from rllib_envs.utils.extras import require
 
 _SECONDS = 5.0
 _ACTIONS: dict[str, dict[str, Any]] = {
-    "NegotiationText-v0": {"move_type": "make_offer", "terms": {"price": 41_000}},
+    "NegotiationText-v1": {"move_type": "make_offer", "terms": {"price": 41_000}},
     "WebShopText-v0": {"action": "search", "argument": "slim fit shoes"},
     "CompressionCode-v1": {"text": json.dumps(vars(SUBMISSIONS["zlib"]))},
 }

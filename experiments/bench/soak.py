@@ -20,8 +20,8 @@ psutil = require("psutil", "bench")
 
 _READINGS = 10
 _TEXT_POLICIES = {
-    "NegotiationText-v0": "time_based",
-    "NegotiationDuelText-v0": "time_based",
+    "NegotiationText-v1": "time_based",
+    "NegotiationDuelText-v1": "time_based",
     "WebShopText-v0": "named_options",
 }
 

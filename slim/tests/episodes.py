@@ -10,7 +10,7 @@ from rllib_envs import make, registry
 ROOT = Path(__file__).parents[2]
 # Each env, with what the adapters add to its arguments, and a baseline that takes several turns.
 ENVS = {
-    "NegotiationText-v0": ({}, "time_based"),
+    "NegotiationText-v1": ({}, "time_based"),
     "WebShopText-v0": (
         {"observation_mode": "prompt", "max_steps": 15, "split_by": "product", "sampling": "product"},
         "named_options",

@@ -29,7 +29,7 @@ def test_episodes_equal_the_envs_own(env_id):
 
 
 def test_an_outcome_that_does_not_apply_leaves_the_mean_alone():
-    name = trainers.for_skyrl("NegotiationText-v0")
+    name = trainers.for_skyrl("NegotiationText-v1")
     turns, outcome = played(name, 0)
     refusing = skyrl_gym.make(name, extras={"seed": 0})
     refusing.init([])
@@ -44,7 +44,7 @@ def test_an_outcome_that_does_not_apply_leaves_the_mean_alone():
 
 def test_a_row_needs_a_seed():
     with pytest.raises(InputError, match="needs a seed"):
-        skyrl_gym.make(trainers.for_skyrl("NegotiationText-v0"), extras={})
+        skyrl_gym.make(trainers.for_skyrl("NegotiationText-v1"), extras={})
 
 
 def test_the_manuals_snippet_runs():

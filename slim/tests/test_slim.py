@@ -89,11 +89,11 @@ def test_submitted_code_is_scored():
         "from rllib_envs.callbacks import OutcomeMetrics",
         "rllib_envs.register()",
         "rllib_envs.make('NegotiationDuel-v0')",
-        "rllib_envs.make('NegotiationDuelText-v0')",
+        "rllib_envs.make('NegotiationDuelText-v1')",
         "rllib_envs.make('Replay-v0', dataset_path='steps.csv')",
         "rllib_envs.make('OpenEnv-v0')",
         "rllib_envs.make('WebShopText-v0', data='s3://bucket/shop')",
-        "build_text_envs('NegotiationText-v0', num_workers=1)",
+        "build_text_envs('NegotiationText-v1', num_workers=1)",
     ],
 )
 def test_what_needs_the_full_package_says_so_in_one_line(use):
