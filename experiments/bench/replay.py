@@ -66,8 +66,12 @@ def _write_steps(folder: Path, episodes: int, as_rllib: bool) -> None:
         "terminateds": np.arange(episodes * _LENGTH) % _LENGTH == _LENGTH - 1,
     }
     if as_rllib:
-        packed = [base64.b64encode(lz4.frame.compress(pickle.dumps(row, 5))).decode() for row in rows["obs"]]
-        rows |= {"obs": packed, "new_obs": packed, "truncateds": np.zeros_like(rows["terminateds"])}
+        rows["new_obs"] = [row for track in tracks for row in track.observations[1:]]
+        for name in ("obs", "new_obs"):
+            rows[name] = [
+                base64.b64encode(lz4.frame.compress(pickle.dumps(r, 5))).decode() for r in rows[name]
+            ]
+        rows["truncateds"] = np.zeros_like(rows["terminateds"])
     names = list(rows) if as_rllib else ["episode", "observation", "action", "reward", "terminated"]
     pq.write_table(pa.table(list(rows.values()), names), folder / "steps.parquet", row_group_size=50_000)
 

@@ -8,6 +8,7 @@ import hashlib
 import os
 import shutil
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -26,6 +27,7 @@ MAX_ENTRIES = 200
 # This is read now, since `local_ray` changes HOME for a moment.
 _USER_CACHE = platformdirs.user_cache_path("rllib-envs")
 _in_use: dict[Path, int] = {}  # each entry's locked descriptor
+_swapping = threading.Lock()  # a server makes its envs on many threads, and two must not close one descriptor
 
 
 def cache_folder() -> Path:
@@ -72,7 +74,7 @@ def remembered_digest(path: Path) -> str:
 
 def _use(entry: Path) -> bool:
     """The entry is marked as just used, and kept from being pruned. The result says whether it exists."""
-    with contextlib.suppress(OSError):  # a cache that is read-only, or cannot be locked, is never pruned
+    with _swapping, contextlib.suppress(OSError):  # a cache that cannot be written or locked is never pruned
         if sys.platform != "win32":
             earlier, _in_use[entry] = _in_use.get(entry), os.open(entry, os.O_RDONLY)
             try:

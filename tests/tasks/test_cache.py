@@ -1,6 +1,7 @@
 """The cache keeps to its bound, and removes only what can be built again and is not in use."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import python
@@ -37,3 +38,17 @@ def test_an_entry_is_kept_for_as_long_as_the_process_that_uses_it(tmp_path, monk
     python(build.format("first"))
     python(build.format("second"))
     assert {path.name for path in tmp_path.glob("built/*/")} == {"ours", "second"}
+
+
+def test_many_threads_that_use_one_entry_keep_one_descriptor_and_close_no_other():
+    entry = cache.built_once("shared", id)
+
+    def use(_):
+        with open(__file__, "rb") as file:  # its descriptor is one that a second close could hit
+            assert cache.built_once("shared", pytest.fail) == entry
+            return file.read(1)
+
+    before = len(os.listdir("/proc/self/fd"))
+    with ThreadPoolExecutor(32) as threads:
+        assert all(threads.map(use, range(3000)))
+    assert len(os.listdir("/proc/self/fd")) == before

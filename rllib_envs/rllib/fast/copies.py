@@ -153,15 +153,15 @@ class Copies(ABC):
         observing = list[Seat]()
         for env, result in results:
             observing += (self._reset if len(result) == 2 else self._advance)(self._plays[env], *result)
-        plays = [self._plays[env] for env, _ in results]
+        plays, has_connectors = [self._plays[env] for env, _ in results], bool(self._pipeline.connectors)
         # With several agents, RLlib calls back before the connectors have run, and runs those of ended episodes first.
-        is_late = self._runner.config.is_multi_agent and not is_first
-        if not is_late and self._pipeline.connectors:
+        is_late = has_connectors and not is_first and self._runner.config.is_multi_agent
+        if has_connectors and not is_late:
             self._pipeline(observing, self._explore)
         ended = [play for play in plays if play.is_over]
         for play in plays if self._hooks else ended:
             self._call_back(play)
-        if is_late and self._pipeline.connectors:
+        if is_late:
             self._pipeline(sorted(observing, key=lambda seat: not seat.play.is_over), self._explore)
         for seat, is_terminal in self._leaving:
             seat.buffer.end(seat, is_terminal)
