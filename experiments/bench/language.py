@@ -29,7 +29,7 @@ _SETTINGS = {
     "training.groups": 2,
     "training.max_tokens": 48,
 }
-_TRL_GROUPS = 4  # in each round, since TRL's cost for a turn does not depend on the others
+_TRL_GROUPS = 2  # in each round, since TRL's cost for a turn does not depend on the others
 _LONG_PROMPT = 4096  # tokens
 
 Step = tuple[str, float, bool, bool, dict[str, object]]
@@ -162,12 +162,12 @@ def _train(config: GRPOConfig, iterations: int) -> float:
 
 
 def measure_trl(prompts: list[str], settings: Mapping[str, object], rounds: int) -> Measured:
-    """TRL plays one turn, so each of its steps is a group on one of our prompts, which are spread evenly by length."""
+    """TRL plays one turn, so each of its steps is a group on one of our prompts. It gets those nearest the mean length."""
     torch.set_num_threads(1)
     trl, config, steps = require("trl", "bench"), _config(settings), rounds * _TRL_GROUPS
     model, training = config.model_settings(), config.training_settings()
-    by_length = sorted(prompts, key=len)
-    chosen = [by_length[(2 * step + 1) * len(prompts) // (2 * steps)] for step in range(steps)]
+    mean = statistics.fmean(map(len, prompts))
+    chosen = sorted(prompts, key=lambda prompt: abs(len(prompt) - mean))[:steps]
     rows = [{"prompt": [{"role": "user", "content": prompt}]} for prompt in chosen]
     with tempfile.TemporaryDirectory() as folder:
         trainer = trl.GRPOTrainer(
