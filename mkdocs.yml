@@ -3,6 +3,11 @@ use_directory_urls: false  # so that the site also opens from disk
 theme:
   name: readthedocs
   highlightjs: false  # which would load from another host
+extra_css: [site/site.css]
+hooks: [docs/site/hooks.py]
+exclude_docs: |
+  site/hooks.py
+  site/search.js
 validation:
   omitted_files: warn
   unrecognized_links: warn

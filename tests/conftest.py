@@ -107,3 +107,13 @@ def tiny_model(tmp_path_factory):
     from language_support import write_model
 
     return write_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+    from support import missing
+
+    program = shutil.which("chromium") or shutil.which("google-chrome") or missing("install Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)

@@ -206,12 +206,21 @@ def test_the_manuals_ci_job_passes(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_site_builds_without_a_warning(tmp_path):
+def test_the_site_builds_and_can_be_read_and_searched_from_disk(tmp_path, browser):
     run_lines([f"mkdocs build --strict --site-dir {shlex.quote(str(tmp_path))}"], cwd=ROOT)
     assert (
         "<table>" in (tmp_path / "glossary.html").read_text()
         and 'id="ppo_config"' in (tmp_path / "api.html").read_text()
     )
+    page = browser.new_page(viewport={"width": 1280, "height": 900})
+    cut_off = "[...document.querySelectorAll('table')].filter(t => t.parentNode.scrollWidth > t.parentNode.clientWidth + 1)"
+    for file in sorted(tmp_path.glob("[a-z]*.html")):
+        page.goto(file.as_uri())
+        assert page.evaluate(f"{cut_off}.map(table => table.innerText.slice(0, 60))") == [], file.name
+    page.get_by_placeholder("Search docs").first.fill("--watch")
+    page.keyboard.press("Enter")
+    page.locator("#mkdocs-search-results a[href^='dashboard.html']").first.click()
+    assert "--watch" in page.inner_text("body")
 
 
 if __name__ == "__main__":

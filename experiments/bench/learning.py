@@ -7,7 +7,7 @@ from rich.console import Console
 
 from rllib_envs import registry
 from rllib_envs.experiments.evaluation.evaluate import stored_evaluation
-from rllib_envs.experiments.evaluation.printing import heading, margin, number, with_margin
+from rllib_envs.experiments.evaluation.formats import heading, margin, number, with_margin
 from rllib_envs.experiments.evaluation.result import metrics_in
 from rllib_envs.experiments.loading import load_experiment
 from rllib_envs.experiments.reports.page import report

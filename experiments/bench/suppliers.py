@@ -10,7 +10,8 @@ from rich.console import Console
 
 from rllib_envs import registry
 from rllib_envs.experiments.evaluation.evaluate import evaluate
-from rllib_envs.experiments.evaluation.printing import number, percent, print_evaluation
+from rllib_envs.experiments.evaluation.formats import number, percent
+from rllib_envs.experiments.evaluation.printing import print_evaluation
 from rllib_envs.experiments.runs.store import is_run, open_run
 from rllib_envs.experiments.training.train import resume, train
 from rllib_envs.tasks.negotiation import families

@@ -98,7 +98,7 @@ def eval_(
 ) -> None:
     """Evaluate a run, or any other policy, beside the baselines. This starts no Ray."""
     from rllib_envs.experiments.evaluation.evaluate import baseline, evaluate
-    from rllib_envs.experiments.evaluation.printing import print_evaluation, with_margin
+    from rllib_envs.experiments.evaluation.printing import gap_text, print_evaluation
     from rllib_envs.experiments.evaluation.result import lacking, metrics_in, shortfall, verdict
     from rllib_envs.experiments.loading import is_experiment
 
@@ -135,7 +135,7 @@ def eval_(
         raise EvaluationFailed(f"{left_out}.{fix if policy and 'usage' in evaluation['trials'][0] else ''}")
     failures = [shortfall(evaluation, fail_under, fail_over)]
     if (gap := evaluation.get("against")) and verdict(gap, metrics_in(evaluation)[0]) == "worse":
-        failures.append(f"worse than {against}, by a paired difference of {with_margin(gap, signed=True)}")
+        failures.append(f"worse than {against}, by a paired difference of {gap_text(gap, evaluation)}")
     for failure in filter(None, failures):
         print(f"failed: {printable(failure)}", file=sys.stderr)
     if any(failures):

@@ -1,8 +1,6 @@
 """Metrics as terminal text."""
 
-import math
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -11,11 +9,19 @@ from rich.table import Table
 
 from rllib_envs.core import charts
 from rllib_envs.core.task import Metric
+from rllib_envs.experiments.evaluation.formats import (
+    heading,
+    margin,
+    metric_text,
+    number,
+    percent,
+    setting_text,
+    with_margin,
+)
 from rllib_envs.experiments.evaluation.intervals import NO_INTERVAL
 from rllib_envs.experiments.evaluation.result import (
     Estimate,
     Evaluation,
-    Metrics,
     Row,
     Scores,
     Variant,
@@ -31,66 +37,6 @@ if TYPE_CHECKING:
     from rllib_envs.experiments.evaluation.tournaments import Standing, Tournament
 
 NO_WINNER = "No variant is called best, since validation cannot tell the first from the second."
-_LAST_DIGIT = 0.001
-
-
-def _is_money(metric: Metric) -> bool:
-    return bool(metric.unit) and unicodedata.category(metric.unit[-1]) == "Sc"
-
-
-def heading(metric: Metric) -> str:
-    return printable(metric.label + (f" ({metric.unit})" if metric.unit and not _is_money(metric) else ""))
-
-
-def number(value: float) -> str:
-    return f"{value:.2f}" if abs(value) >= 10 else f"{value:.3f}"
-
-
-def percent(share: float) -> str:
-    """Only all and none read as 100% and 0%."""
-    text = f"{share:.1%}"
-    return ">99.9%" if text == "100.0%" and share < 1 else "<0.1%" if text == "0.0%" and share > 0 else text
-
-
-def setting_text(value: object) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
-def metric_text(metrics: Metrics, metric: Metric) -> str:
-    if groups := metrics.get(f"by_{metric.name}"):
-        commonest = max(groups, key=lambda name: groups[name]["episodes"])
-        share = groups[commonest]["episodes"] / max(sum(group["episodes"] for group in groups.values()), 1)
-        return printable(f"{commonest} ({percent(share)})")
-    value = metrics.get(f"{metric.name}_rate", metrics.get(f"{metric.name}_mean"))
-    if value is None or math.isnan(value):
-        return "-"
-    if f"{metric.name}_rate" in metrics:
-        return percent(value)
-    if not _is_money(metric):
-        return number(value) if metric.decimals is None else f"{value:,.{metric.decimals}f}"
-    size = abs(value)
-    decimals = (
-        (0 if size >= 100 else 4 if 0 < size < 1 else 2) if metric.decimals is None else metric.decimals
-    )
-    return f"{'-' if value < 0 else ''}{printable(metric.unit)}{size:,.{decimals}f}"
-
-
-def margin(mean: float | None, interval: Sequence[float | None], is_rate: bool = False) -> str:
-    """With the wider side, rounded up; or with both ends, where one side is much the wider."""
-    low, high = interval
-    if mean is None or low is None or high is None or math.isnan(low):
-        return ""
-    show = percent if is_rate else number
-    narrow, wide = sorted((mean - low, high - mean))
-    if wide - narrow > max(wide / 4, _LAST_DIGIT):
-        return f" [{show(low)}, {show(high)}]"
-    return f" ± {show(math.ceil(wide / _LAST_DIGIT - 1e-9) * _LAST_DIGIT)}"
-
-
-def with_margin(estimate: Estimate | None, signed: bool = False) -> str:
-    if not estimate or (mean := estimate["mean"]) is None or math.isnan(mean):
-        return "-"
-    return ("+" if signed and mean >= 0 else "") + number(mean) + margin(mean, estimate["interval"])
 
 
 def _table(first: str, *others: str) -> Table:
@@ -116,12 +62,16 @@ def _trial_label(trial: Row, evaluation: Evaluation) -> str:
     return label if trial.get("finished", True) else f"{label} (unfinished)"
 
 
-def headline_text(scores: Scores, evaluation: Evaluation) -> str:
-    key = evaluation["headline"]
-    spread = margin(
-        scores["metrics"].get(key), scores["intervals"].get(key, NO_INTERVAL), key.endswith("_rate")
-    )
-    return metric_text(scores["metrics"], metrics_in(evaluation)[0]) + spread
+def _headline_text(scores: Scores, evaluation: Evaluation) -> str:
+    key, metric = evaluation["headline"], metrics_in(evaluation)[0]
+    interval = scores["intervals"].get(key, NO_INTERVAL)
+    spread = margin(scores["metrics"].get(key), interval, metric, key.endswith("_rate"))
+    return metric_text(scores["metrics"], metric) + spread
+
+
+def gap_text(gap: Estimate | None, evaluation: Evaluation) -> str:
+    """A difference in the headline, in the headline's own unit."""
+    return with_margin(gap, True, metrics_in(evaluation)[0], evaluation["headline"].endswith("_rate"))
 
 
 def _results_table(evaluation: Evaluation) -> Table:
@@ -133,11 +83,11 @@ def _results_table(evaluation: Evaluation) -> Table:
         if (count := scores.get("counts", {}).get(evaluation["headline"], episodes)) < episodes:
             label += f" ({count:,} of {episodes:,} episodes)"
         cells = (metric_text(scores["metrics"], metric) for metric in shown[1:])
-        table.add_row(printable(label), headline_text(scores, evaluation), *cells, *more, style=style)
+        table.add_row(printable(label), _headline_text(scores, evaluation), *cells, *more, style=style)
 
     for variant in variants:
         is_best = variant["variant"] == best
-        gap = [] if best is None or is_best else [with_margin(variant["minus_best"], signed=True)]
+        gap = [] if best is None or is_best else [gap_text(variant["minus_best"], evaluation)]
         add(_variant_label(variant), variant, *gap, style="bold" if is_best else "")
     for trial in () if variants else trials:
         add(_trial_label(trial, evaluation), trial, style="bold")
@@ -146,7 +96,7 @@ def _results_table(evaluation: Evaluation) -> Table:
     for name, scores in evaluation["baselines"].items():
         add(name, scores)
     for name, limit in limits_in(evaluation).items():
-        table.add_row(name, number(limit))
+        table.add_row(name, number(limit, shown[0], evaluation["headline"].endswith("_rate")))
     return table
 
 
@@ -204,10 +154,10 @@ def _comparisons(evaluation: Evaluation) -> Iterator[str]:
             opening = f"Variant {variants[0]['variant']}, paired"
             yield NO_WINNER
     if gaps := gaps_to_baselines(evaluation):
-        paired = ", ".join(f"{name} {with_margin(gap, signed=True)}" for name, gap in gaps.items())
+        paired = ", ".join(f"{name} {gap_text(gap, evaluation)}" for name, gap in gaps.items())
         yield f"{opening} against each: {paired}"
     if other := evaluation.get("against"):
-        yield f"Paired against {other['policy']}: {with_margin(other, signed=True)}"
+        yield f"Paired against {other['policy']}: {gap_text(other, evaluation)}"
 
 
 def _usage(evaluation: Evaluation) -> Iterator[str]:

@@ -17,6 +17,7 @@ from rllib_envs.experiments.evaluation.across_tasks import (
     profile,
     seeds_needed,
 )
+from rllib_envs.experiments.reports.blocks import Cell, Row, Table, count_cell, estimate_cell, number_cell
 from rllib_envs.experiments.spec.sections import algorithm_name
 
 FLOOR = "random"
@@ -34,9 +35,11 @@ def across_tasks(runs: list[Record], sources: list[Path]) -> Record | None:
             tasks.setdefault(run["task"], []).extend(entries)
         elif run.get("evaluation"):
             unscaled[run["name"]] = run["task"]
-    if len({*tasks, *unscaled.values()}) < 2:
+    if len({run["task"] for run in runs}) < 2:
         return None
     notes = []
+    if unfinished := [run["name"] for run in runs if not run.get("evaluation")]:
+        notes.append(f"Left out, since they have no final evaluation: {', '.join(unfinished)}.")
     if unscaled:
         notes.append(
             f"Left out, since they lack seeds, a bound or a {FLOOR} baseline short of it: {', '.join(unscaled)}."
@@ -48,7 +51,7 @@ def across_tasks(runs: list[Record], sources: list[Path]) -> Record | None:
             name = f"{algorithm} in {source.parent.name}" if is_twice else algorithm
             methods[name].setdefault(task, []).append(scores)
     whole = {
-        name: [each for (each,) in by_task.values()]
+        name: [by_task[task][0] for task in tasks]
         for name, by_task in methods.items()
         if len(by_task) == len(tasks) > 1 and all(len(each) == 1 for each in by_task.values())
     }
@@ -58,7 +61,7 @@ def across_tasks(runs: list[Record], sources: list[Path]) -> Record | None:
             "To compare two settings of one algorithm, keep each one's runs in a folder of its own."
         )
     if not whole:
-        return {"methods": [], "profile": None, "note": " ".join(notes)}
+        return {"tasks": [], "methods": [], "profile": None, "note": " ".join(notes)}
     if any(len({*map(len, rows)}) > 1 for rows in whole.values()):
         notes.append(
             "So that tasks weigh equally, each gives its first seeds, as many as the one with the fewest."
@@ -66,10 +69,26 @@ def across_tasks(runs: list[Record], sources: list[Path]) -> Record | None:
     method = (
         f"Scores on {len(tasks)} tasks are normalised so that {FLOOR} is 0 and the bound is 1. The interquartile mean "
         "is the mean of their middle half. Its interval is at 95%, "
-        f"and needs {seeds_needed(len(tasks))} seeds of each task."
+        f"and needs {seeds_needed(len(tasks))} seeds of each task. Under a task is its mean score."
     )
     tables = {name: np.array([each[: min(map(len, rows))] for each in rows]) for name, rows in whole.items()}
-    return _compared(tables) | {"note": " ".join([method, *notes])}
+    return _compared(tables) | {"tasks": [*tasks], "note": " ".join([method, *notes])}
+
+
+def across_table(across: Record) -> Table:
+    rows = [
+        Row(
+            [
+                Cell(method["name"]),
+                estimate_cell(method),
+                count_cell(method["seeds"]),
+                *map(number_cell, method["by_task"]),
+            ]
+        )
+        for method in across["methods"]
+    ]
+    headings = ["method", "interquartile mean", "seeds for each task", *across["tasks"]]
+    return Table("Normalised scores", headings if rows else [], rows, [across["note"]])
 
 
 def _entries(run: Record, source: Path) -> list[_Entry]:
@@ -107,6 +126,7 @@ def _compared(scores: dict[str, Array]) -> Record:
                 "seeds": seeds,
                 "mean": interquartile_mean(table),
                 "interval": interquartile_interval(table),
+                "by_task": table.mean(axis=1).tolist(),
             }
         )
         shares, *band = profile(table, thresholds)

@@ -4,7 +4,8 @@ import dataclasses
 import itertools
 import json
 import math
-from collections.abc import Mapping
+import statistics
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,12 @@ import numpy as np
 
 from rllib_envs import registry
 from rllib_envs.core.charts import ChartData
-from rllib_envs.core.task import EnvSpec
+from rllib_envs.core.task import EnvSpec, Metric
 from rllib_envs.experiments.evaluation.evaluate import stored_evaluation
 from rllib_envs.experiments.evaluation.evaluator import PlayedBaselines, charts_of, extremes
 from rllib_envs.experiments.evaluation.from_transcripts import evaluation_in
 from rllib_envs.experiments.evaluation.intervals import t_multiplier
-from rllib_envs.experiments.evaluation.printing import NO_WINNER, breakdown_table
+from rllib_envs.experiments.evaluation.printing import NO_WINNER
 from rllib_envs.experiments.evaluation.result import (
     Evaluation,
     Row,
@@ -29,6 +30,7 @@ from rllib_envs.experiments.evaluation.result import (
 )
 from rllib_envs.experiments.evaluation.statistics import over_seeds, seed_difference
 from rllib_envs.experiments.reports.across import across_tasks
+from rllib_envs.experiments.reports.blocks import grouped
 from rllib_envs.experiments.reports.names import Task, group_name, run_names, task_names
 from rllib_envs.experiments.reports.transcripts import kept_by, short
 from rllib_envs.experiments.runs.curves import curve_values
@@ -43,6 +45,7 @@ from rllib_envs.utils.files import whole_lines
 # A value takes some 19 bytes, and the plotting library nearly half of the 10 MB that a page keeps to.
 _SCORE_POINTS = 60_000
 _OTHER_VALUES = 130_000
+_COLOURS = 8
 _NOT_SETTINGS = {"search", "by_algorithm", "seeds", "description", "version"}
 
 Record = dict[str, Any]
@@ -64,9 +67,25 @@ def page_data(sources: list[Path]) -> Record:
         for group in run["groups"]:
             group |= {"name": group_name(run["name"], group, len(runs) == 1), "rank": group.get("rank", 0)}
     _compare(runs)
+    for alike in grouped(runs, "task").values():
+        _colour(alike)
     most_seeds = max((len(group["trials"]) for run in runs for group in run["groups"]), default=0)
     multipliers = [0, 0, *map(t_multiplier, range(2, most_seeds + 1))]
     return {"runs": runs, "across": across_tasks(runs, sources), "strides": strides, "t": multipliers}
+
+
+def _colour(runs: Sequence[Mapping[str, Any]]) -> None:
+    """The groups that did best get the colours, in their own order. The others get -1, which is grey."""
+    sign = Metric(**runs[0]["labels"][0]).sign if runs[0]["labels"] else 1
+
+    def merit(group: Record) -> float:
+        scores = [trial["best_score"] for trial in group["trials"]]
+        return -math.inf if None in scores else sign * statistics.fmean(scores) if scores else math.inf
+
+    groups = [group for run in runs for group in run["groups"]]
+    leaders = sorted(sorted(range(len(groups)), key=lambda at: -merit(groups[at]))[:_COLOURS])
+    for at, group in enumerate(groups):
+        group["colour"] = leaders.index(at) if at in leaders else -1
 
 
 def _trials_of(folder: Path) -> list[Trial]:
@@ -115,7 +134,8 @@ def _curves(trial: Trial, strides: dict[str, int], spec: EnvSpec | None = None) 
         "iterations": count,
         "steps": steps_of(last),
         "seconds": last.get("time_total_s"),
-        "best_score": sign * best,
+        "best_score": sign * best if best > -math.inf else None,
+        "fast_path": last.get("fast_path"),
         "curves": curves,
     }
 
@@ -129,7 +149,7 @@ def _tune_folder(folder: Path, trials: list[Trial], strides: dict[str, int]) -> 
         groups.append({"label": trial.path.name, "settings": settings, "trials": [_curves(trial, strides)]})
     begun = [each for group in groups for each in group["trials"] if each["iterations"]]
     if begun and not any(
-        np.isfinite(each["best_score"]) or each["curves"]["others"].keys() - {"steps"} for each in begun
+        each["best_score"] is not None or each["curves"]["others"].keys() - {"steps"} for each in begun
     ):
         raise InputError(
             f"{folder} holds Tune results with nothing to draw: no score, episode_return_mean or episode_reward_mean"
@@ -138,6 +158,9 @@ def _tune_folder(folder: Path, trials: list[Trial], strides: dict[str, int]) -> 
     return {
         "env": env,
         "task": task,
+        "labels": [],
+        "meanings": {},
+        "amounts": (),
         "groups": groups,
         "kept": kept_by(trials[0], task),
         "kept_by": trials[0].path.name,
@@ -166,6 +189,7 @@ def _run(folder: Path, trials: list[Trial], strides: dict[str, int]) -> Record:
         "task": task,
         "role": next(iter(installed.roles), None),
         "meanings": {**spec.meanings, **installed.meanings},
+        "amounts": installed.amounts,
         "description": experiment.description,
         "algorithm": ", ".join(experiment.search.algorithms) or experiment.algorithm,
         "lineage": _lineage(run),
@@ -174,7 +198,7 @@ def _run(folder: Path, trials: list[Trial], strides: dict[str, int]) -> Record:
         "validated": experiment.evaluation.interval > 0,
         "groups": _groups(run, trials, strides, evaluation),
         "reference": None if varies_env else run.read("reference"),
-        "evaluation": evaluation and _for_the_page(evaluation, folder),
+        **(_for_the_page(evaluation, folder) if evaluation else {}),
         "details": episodes
         and episodes | {"episodes": {k: short(v, played) for k, v in episodes["episodes"].items()}},
         "kept": kept_by(shown, played) if shown else [],
@@ -192,11 +216,7 @@ def _for_the_page(evaluation: Evaluation, source: Path) -> Record:
     if evaluation.get("best_variant", 0) is None:
         notes.append(NO_WINNER)
     table = digest(evaluation["episodes_id"], evaluation["episodes"], evaluation["headline"], alone)
-    return {key: value for key, value in evaluation.items() if key not in ("trials", "variants")} | {
-        "table": table,
-        "notes": notes,
-        "breakdown": (cases := breakdown_table(evaluation)) and dataclasses.asdict(cases),
-    }
+    return {"evaluation": evaluation, "table": table, "notes": notes}
 
 
 def _groups(
@@ -272,19 +292,25 @@ def _lineage(run: Run) -> list[Record]:
 
 
 def _compare(runs: list[Record]) -> None:
-    """Gives each evaluated group its difference from the first that played the same episodes."""
+    """Gives each evaluated group its difference from the first that played the same episodes, and a search's
+    best its margin over the runner-up."""
     firsts: dict[tuple[str, str], tuple[str, list[Row]]] = {}
     for run in runs:
-        for group in sorted(run["groups"], key=lambda group: group["rank"]):
+        ranked = sorted(run["groups"], key=lambda group: group["rank"])
+        best, *others = ranked or [{}]
+        if "is_winner" in best and others and best["rows"] and others[0]["rows"]:
+            ours, theirs = best["rows"], others[0]["rows"]
+            if ours[0]["episodes_id"] == theirs[0]["episodes_id"]:
+                gap = seed_difference(ours, theirs, run["evaluation"]["headline"])
+                best["runner_up"] = {"label": others[0]["label"], "gap": gap}
+        for group in ranked:
             if rows := group.pop("rows", None):
                 headline = run["evaluation"]["headline"]
                 name = group["label"] if len(runs) == 1 else f"{run['name']} {group['label']}".strip()
                 group["scores"] = [row["metrics"].get(headline) for row in rows]
-                first, others = firsts.setdefault(
-                    (run["evaluation"]["table"], rows[0]["episodes_id"]), (name, rows)
-                )
-                if others is not rows:
-                    group["against"] = {**seed_difference(rows, others, headline), "name": first}
+                first, its_rows = firsts.setdefault((run["table"], rows[0]["episodes_id"]), (name, rows))
+                if its_rows is not rows:
+                    group["against"] = {**seed_difference(rows, its_rows, headline), "name": first}
 
 
 def _transcripts_file(path: Path, played_baselines: PlayedBaselines) -> Record:
@@ -307,13 +333,14 @@ def _transcripts_file(path: Path, played_baselines: PlayedBaselines) -> Record:
         "task": task,
         "role": next(iter(spec.roles), None),
         "meanings": spec.meanings,
+        "amounts": spec.amounts,
         "labels": evaluation["labels"],
         "usage": row["usage"],
         "groups": [
             {"label": row["policy"], "settings": {}, "trials": [], "final": _final([row], evaluation)}
         ],
         # The `Transcripts` callback keeps the best episodes, whose mean would flatter the policy.
-        "evaluation": None if "kept_as" in transcripts[0] else _for_the_page(evaluation, path),
+        **({} if "kept_as" in transcripts[0] else _for_the_page(evaluation, path)),
         "details": {
             "count": len(transcripts),
             "charts": charts_of(spec, ChartData(scored.typed_columns(), policies)),

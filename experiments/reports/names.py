@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rllib_envs.experiments.evaluation.printing import setting_text
+from rllib_envs.experiments.evaluation.formats import setting_text
 from rllib_envs.utils.storage import as_given
 
 

@@ -9,7 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from rllib_envs.experiments.reports import plots, tables
+from rllib_envs.experiments.reports.blocks import Record
 from rllib_envs.experiments.reports.data import page_data
+from rllib_envs.experiments.reports.layout import layout
+from rllib_envs.experiments.reports.status import status
 from rllib_envs.experiments.runs.store import as_paths
 from rllib_envs.experiments.spec.experiment import Source
 from rllib_envs.utils import storage
@@ -17,13 +20,13 @@ from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.files import replace_file, to_json, writing
 
 _STATIC = Path(__file__).with_name("static")
-_SCRIPTS = ("elements", "numbers", "tables", "charts", "curves", "results", "episodes", "inside", "main")
+_SCRIPTS = ("elements", "tables", "charts", "zoom", "curves", "series", "episodes", "main")
 
 
-def html(data: dict[str, Any]) -> str:
+def html(page: Record) -> str:
     return string.Template((_STATIC / "page.html").read_text("utf-8")).substitute(
         style=(_STATIC / "page.css").read_text("utf-8"),
-        data=to_json(data, None).replace("<", "\\u003c"),  # so that no text can end the element
+        data=to_json(page, None).replace("<", "\\u003c"),  # so that no text can end the element
         plotly=(importlib.resources.files("plotly") / "package_data/plotly.min.js").read_text("utf-8"),
         script="\n".join((_STATIC / f"{name}.js").read_text("utf-8") for name in _SCRIPTS),
     )
@@ -54,9 +57,14 @@ def report(runs: Source | Iterable[Source], out: Source | None = None) -> Path:
     if not (write := _WRITERS.get(path.suffix.lower())):
         raise InputError(f"{path} should end in {', '.join(_WRITERS)}")
     data = page_data(sources)
-    page = write(data if write is html else json.loads(to_json(data, None)))  # with None for every NaN
+    if write is html:
+        content: str | bytes = html(
+            {**layout(data), "status": status(data["runs"], sources, is_watched=False)}
+        )
+    else:
+        content = write(json.loads(to_json(data, None)))  # with None for every NaN
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(path, page)
+    replace_file(path, content)
     storage.publish(path)
     return path

@@ -3,18 +3,16 @@
 import io
 import math
 import textwrap
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from rllib_envs.experiments.evaluation.intervals import seeds_margin
-from rllib_envs.experiments.evaluation.result import metric_key
+from rllib_envs.experiments.reports.blocks import Record
+from rllib_envs.experiments.reports.learning import levels
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.extras import require
 from rllib_envs.utils.terminal import printable
-
-Record = Mapping[str, Any]
 
 _COLUMNS, _PANEL_INCHES, _NAMED_CURVES = 3, (4.6, 3.7), 10
 _STYLE = {
@@ -63,18 +61,12 @@ def _legend(axes: Any, lines: list[tuple[Any, str]]) -> None:
 
 
 def _over_seeds(trials: list[Record]) -> Any:
-    """Steps, means and margins, with seeds matched by iteration as in the dashboard."""
+    """Steps, means and margins. As in the dashboard, seeds are matched by iteration, and the mean needs them all."""
     curves = [trial["curves"]["score"] for trial in trials if trial["curves"]["score"]]
-    lengths = [len(each["steps"]) for each in curves]
     points = []
-    for at in range(min(lengths) if max(lengths) - min(lengths) <= 0.05 * max(lengths) else max(lengths)):
-        present = [
-            (c["steps"][at], c["score"][at])
-            for c in curves
-            if at < len(c["steps"]) and c["score"][at] is not None
-        ]
-        if present:
-            steps, scores = np.array(present).T
+    for reached in zip(*(zip(each["steps"], each["score"], strict=True) for each in curves), strict=False):
+        steps, scores = np.array(reached, np.float64).T
+        if not np.isnan(scores).any():
             points.append((steps.mean(), scores.mean(), seeds_margin(scores) if len(scores) > 1 else 0.0))
     return np.array(points).reshape(-1, 3).T
 
@@ -93,21 +85,10 @@ def _curves(axes: Any, task: str, runs: list[Record]) -> None:
             bands.append((steps, means - margins, means + margins))
         else:
             axes.plot(steps, means, color="0.8", linewidth=0.7, zorder=1)
-    reference = runs[0].get("reference")
-    if reference and all(run.get("reference") == reference for run in runs):
-        levels = {
-            name: metrics.get(metric_key(metrics, runs[0]["headline"]))
-            for name, metrics in reference["baselines"].items()
-        }
-        for place, (name, level) in enumerate((name, v) for name, v in levels.items() if v is not None):
-            dashes = (0, (1, 1.5, *(4, 1.5) * (place % 3)))
-            lines.append(
-                (axes.axhline(level, color=f"C{9 - place % 5}", linestyle=dashes, linewidth=1), name)
-            )
-        if reference["bound"] is not None:
-            lines.append(
-                (axes.axhline(reference["bound"], color="black", linestyle="--", linewidth=1), "bound")
-            )
+    for place, (name, level) in enumerate(levels(runs, "score").items()):
+        style = {"color": f"C{9 - place % 5}", "linestyle": (0, (1, 1.5, *(4, 1.5) * (place % 3)))}
+        style = {"color": "black", "linestyle": "--"} if name == "bound" else style
+        lines.append((axes.axhline(level, linewidth=1, **style), name))
     axes.autoscale_view()
     axes.set_ylim(axes.get_ylim())  # early bands over few seeds are wide, and would flatten everything else
     for place, band in enumerate(bands):

@@ -5,8 +5,11 @@ import http.server
 from collections.abc import Sequence
 from typing import Any
 
+from rllib_envs.experiments.reports.blocks import Record
 from rllib_envs.experiments.reports.data import page_data
+from rllib_envs.experiments.reports.layout import layout
 from rllib_envs.experiments.reports.page import html
+from rllib_envs.experiments.reports.status import changes, status
 from rllib_envs.experiments.runs.store import as_paths
 from rllib_envs.experiments.spec.experiment import Source
 from rllib_envs.utils.errors import InputError
@@ -15,8 +18,9 @@ from rllib_envs.utils.files import to_json
 
 class Watcher(http.server.ThreadingHTTPServer):
     def __init__(self, sources: Sequence[Source], port: int) -> None:
-        self._given, self._data = sources, {"stamp": ""}
-        self.data()
+        self._given = sources
+        self._read: tuple[str, list[Record], Record] = "", [], {}  # the files' stamp, the runs and their page
+        self.page()
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
@@ -24,18 +28,15 @@ class Watcher(http.server.ThreadingHTTPServer):
                 f"cannot listen on port {port}: {error.strerror}; choose another --port"
             ) from None
 
-    def data(self) -> dict[str, Any]:
-        """Read again only when a file has changed."""
+    def page(self) -> Record:
+        """The runs are read again only when a file has changed, but a killed writer changes none."""
         sources = as_paths(self._given)
-        patterns = ("*.json", "*/result.json", "*/failure.txt")
-        files = [
-            f for s in sources for f in ([s] if s.is_file() else (f for p in patterns for f in s.glob(p)))
-        ]
-        ours = [file for file in files if file.is_file() and not file.name.startswith("experiment_state")]
-        stamp = hashlib.sha256(repr([(file, file.stat().st_mtime_ns) for file in ours]).encode()).hexdigest()
-        if stamp != self._data["stamp"]:
-            self._data = page_data(sources) | {"stamp": stamp}
-        return self._data
+        stamp = hashlib.sha256(repr(changes(sources)).encode()).hexdigest()
+        if stamp != self._read[0]:
+            data = page_data(sources)
+            self._read = stamp, data["runs"], layout(data)
+        stamp, runs, page = self._read
+        return {**page, "stamp": stamp, "status": status(runs, sources, is_watched=True)}
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -49,12 +50,13 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if path not in ("/", "/data.json"):
             return self.send_error(404)
         try:
-            data = self.server.data()
+            page = self.server.page()
         except (InputError, OSError) as error:
             return self._send(503, "text/plain; charset=utf-8", str(error))
         if path == "/":
-            return self._send(200, "text/html; charset=utf-8", html(data))
-        self._send(200, "application/json", "null" if known_stamp == data["stamp"] else to_json(data, None))
+            return self._send(200, "text/html; charset=utf-8", html(page))
+        news = {"status": page["status"]} if known_stamp == page["stamp"] else page
+        self._send(200, "application/json", to_json(news, None))
 
     def _send(self, status: int, kind: str, text: str) -> None:
         body = text.encode()

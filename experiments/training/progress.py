@@ -12,7 +12,7 @@ from rich.text import Text
 
 from rllib_envs.core.task import EnvSpec
 from rllib_envs.experiments.console import STALL_SECONDS, filling_silence
-from rllib_envs.experiments.evaluation.printing import heading, metric_text
+from rllib_envs.experiments.evaluation.formats import heading, metric_text
 from rllib_envs.experiments.runs.store import Run
 from rllib_envs.experiments.runs.trials import STEPS
 from rllib_envs.rllib.compat.tune_trials import DriverCallback

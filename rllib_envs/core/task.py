@@ -102,6 +102,7 @@ class EnvSpec:
         multi_agent: Follows from several roles. Set it where several agents share the only role.
         metrics: What to show. The first is the headline, which ranks checkpoints and is compared with baselines.
         meanings: A sentence on each outcome, by name, which the dashboard shows.
+        amounts: The outcomes that are money. Those that `metrics` leaves out are written like the first that it has.
         bound: The best that the headline can be. By default, the headline bettered by the outcome's `regret`, if any.
         optimum: A function from the arguments to the best expected headline of a policy that sees no secrets.
             It raises `NotApplicable` where that is unknown, as a baseline may.
@@ -142,6 +143,7 @@ class EnvSpec:
     multi_agent: bool = False
     metrics: Sequence[Metric] = (Metric(RETURN),)
     meanings: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    amounts: Sequence[str] = ()
     bound: float | None = None
     optimum: "Lazy[plugin.Optimum] | None" = None
     derive: "Lazy[plugin.Derive] | None" = None

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from rllib_envs.experiments.evaluation.evaluate import evaluate
-from rllib_envs.experiments.evaluation.printing import with_margin
+from rllib_envs.experiments.evaluation.formats import with_margin
 from rllib_envs.experiments.evaluation.result import (
     Evaluation,
     gaps_to_baselines,

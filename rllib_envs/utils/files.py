@@ -33,16 +33,28 @@ def writing(path: Path) -> Iterator[None]:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
 
 
+def _lock_of(path: Path) -> filelock.BaseFileLock:
+    target = path.resolve()
+    file = target / ".lock" if target.is_dir() else target.with_name(f".{target.name}.lock")
+    return filelock.FileLock(file, thread_local=False)
+
+
+def is_locked(path: Path) -> bool:
+    """What cannot be written to here counts as having no writer."""
+    try:
+        with _lock_of(path).acquire(blocking=False):
+            return False
+    except OSError as error:
+        return isinstance(error, filelock.Timeout)
+
+
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Refuses a second writer of this file or folder. The lock ends with its process, however that ends."""
-    target = path.resolve()
-    lock = filelock.FileLock(
-        target / ".lock" if target.is_dir() else target.with_name(f".{target.name}.lock"), thread_local=False
-    )
+    lock = _lock_of(path)
     with writing(path):
         try:
-            lock.acquire(blocking=False)
+            lock.acquire(timeout=0.1)  # `is_locked` holds it for a moment
         except filelock.Timeout:
             raise InputError(f"{path} is being written by another process") from None
     try:

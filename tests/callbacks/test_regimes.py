@@ -84,7 +84,7 @@ def test_the_curriculum_moves_at_its_marks_and_transcripts_keep_the_best(fast, t
     kept = [json.loads(line) for line in log.read_text().splitlines()]
     assert [each["kept_as"] for each in kept] == ["sample"] * 3 + ["best"] * 3
     assert kept[3]["return"] == kept[3]["outcome"]["grade"] == max(each["return"] for each in kept)
-    assert kept[3]["steps"][0]["observation"].startswith("Round 1. The supplier's quote is $")
+    assert kept[3]["steps"][0]["observation"].startswith("Round 1 of ")
     algorithm.set_state(start)
     assert tasks_played(algorithm.train()) == ["single_issue"]
 

@@ -1,9 +1,12 @@
 """The report, in a real Chromium."""
 
+import contextlib
 import csv
+import datetime
 import json
 import re
 import shutil
+import signal
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -12,12 +15,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cluster_support import free_port
-from playwright.sync_api import sync_playwright
 from scipy import stats
-from support import PROGRAM, missing, results_of, serving, wait_for
+from support import PROGRAM, results_of, serving, stopped, wait_for
 
 from rllib_envs import InputError
-from rllib_envs.experiments import baseline, cross_play, report, train
+from rllib_envs.core.task import Metric
+from rllib_envs.experiments import TrainingFailed, baseline, cross_play, report, train
+from rllib_envs.experiments.evaluation.formats import number, percent
 
 pytestmark = pytest.mark.slow
 
@@ -40,18 +44,23 @@ class Gate(RLlibCallback):
 """
 
 
+ONE_SEED = """
+import time
+from ray.rllib.callbacks.callbacks import RLlibCallback
+
+class Gate(RLlibCallback):
+    def on_train_result(self, *, algorithm, result, **_):
+        if result["training_iteration"] == 3 and "seed-1" in str(algorithm.logdir):
+            {}
+"""
+SMALL = ("callbacks=gates:Gate", "evaluation.episodes=200")
+
+
 @pytest.fixture(scope="module")
 def run(ray_cluster, tmp_path_factory):
     overrides = {"transcripts": True, "evaluation.episodes": 300, "evaluation.final_episodes": 500}
     folder = tmp_path_factory.mktemp("runs") / NAME
     return train("negotiation-duel", folder, seeds=2, steps=20_000, overrides=overrides, quiet=True)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("google-chrome") or missing("install Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture
@@ -91,14 +100,15 @@ def test_plotted_values_are_those_in_result_json(run, show):
     results = [results_of(run / f"seed-{seed}") for seed in (0, 1)]
     count = min(map(len, results))
     scores = np.array([[result["score"] for result in trial[:count]] for trial in results])
-    *levels, low, high, mean = page.evaluate(TRACES)[0]
+    *others, low, high, mean = page.evaluate(TRACES)[0]
+    levels = [trace for trace in others if "meta" in trace]
     margin = stats.t.ppf(0.975, 1) * stats.sem(scores)
     for trace, expected in (
         (mean, scores.mean(0)),
         (low, scores.mean(0) - margin),
         (high, scores.mean(0) + margin),
     ):
-        np.testing.assert_allclose(trace["y"][:count], expected, atol=1e-12)
+        np.testing.assert_allclose(trace["y"], expected, atol=1e-12)
     reference = json.loads((run / "reference.json").read_text())
     expected = {name: metrics["welfare_mean"] for name, metrics in reference["baselines"].items()}
     assert {trace["name"]: trace["y"][0] for trace in levels} == expected | {"bound": 1}
@@ -190,7 +200,7 @@ def test_a_newcomer_is_told_who_won_and_how_each_episode_ended(run, show):
     assert "Cheaper, better and earlier deals score more" in page.inner_text("main")
     assert re.search(r"\$\d\d,\d{3}", page.locator("table").first.inner_text())
     episodes = json.loads((run / "episodes.json").read_text())["episodes"].values()
-    for episode, ending in zip(episodes, page.locator(".episodes .ending").all_text_contents(), strict=True):
+    for episode, ending in zip(episodes, page.locator(".grid .ending").all_text_contents(), strict=True):
         outcome, last = episode["outcome"], episode["steps"][-1]
         if outcome["deal"]:
             terms = f"${outcome['deal_price']:,.0f}, payment in {outcome['payment_days']:.0f} days"
@@ -198,10 +208,10 @@ def test_a_newcomer_is_told_who_won_and_how_each_episode_ended(run, show):
         else:
             assert ending.startswith("No deal: ")
         assert sum("refused" in step for step in episode["steps"]) == outcome["invalid_actions"]
-    assert page.locator(".episodes .refused").count() == sum(
+    assert page.locator(".grid .refused").count() == sum(
         each["outcome"]["invalid_actions"] for each in episodes
     )
-    assert page.evaluate("[0.997, 0.9999, 1, 0.0001].map(percent)") == ["99.7%", ">99.9%", "100.0%", "<0.1%"]
+    assert [*map(percent, (0.997, 0.9999, 1, 0.0001))] == ["99.7%", ">99.9%", "100.0%", "<0.1%"]
 
     background = "getComputedStyle(document.body).backgroundColor"
     light = page.evaluate(background)
@@ -211,7 +221,7 @@ def test_a_newcomer_is_told_who_won_and_how_each_episode_ended(run, show):
     assert page.evaluate(background) == light
 
     cross_play(run, episodes=123)
-    assert '"episodes":123' in (run / "report.html").read_text()
+    assert "for 123 episodes" in (run / "report.html").read_text()
 
 
 def test_watching_real_training_changes_the_data_and_nothing_else(ray_cluster, show, tmp_path):
@@ -225,7 +235,7 @@ def test_watching_real_training_changes_the_data_and_nothing_else(ray_cluster, s
         wait_for(lambda: all(len(results_of(run / f"variant-{n}-seed-0")) == 2 for n in (0, 1)))
         with serving(PROGRAM, "report", run, "--watch", "--port", port) as url:
             page = show(url)
-            assert page.inner_text("#live").startswith("Following live")
+            assert page.inner_text("#status").startswith("Following live")
             page.get_by_label("variant 0 gamma=0.9995").first.press("Space")
             (plot := page.locator(".js-plotly-plot").first).scroll_into_view_if_needed()
             box = plot.bounding_box()
@@ -239,26 +249,25 @@ def test_watching_real_training_changes_the_data_and_nothing_else(ray_cluster, s
             page.get_by_label("Metric").focus()
             page.evaluate("scrollTo(0, 200)")
             before = page.evaluate(STATE)
+            page.evaluate(f"{PLOTS}[0].isTheSame = true")
             assert before["zoom"] != dragged and before["hidden"] == 1 and before["focus"] == "SELECT"
             (tmp_path / "go").touch()
             page.wait_for_function(
-                "document.getElementById('live').textContent.startsWith('Training has ended')",
+                "document.getElementById('status').textContent.startsWith('Finished')",
                 timeout=120_000,
             )
             after = page.evaluate(STATE)
             assert len(page.evaluate(TRACES)[0][-1]["y"]) > 2 and after.pop("top") == pytest.approx(
                 before.pop("top"), abs=2
             )
-            assert after == before
-            seen.append(page.locator("tbody td").first.inner_text())
+            assert after == before and page.evaluate(f"{PLOTS}[0].isTheSame")
+            seen.extend([page.locator("tbody td").first.inner_text(), page.inner_text(".verdict")])
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             with pytest.raises(urllib.error.HTTPError, match="403"):
                 opener.open(urllib.request.Request(url, headers={"Host": "elsewhere.test"}))
-        page.wait_for_function("document.getElementById('live').textContent.startsWith('No answer')")
+        page.wait_for_function("document.getElementById('status').textContent.startsWith('No answer')")
         with serving(PROGRAM, "report", run, "--watch", "--port", port):
-            page.wait_for_function(
-                "document.getElementById('live').textContent.startsWith('Training has ended')"
-            )
+            page.wait_for_function("document.getElementById('status').textContent.startsWith('Finished')")
             page.goto("about:blank")
 
     with ThreadPoolExecutor(1) as pool:
@@ -270,8 +279,137 @@ def test_watching_real_training_changes_the_data_and_nothing_else(ray_cluster, s
         finally:
             (tmp_path / "go").touch()
         training.result()
-    best = json.loads((run / "evaluation.json").read_text())["best_variant"]
-    assert seen == [f"variant {best} gamma={(0.9995, 0.9999)[best]} (winner)"]
+    summary = json.loads((run / "evaluation.json").read_text())
+    second, first = sorted(summary["variants"], key=lambda variant: variant["validation_score"])
+    if summary["best_variant"] is not None:
+        assert seen[0] == f"variant {first['variant']} gamma={(0.9995, 0.9999)[first['variant']]} (winner)"
+    margin = first["metrics"]["grade_mean"] - second["metrics"]["grade_mean"]
+    told = re.search(r"over the runner-up, variant \d, is (\S+) (.*), which is (\w+) the noise", seen[1])
+    assert abs(float(told[1])) == pytest.approx(abs(margin), abs=6e-4)
+    ends = [*map(float, re.findall(r"-?[\d.]*\d", told[2]))]
+    low, high = ends if len(ends) == 2 else (float(told[1]) - ends[0], float(told[1]) + ends[0])
+    assert told[3] == "within" or not low < -1e-3 < 1e-3 < high
+
+
+def test_a_killed_run_stops_being_live_and_its_mean_ends_with_its_shortest_seed(show, tmp_path):
+    (tmp_path / "gates.py").write_text(ONE_SEED.format("time.sleep(600)"))
+    run, settings = tmp_path / "run", [f"--set={each}" for each in (f"module_folder={tmp_path}", *SMALL)]
+    with contextlib.ExitStack() as stack:
+        pages = []
+
+        def is_seen_live():
+            if len(results_of(run / "seed-1")) == 2 and any(
+                each["done"] for each in results_of(run / "seed-0")
+            ):
+                pages.append(show(stack.enter_context(serving(PROGRAM, "report", run, "--watch"))))
+                pages.append(pages[0].inner_text("#status"))
+            return pages
+
+        command = ["train", "negotiation-single", "--steps=50000", "--seeds=2", "--out", run, *settings]
+        stopped(command, is_seen_live, signal.SIGKILL)
+        page, said = pages
+        assert said.startswith("Following live")
+        page.get_by_text("Stopped before the end").wait_for()
+        changed = max(file.stat().st_mtime for file in run.glob("*/result.json"))
+        page.reload()
+        page.evaluate("scrollTo(0, 900)")
+        assert f"{datetime.datetime.fromtimestamp(changed):%Y-%m-%d %H:%M:%S}" in page.inner_text("#status")
+        assert page.locator("#status").bounding_box()["y"] == 0
+        *_, ahead, low, high, mean = page.evaluate(TRACES)[0]
+        assert len(mean["y"]) == 2 and low["y"][-1] < high["y"][-1]
+        assert ahead["name"].endswith("seed 0") and ahead["line"]["width"] < mean["line"]["width"]
+        assert ahead["y"] == [result["score"] for result in results_of(run / "seed-0")][1:]
+        assert page.locator("tr", has_text="seed-1").locator("td").nth(7).inner_text() == "yes"  # fast path
+        page.goto("about:blank")
+
+
+def test_a_failed_run_says_so_and_is_named_across_tasks(run, show, tmp_path):
+    (tmp_path / "gates.py").write_text(ONE_SEED.format("raise ValueError('out of paper')"))
+    overrides = {"module_folder": tmp_path, "callbacks": "gates:Gate", "evaluation.episodes": 200}
+    with pytest.raises(TrainingFailed):
+        train(
+            "negotiation-single",
+            tmp_path / "broken",
+            seeds=[1],
+            steps=50_000,
+            overrides=overrides,
+            quiet=True,
+        )
+    with serving(PROGRAM, "report", tmp_path / "broken", run, "--watch") as url:
+        page = show(url)
+        assert page.inner_text("#status").startswith("Failed: broken. Finished: ")
+        assert "out of paper" in (text := page.inner_text("main")) and "no final evaluation: broken." in text
+        page.goto("about:blank")
+
+
+def test_zooming_by_keyboard_keeps_the_chart_the_focus_and_some_data(run, show):
+    page = show(run / "report.html")
+    card = page.locator("section.card", has=page.locator("h4", has_text="deals")).first
+    plot, reset = card.locator(".js-plotly-plot"), card.get_by_label("Reset the zoom")
+    in_view = """plot => { const [[a, b], [c, d]] = [plot.layout.xaxis.range, plot.layout.yaxis.range], {x, y} = plot.data.at(-1);
+        return [b - a, x.filter((_, n) => a <= x[n] && x[n] <= b && c <= y[n] && y[n] <= d).length]; }"""
+    whole, _ = plot.evaluate(in_view)
+    plot.focus()
+    for key, width in [("+", 2), ("+", 4), ("+", 8), *[("ArrowRight", 8)] * 20, ("-", 4), ("-", 2)]:
+        page.keyboard.press(key)
+        shown, points = plot.evaluate(in_view)
+        assert shown == pytest.approx(whole / width) and points and reset.inner_text() == "Zoomed: reset"
+    page.keyboard.press("-")
+    assert plot.evaluate(in_view)[0] == whole and reset.inner_text() == "Reset"
+    assert plot.evaluate("plot => plot === document.activeElement") and not page.evaluate("view.zooms.size")
+
+
+def test_each_name_in_the_margin_is_tied_to_its_line_at_any_zoom(run, show):
+    page = show(run / "report.html")
+    plot = page.locator("section.card", has_text="deal price").locator(".js-plotly-plot").first
+    for zoom in (None, [50_000, 54_500]):
+        if zoom:
+            plot.evaluate("(plot, range) => Plotly.relayout(plot, {'yaxis.range': range})", zoom)
+            page.wait_for_timeout(100)
+        layout, traces = plot.evaluate("plot => [plot.layout, plot.data]")
+        low, high = layout["yaxis"]["range"]
+        lines = {
+            each["name"]: each["y"][0] for each in traces if "meta" in each and low <= each["y"][0] <= high
+        }
+        assert len(lines) > 2 and {name["text"]: name["y"] for name in layout["annotations"]} == lines
+        places = sorted(name["ay"] for name in layout["annotations"])
+        assert low <= places[0] and places[-1] <= high and np.diff(places).min() > (high - low) / 25
+
+
+def test_money_has_one_format(run, show):
+    page = show(run / "report.html")
+    page.get_by_text("Every metric").click()
+    text = page.inner_text("main")
+    assert not re.search(r"\$[\d.]+k|-0\.000\b|savings[ \t]-?\d", text) and re.search(
+        r"savings\t-?\$[\d,]+ ", text
+    )
+    assert re.search(r"Round 1 of \d+\..* The buyer's budget is \$", page.text_content("main"))
+    page.get_by_label("Metric").select_option("validation/savings_mean")
+    ticks = page.locator(".js-plotly-plot").first.locator(".ytick").all_text_contents()
+    assert ticks and all(re.fullmatch(r"−?\$[\d,]+", tick) for tick in ticks), ticks
+    assert (number(-1e-5), number(22.5, Metric("price", unit="€"))) == ("0.000", "€22.50")
+
+
+def test_a_phone_scrolls_past_charts_and_keeps_each_rows_name(run, browser):
+    phone = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
+    with browser.new_page(**phone, color_scheme="dark") as page:
+        page.goto((run / "report.html").as_uri())
+        results = page.get_by_role("group", name="Results on")
+        results.evaluate("table => table.scrollLeft = 2000")
+        name = results.locator("td").first.bounding_box()
+        assert results.evaluate("table => table.scrollLeft") and 0 < name["x"] < 40 and name["width"] < 200
+        page.get_by_label("each seed").check()
+        seeds = page.locator(".legend").first.locator("label")
+        assert [text.strip()[-6:] for text in seeds.all_inner_texts()[:2]] == ["seed 0", "seed 1"]
+        (plot := page.locator(".js-plotly-plot").first).scroll_into_view_if_needed()
+        box, before = plot.bounding_box(), page.evaluate("scrollY")
+        touch = page.context.new_cdp_session(page)
+        for kind, up in [("touchStart", 0), *(("touchMove", 20 * n) for n in range(1, 8))]:
+            at = {"x": box["x"] + 150, "y": box["y"] + 250 - up}
+            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [at]})
+        touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+        page.wait_for_function(f"scrollY > {before} + 50")
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_fifty_long_trials_fit_in_ten_megabytes_with_every_score(run, show, tmp_path):

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from rllib_envs.core.episodes import EpisodeResults
+from rllib_envs.experiments.evaluation.formats import margin
 from rllib_envs.experiments.evaluation.intervals import UNBOUNDED, mean_interval, rate_interval, t_multiplier
-from rllib_envs.experiments.evaluation.printing import margin
 from rllib_envs.experiments.evaluation.statistics import difference, over_seeds, scores_of, seed_difference
 
 REPEATS, SHARE = 600, (0.0, 1.0)

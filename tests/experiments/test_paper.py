@@ -85,6 +85,8 @@ def test_the_csv_file_has_the_stored_numbers_and_the_score_across_tasks(runs, tm
     assert float(rows["second", "grade_mean minus accept"]["mean"]) == trial["differences"]["accept"]["mean"]
     normalised = [(grade - floor) / (bound - floor) for bound in (summary["bound"], 2.0)]
     assert float(rows["PPO", "interquartile mean"]["mean"]) == pytest.approx(np.mean(normalised))
+    listed = " | ".join(f"{score:.3f}" for score in normalised)
+    assert f"| {listed} |" in report(runs, tmp_path / "all.md").read_text()
 
 
 def test_names_stay_text_in_markdown_and_latex(runs, tmp_path):

@@ -89,7 +89,7 @@ def test_a_plug_ins_cost_is_ranked_lowest_first(tmp_path):
     (about / "entry_points.txt").write_text("[rllib_envs.tasks]\nfines = fines:TASK\n")
     output = python(COSTS, cwd=tmp_path, **finding(tmp_path))
     assert output.index("variant 1: ") < output.index("variant 0: ") and "A lower fine is better" in output
-    assert "variant 1 lr=0.01 (winner) | 1 | 1.000" in (tmp_path / "table.md").read_text()
+    assert "variant 1 lr=0.01 (winner) | 1.000" in (tmp_path / "table.md").read_text()
     stopped, unstopped = (results_of(tmp_path / f"run/variant-{number}-seed-0")[-1] for number in (1, 0))
     assert stopped["training_iteration"] < unstopped["training_iteration"] and stopped["score"] == -1
     curve = page_data([tmp_path / "run"])["runs"][0]["groups"][1]["trials"][0]

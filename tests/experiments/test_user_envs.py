@@ -381,7 +381,7 @@ def test_weights_are_not_started_from_in_another_layout(stored_run, tmp_path):
 def test_show_prints_the_episode_that_eval_plays(stored_run):
     lines = list(episode_lines("Negotiation-v0", "time_based", None, 0, {}))
     grade = baseline("Negotiation-v0", "time_based", episodes=1)["trials"][0]["metrics"]["grade_mean"]
-    assert lines[0].startswith("1. Round 1.") and f"grade {grade:.6g}," in lines[-1]
+    assert lines[0].startswith("1. Round 1 of ") and f"grade {grade:.6g}," in lines[-1]
     assert "grade" in list(episode_lines(str(stored_run), None, None, 4, {}))[-1]
 
 

@@ -1,22 +1,20 @@
 // Learning curves: each group's mean over its seeds, against the baselines and the bound.
 
-const curvesOf = (trial, metric) => trial.curves[metric === "score" ? "score" : "others"];
+const DASHES = ["solid", "dash", "dot", "dashdot", "longdash"];
+const curveOf = (trial, metric) => {
+  const { steps, [metric]: values } = trial[metric === "score" ? "score" : "others"];
+  return { seed: trial.seed, x: steps ?? [], y: values ?? [] };
+};
 
-// Seeds are matched by iteration. A seed that has ended early drops out, and the band widens to match.
-function overSeeds(trials, metric, multipliers) {
-  const curves = trials.map((trial) => curvesOf(trial, metric)).filter((each) => each[metric]);
+// Seeds are matched by iteration, and the mean is drawn only where all of them have a value.
+function overSeeds(seeds) {
   const points = { x: [], y: [], low: [], high: [] };
-  if (!curves.length) return points;
-  const [fewest, most] = [Math.min, Math.max].map((pick) => pick(...curves.map((each) => each.steps.length)));
-  // One seed may need an iteration more than another for the same steps, and alone it would make the line jump.
-  for (let at = 0; at < (most - fewest <= 0.05 * most ? fewest : most); at++) {
-    const present = curves.filter((each) => isNumber(each[metric][at]));
-    if (!present.length) continue;
-    const values = present.map((each) => each[metric][at]);
+  for (let at = 0; at < seeds[0].y.length; at++) {
+    const values = seeds.map(({ y }) => y[at]);
+    if (!values.every(isNumber)) continue;
     const mean = average(values);
-    const variance = values.length > 1 ? average(values.map((value) => (value - mean) ** 2)) / (values.length - 1) : 0;
-    const margin = multipliers[values.length] * Math.sqrt(variance);
-    points.x.push(average(present.map((each) => each.steps[at])));
+    const margin = data.t[values.length] * Math.sqrt(average(values.map((value) => (value - mean) ** 2)) / (values.length - 1));
+    points.x.push(average(seeds.map(({ x }) => x[at])));
     points.y.push(mean);
     points.low.push(mean - margin);
     points.high.push(mean + margin);
@@ -24,89 +22,63 @@ function overSeeds(trials, metric, multipliers) {
   return points;
 }
 
-function groupTraces(group, metric, eachSeed) {
-  const { x, y, low, high } = overSeeds(group.trials, metric, data.t);
-  if (!x.length) return [];
-  const mean = line(group.name, x, y, group.colour, { showlegend: group.colour !== GREY });
-  if (group.colour === GREY) return [{ ...mean, line: { color: `${GREY}77`, width: 1 } }];
-  if (group.trials.length < 2) return [mean];
-  if (!eachSeed) return [...band(group.name, x, low, high, group.colour), mean];
-  const seeds = group.trials.map((trial) => {
-    const curves = curvesOf(trial, metric);
-    const faint = { line: { color: `${group.colour}66`, width: 1 }, showlegend: false, legendgroup: group.name };
-    return line(`${group.name}, seed ${trial.seed}`, curves.steps ?? [], curves[metric] ?? [], group.colour, faint);
-  });
-  return [...seeds, mean];
+function groupTraces({ name, colour: place, trials }, metric, eachSeed, isAlone) {
+  const [seeds, colour] = [trials.map((trial) => curveOf(trial, metric)).filter(({ y }) => y.length), colourOf(place)];
+  if (!seeds.length) return [];
+  const { x, y, low, high } = overSeeds(seeds);
+  if (place < 0) return [line(name, x, y, GREY, { line: { color: `${GREY}99`, width: 1 }, showlegend: false })];
+  if (trials.length < 2) return [line(name, x, y, colour)];
+  const thin = (seed, at, from) => {
+    const style = isAlone && eachSeed ? { color: colourOf(at + 1) } : { color: colour, dash: DASHES[at % DASHES.length] };
+    return line(`${name}, seed ${seed.seed}`, seed.x.slice(from), seed.y.slice(from), style.color, { line: { ...style, width: 1.3 }, ...(!eachSeed && { legendgroup: name, showlegend: false }) });
+  };
+  if (seeds.length < 2) return [{ ...thin(seeds[0], 0, 0), showlegend: true }];
+  if (eachSeed) return [...seeds.map((seed, at) => thin(seed, at, 0)), line(name, x, y, colour)];
+  // A seed that is ahead goes on alone. One iteration more is only how its steps were cut into batches.
+  const [shortest] = extent(seeds.map((seed) => seed.y.length));
+  const ahead = seeds.flatMap((seed, at) => (seed.y.length > shortest + 1 ? [thin(seed, at, shortest - 1)] : []));
+  return [...ahead, ...band(name, x, low, high, colour), line(name, x, y, colour)];
 }
 
-// Only if every run has the same ones, since a baseline says nothing about another task.
-function referenceLines(runs, metric) {
-  const levels = runs.map(({ reference, headline }) => {
-    if (!reference || !/^(score$|validation\/)/.test(metric)) return [];
-    const isHeadline = (metrics) => ["score", `validation/${metricKey(metrics, headline)}`].includes(metric);
-    const all = Object.entries(reference.baselines);
-    const found = all.map(([name, metrics]) => [name, metrics[isHeadline(metrics) ? metricKey(metrics, headline) : metric.slice(11)]]);
-    return [...found, ["bound", isHeadline(all[0]?.[1] ?? {}) ? reference.bound : null]].filter(([, value]) => isNumber(value));
-  });
-  return levels.every((each) => JSON.stringify(each) === JSON.stringify(levels[0])) ? levels[0] : [];
-}
-
-// In the margin, where no curve crosses them. Names that would overlap move down.
+// In the margin, where no curve crosses them. Names that would overlap move apart, and a leader ties each to its line.
 function levelNames(levels, [low, high], rows) {
+  const gap = (high - low) / rows;
+  const shown = Object.entries(levels).filter(([, y]) => low <= y && y <= high).toSorted(([, a], [, b]) => b - a);
   let free = high;
-  return levels.toSorted((a, b) => b.y[0] - a.y[0]).filter(({ y: [y] }) => low <= y && y <= high).map(({ name, y: [y] }) => {
-    const at = Math.min(y, free);
-    free = at - (high - low) / rows;
-    return { text: label(name), y: Math.max(at, low), x: 1, xref: "paper", xanchor: "left", showarrow: false, font: { size: 11 } };
+  return shown.map(([name, y], at) => {
+    const place = Math.max(Math.min(y, free), low + gap * (shown.length - 1 - at));
+    free = place - gap;
+    return {
+      text: label(name), x: 1, xref: "paper", y, ax: 22, ay: place, ayref: "y", xanchor: "left", font: { size: 11 }, borderpad: 0, arrowhead: 0, arrowwidth: 1, arrowcolor: GREY,
+    };
   });
 }
 
-function labelOf({ labels = [] }, metric) {
-  const last = metric.split("/").at(-1);
-  const own = metric === "score" ? labels[0] : labels.find(({ name }) => [`${name}_mean`, `${name}_rate`].includes(last));
-  return own ?? { label: words(last) };
-}
-
-function curveChart(owner, title, runs, metric, options = {}) {
-  const groups = runs.flatMap((run) => run.groups).toSorted((a, b) => (b.colour === GREY) - (a.colour === GREY));
-  const traces = groups.flatMap((group) => groupTraces(group, metric, view.seeds.has(owner)));
-  const end = traces.reduce((most, trace) => Math.max(most, trace.x.at(-1) ?? 0), 1);
-  const levels = referenceLines(runs, metric).map(([name, value]) => {
+function curveChart({ owner, groups, metrics }, title, metric, options = {}) {
+  const { name: subject, levels, y, note: text } = metrics[metric];
+  const traces = groups.toSorted((a, b) => (b.colour < 0) - (a.colour < 0)).flatMap((group) => groupTraces(group, metric, view.seeds.has(owner), groups.length === 1));
+  const [, end] = extent([1, ...traces.map((trace) => trace.x.at(-1) ?? 0)]);
+  const lines = Object.entries(levels).map(([name, value]) => {
     const style = name === "bound" ? { color: INK, dash: "dash" } : { color: GREY, dash: "dot" };
-    return line(name, [0, end], [value, value], GREY, { line: { ...style, width: 1.2 }, showlegend: false });
+    return line(name, [0, end], [value, value], GREY, { line: { ...style, width: 1.2 }, showlegend: false, meta: { isLevel: true } });
   });
   // Early bands over few seeds are wide, and would flatten everything else.
-  const drawn = [...traces, ...levels].filter((trace) => trace.hoverinfo !== "skip").flatMap((trace) => trace.y).filter(isNumber);
-  const [least, most] = [Math.min, Math.max].map((pick) => drawn.reduce((a, b) => pick(a, b), drawn[0] ?? 0));
-  const room = 0.08 * (most - least || Math.abs(most) || 1);
-  const [own, range, subject] = [labelOf(runs[0], metric), [least - room, most + room], words(metric)];
-  const annotations = levelNames(levels, view.zooms.get(`${owner}/${title}/${subject}`)?.y ?? range, options.tall ? 27 : 18);
-  const margin = { l: 10, t: 10, b: 10, r: Math.min(10 + 6.5 * Math.max(0, ...levels.map(({ name }) => name.length)), 140) };
-  const yaxis = { range, ...unitAxis(metric.endsWith("_rate") ? "%" : own.unit) };
-  return chart(owner, title, [...levels, ...traces], { x: "env steps", y: headingOf(own), subject, layout: { yaxis, annotations, margin }, ...options });
+  const range = padded(extent([...traces, ...lines].filter((trace) => trace.hoverinfo !== "skip").flatMap((trace) => trace.y).filter(isNumber)));
+  const longest = Math.max(0, ...Object.keys(levels).map((name) => name.length));
+  const margin = { l: 10, t: 10, b: 10, r: longest ? Math.min(30 + 6.2 * longest, 150) : 10 };
+  const layout = (inView) => ({ margin, annotations: levelNames(levels, inView, options.tall ? 24 : 16) });
+  const about = { owner, title, x: { label: "env steps", range: [0, end], exponentformat: "SI", hoverformat: ",.0f" }, y: { ...y, range }, notes: options.tall ? [text] : [] };
+  return chart(about, [...lines, ...traces], { layout, subject, ...options });
 }
 
-function learningCurves(task, runs) {
-  const owner = data.runs.length > 1 ? (task.startsWith(runs[0].env) ? task : `${task}, from ${runs[0].env}`) : runs[0].name;
-  const trials = runs.flatMap((run) => run.groups).flatMap((group) => group.trials);
-  const metrics = [...new Set(trials.flatMap((trial) => Object.keys(trial.curves.others)))].filter((name) => name !== "steps");
-  if (!metrics.length) return [note("No results yet.")];
-  const chosen = metrics.includes(view.metrics.get(owner)) ? view.metrics.get(owner) : "score";
+function curves(block) {
+  const { owner, metrics, groups, beside } = block;
+  const chosen = view.metrics.get(owner) in metrics ? view.metrics.get(owner) : "score";
   const choice = element("select", { ariaLabel: "Metric", value: chosen, onchange: changing(({ target }) => view.metrics.set(owner, target.value)) },
-    ["score", ...metrics].map((name) => element("option", { value: name, key: name }, words(name))));
-  const several = runs.some((run) => run.groups.some((group) => group.trials.length > 1));
-  const stride = data.strides[chosen === "score" ? "score" : "others"];
-  const meaning = runs[0].meanings?.[labelOf(runs[0], chosen).name ?? chosen.split("/").at(-1).replace(/_(mean|rate)$/, "")];
-  const main = curveChart(owner, "Learning curve", runs, chosen, {
-    tall: true,
-    controls: [several && checkbox(view.seeds.has(owner), () => toggle(view.seeds, owner), "each seed"), choice],
-    notes: [[
-      meaning?.replaceAll("`", ""),
-      runs[0].headline && chosen === "score" && (runs[0].validated ? "This is the greedy policy, on validation episodes." : "These are training episodes."),
-      several && "Lines are means over seeds, and bands 95% t intervals.",
-      stride > 1 && `One iteration in ${stride} is drawn; result.json has them all.`,
-    ].filter(Boolean).join(" ")],
-  });
-  const others = (runs[0].labels ?? []).slice(1, 4).flatMap(({ name }) => ["mean", "rate"].map((kind) => `validation/${name}_${kind}`)).filter((each) => metrics.includes(each));
-  return [main, element("div", { className: "grid", key: owner }, others.map((metric) => curveChart(owner, labelOf(runs[0], metric).label, runs, metric)))];
+    Object.entries(metrics).map(([key, { name }]) => element("option", { value: key, key }, name)));
+  const seeds = groups.some((group) => group.trials.length > 1) && checkbox(view.seeds.has(owner), () => toggle(view.seeds, owner), "each seed");
+  return [
+    curveChart(block, "Learning curve", chosen, { tall: true, controls: [seeds, choice] }),
+    element("div", { className: "grid", key: owner }, beside.map((metric) => curveChart(block, metrics[metric].title, metric))),
+  ];
 }

@@ -39,7 +39,7 @@ def oracle(game: Compression) -> Player:
 
 def _pair_scores(game: Compression) -> Array:
     """The table has the mean training score of every pair of attempts, in each band of budgets."""
-    texts = game.pool.texts_in("train")
+    texts = game.texts_in("train")
     return _mean_pair_scores(game.all_scores(texts), np.log(game.pool.costs[texts]), np.log(_BUDGET_EDGES))
 
 

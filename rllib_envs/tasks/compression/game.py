@@ -16,7 +16,7 @@ from rllib_envs.core.streams import integer, log_uniform
 from rllib_envs.tasks.compression import pipelines, scoring
 from rllib_envs.tasks.compression.corpus import load_corpus
 from rllib_envs.tasks.compression.features import TEXT_FEATURES
-from rllib_envs.tasks.compression.pool import MAX_BUDGET, MIN_BUDGET, load_pool
+from rllib_envs.tasks.compression.pool import EXCERPTS, MAX_BUDGET, MIN_BUDGET, load_pool
 from rllib_envs.utils.errors import InputError, refuse_unknown, unknown
 
 ATTEMPTS = 2
@@ -43,6 +43,12 @@ class CompressionArguments(Settings):
         None, description="a folder of UTF-8 text files; by default the built-in corpus"
     )
     split: Split = Field("train", description="`train`, `validation`, `test` or `all`")
+    training_texts: int = Field(
+        EXCERPTS["train"],
+        ge=1,
+        le=EXCERPTS["train"],
+        description="the most excerpts that the `train` split has",
+    )
     reward: Literal["dense", "ladder"] = Field(
         "dense", description="`dense` scores percent saved against zlib; `ladder` scores 0, 10 or 20"
     )
@@ -72,10 +78,14 @@ class Compression(Game):
         super().__init__(size, _SLOT, outcome, TEXT_FEATURES + sum(self.choices) + 5)
         self.arguments = arguments
         self.pool = load_pool(arguments.corpus)
-        self._texts = self.pool.texts_in(arguments.split)
+        self._texts = self.texts_in(arguments.split)
         self._kinds = np.array([document.kind for document in self.pool.documents], object)
         self.labels = {"kind": np.full(size, "", object)}
         self.label_values = {"kind": tuple(sorted(set(self._kinds[self._texts])))}
+
+    def texts_in(self, split: str) -> Array:
+        texts = self.pool.texts_in(split)
+        return np.setdiff1d(texts, self.pool.texts_in("train")[self.arguments.training_texts :])
 
     def observation_fields(self, agent: int = 0) -> list[fields.Field]:
         return [
@@ -106,7 +116,7 @@ class Compression(Game):
         return self.pool.corpus.fingerprint
 
     def preparation(self) -> tuple[int, Iterator[None]]:
-        return len(self.pool.texts), self.pool.measure()
+        return len(texts := self.texts_in("all")), self.pool.measure(texts)
 
     def scores(self, sizes: Array, baselines: Array) -> Array:
         judge = scoring.percent_saved if self.arguments.reward == "dense" else scoring.rung

@@ -82,11 +82,11 @@ class Pool:
         table[text, pipeline] = self.sizes(distinct[text], pipeline)
         return np.asarray(table[rows])
 
-    def measure(self) -> Iterator[None]:
-        """Fill the table on every core, yielding once per text."""
+    def measure(self, texts: Array) -> Iterator[None]:
+        """Fill their rows of the table on every core, yielding once per text."""
         threads = ThreadPoolExecutor(os.cpu_count())
         try:
-            for _ in threads.map(self.all_sizes, np.arange(len(self.texts))[:, None]):
+            for _ in threads.map(self.all_sizes, texts[:, None]):
                 yield
         finally:
             threads.shutdown(cancel_futures=True)

@@ -25,7 +25,14 @@ def narrate(env: gym.Env[Array, Array], action: Array) -> tuple[str, str]:
         )
 
     offer = f" The buyer's last offer is {standing('offer')}." if slot["offered"] else ""
-    situation = f"Round {slot['round'] + 1}. The supplier's quote is {standing('quote')}.{offer}"
+    situation = (
+        f"Round {slot['round'] + 1} of {scenario.rounds}. The supplier's quote is {standing('quote')}."
+    )
+    situation += (
+        offer
+        if slot["round"] or slot["offered"]
+        else f" The buyer's budget is {scenario.money(scenario.budget)}."
+    )
     kind, tone, *contract = encoding.decode(game.terms[0], slot, np.array(action, np.int64))
     if kind == contracts.INVALID:
         return situation, "an invalid move"

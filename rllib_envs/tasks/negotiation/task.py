@@ -49,6 +49,7 @@ _BUYING = EnvSpec(
     breakdown=f"{_HERE}.arguments:by_family",
     play=f"{_HERE}.play:Negotiator",
     meanings=_MEANINGS,
+    amounts=("deal_price", "net_price", "savings"),
     ending=f"{_HERE}.narration:ending",
 )
 _DUEL = dataclasses.replace(
@@ -81,6 +82,7 @@ _BUYING_IN_WORDS = EnvSpec(
     numeric_form="rllib_envs.text.numeric_form:AtTable",
     won="deal",
     meanings=_MEANINGS,
+    amounts=("deal_price", "net_price", "savings"),
     ending=f"{_HERE}.narration:ending",
 )
 _DUEL_IN_WORDS = dataclasses.replace(

@@ -22,7 +22,7 @@ _MEANINGS = {
     "headroom": "The reserve less the competitive price.",
     "invalid_actions": "The moves that the rules refused. An invalid bid is no bid.",
     "first_bidder_profit": "The profit of `bidder_0`, which is 0 if it loses.",
-    "expected_reward": "The mean reward of the action, over all the costs that the rivals might have.",
+    "expected_reward": "The action's mean gain over all the costs that the rivals might have, where 1 is $10,000.",
     "bound": "The expected reward of the best action.",
     "regret": "The bound less the expected reward.",
     "beat_cost_plus": "Whether the bid was better than the best constant markup.",
@@ -33,6 +33,10 @@ _HERE = __package__
 _EFFICIENCY, _INVALID = Metric("efficiency"), Metric("invalid_actions")
 _LOSS, _INDEX = Metric("utility_loss", lower_is_better=True), Metric("collusion_index")
 _PRICES = [Metric(name, unit="$") for name in ("deal_price", "net_price", "savings")]
+_AMOUNTS = (
+    *("deal_price", "net_price", "savings", "reserve", "competitive_price", "overcharge", "headroom"),
+    *("supplier_profit", "first_bidder_profit"),
+)
 
 _MARKET = EnvSpec(
     id="SourcingMarket-v0",
@@ -50,6 +54,7 @@ _MARKET = EnvSpec(
     charts=f"{_HERE}.charts:charts",
     play=f"{_HERE}.play:Bidder",
     meanings=_MEANINGS,
+    amounts=_AMOUNTS,
     ending=f"{_HERE}.views:ending",
 )
 _SEAT = EnvSpec(
@@ -59,7 +64,7 @@ _SEAT = EnvSpec(
     game=f"{_HERE}.games:Seat",
     roles={"bidder": "first_bidder_profit"},
     metrics=(
-        Metric("expected_reward", decimals=4),
+        Metric("expected_reward", unit="in $10,000", decimals=4),
         _LOSS,
         Metric("beat_cost_plus", "beats cost_plus"),
         *_PRICES,
@@ -71,6 +76,7 @@ _SEAT = EnvSpec(
     charts=_MARKET.charts,
     play=_MARKET.play,
     meanings=_MEANINGS,
+    amounts=_AMOUNTS,
     ending=f"{_HERE}.views:ending",
 )
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from rllib_envs.core.compiled import Array
 from rllib_envs.tasks.sourcing import rules
-from rllib_envs.tasks.sourcing.arguments import MarketArguments
+from rllib_envs.tasks.sourcing.arguments import MarketArguments, SeatArguments
 from rllib_envs.tasks.sourcing.rules import BASE, BUYER, CREDIT, DAYS, NO_BID, NOBODY, SPAN
 from rllib_envs.tasks.sourcing.table import STEP, Table, dollars, price_at
 from rllib_envs.text.env import View, prompt
@@ -124,4 +124,17 @@ def ending(arguments: MarketArguments, transcript: Mapping[str, Any]) -> str:
         return "No deal: no bid met the reserve, so the buyer pays its incumbent."
     days = f", with payment in {outcome['payment_days']:.0f} days" if arguments.task == "scored" else ""
     price, profit = (dollars(round(outcome[name])) for name in ("deal_price", "supplier_profit"))
-    return f"The order went for {price}{days}, and the winner made {profit}."
+    return f"{_winner(arguments, transcript)} won the order at {price}{days}, and made {profit}."
+
+
+def _winner(arguments: MarketArguments, transcript: Mapping[str, Any]) -> str:
+    """Only the winner is paid, so one that bid its cost cannot be named."""
+    paid, outcome = transcript["steps"][-1]["reward"], transcript["outcome"]
+    if not outcome["supplier_profit"]:
+        return "A supplier"
+    if isinstance(paid, Mapping):
+        return next((f"The {agent}" for agent in paid if agent != "buyer" and paid[agent]), "A supplier")
+    is_ours = (
+        isinstance(arguments, SeatArguments) and arguments.role != "buyer" and outcome["first_bidder_profit"]
+    )
+    return "The policy" if is_ours else "A scripted supplier"

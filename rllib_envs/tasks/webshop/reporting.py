@@ -19,7 +19,7 @@ def narrate(env: gym.Env[Array, Array], action: int) -> tuple[str, str]:
     situation = f"Instruction: {session.goal.instruction}\n" if not session.steps else ""
     if session.page != "results":
         chosen = "".join(f", {group}: {value}" for group, value in session.selected.items())
-        return f"{situation}{session.product.name}{chosen}", f"click[{label}]"
+        return f"{situation}{session.product.name}, {session.product.price_tag}{chosen}", f"click[{label}]"
     number = session.links().get(label)
     title = "" if number is None else f" {session.catalogue.product(number).name}"
     return f"{situation}{len(session.shown_results)} search results.", f"click[{label}]{title}"
