@@ -284,9 +284,9 @@ def test_watching_real_training_changes_the_data_and_nothing_else(ray_cluster, s
     if summary["best_variant"] is not None:
         assert seen[0] == f"variant {first['variant']} gamma={(0.9995, 0.9999)[first['variant']]} (winner)"
     margin = first["metrics"]["grade_mean"] - second["metrics"]["grade_mean"]
-    told = re.search(r"over the runner-up, variant \d, is (\S+) (.*), which is (\w+) the noise", seen[1])
+    told = re.search(r"over the runner-up, variant \d, is ([^ ,]+)(.*), which is (\w+) the noise", seen[1])
     assert abs(float(told[1])) == pytest.approx(abs(margin), abs=6e-4)
-    ends = [*map(float, re.findall(r"-?[\d.]*\d", told[2]))]
+    ends = [*map(float, re.findall(r"-?[\d.]*\d", told[2] or "0"))]
     low, high = ends if len(ends) == 2 else (float(told[1]) - ends[0], float(told[1]) + ends[0])
     assert told[3] == "within" or not low < -1e-3 < 1e-3 < high
 
@@ -346,7 +346,8 @@ def test_zooming_by_keyboard_keeps_the_chart_the_focus_and_some_data(run, show):
     page = show(run / "report.html")
     card = page.locator("section.card", has=page.locator("h4", has_text="deals")).first
     plot, reset = card.locator(".js-plotly-plot"), card.get_by_label("Reset the zoom")
-    in_view = """plot => { const [[a, b], [c, d]] = [plot.layout.xaxis.range, plot.layout.yaxis.range], {x, y} = plot.data.at(-1);
+    in_view = """plot => {
+        const [[a, b], [c, d]] = [plot.layout.xaxis.range, plot.layout.yaxis.range], {x, y} = plot.data.at(-1);
         return [b - a, x.filter((_, n) => a <= x[n] && x[n] <= b && c <= y[n] && y[n] <= d).length]; }"""
     whole, _ = plot.evaluate(in_view)
     plot.focus()
@@ -361,7 +362,11 @@ def test_zooming_by_keyboard_keeps_the_chart_the_focus_and_some_data(run, show):
 
 def test_each_name_in_the_margin_is_tied_to_its_line_at_any_zoom(run, show):
     page = show(run / "report.html")
-    plot = page.locator("section.card", has_text="deal price").locator(".js-plotly-plot").first
+    plot = (
+        page.locator("section.card", has=page.locator("h4", has_text="deal price"))
+        .locator(".js-plotly-plot")
+        .first
+    )
     for zoom in (None, [50_000, 54_500]):
         if zoom:
             plot.evaluate("(plot, range) => Plotly.relayout(plot, {'yaxis.range': range})", zoom)
@@ -386,7 +391,7 @@ def test_money_has_one_format(run, show):
     assert re.search(r"Round 1 of \d+\..* The buyer's budget is \$", page.text_content("main"))
     page.get_by_label("Metric").select_option("validation/savings_mean")
     ticks = page.locator(".js-plotly-plot").first.locator(".ytick").all_text_contents()
-    assert ticks and all(re.fullmatch(r"−?\$[\d,]+", tick) for tick in ticks), ticks
+    assert ticks and all(re.fullmatch(r"\u2212?\$[\d,]+", tick) for tick in ticks), ticks
     assert (number(-1e-5), number(22.5, Metric("price", unit="€"))) == ("0.000", "€22.50")
 
 
@@ -417,8 +422,8 @@ def test_fifty_long_trials_fit_in_ten_megabytes_with_every_score(run, show, tmp_
     row, generator = results_of(run / "seed-0")[-1], np.random.default_rng(0)
     slim = {"evaluation": row["evaluation"]}
     scores = generator.random((50, 1000)).tolist()
-    for number, trial in enumerate(scores):
-        (folder := tmp_path / f"PPO_{number:02}").mkdir()
+    for place, trial in enumerate(scores):
+        (folder := tmp_path / f"PPO_{place:02}").mkdir()
         head = json.dumps(slim)[:-1]
         lines = (
             f'{head}, "training_iteration": {n + 1}, "score": {score}}}\n' for n, score in enumerate(trial)

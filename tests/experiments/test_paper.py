@@ -95,7 +95,7 @@ def test_names_stay_text_in_markdown_and_latex(runs, tmp_path):
     assert {child.type for children in inline for child in children} == {"text"}
     assert NAME in [children[0].content for children in inline]
     latex = report(runs, tmp_path / "all.tex").read_text()
-    escaped = r"=a\_b\textbar{}\$x\$ \textless{}i\textgreater{}\&\%\#\{\}\textbackslash{}input {[}l{]}(u) {*}s{*} & 1 & "
+    escaped = r"=a\_b\textbar{}\$x\$ \textless{}i\textgreater{}\&\%\#\{\}\textbackslash{}input {[}l{]}(u) {*}s{*} & 0."
     assert escaped in latex and latex.count(r"\begin{tabular}") == 3
 
 
