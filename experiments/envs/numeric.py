@@ -344,9 +344,7 @@ class UserEnvFactory(GymFactory):
         roles = {agent: return_of(agent) for agent in self.experiment.agents}
         spec, is_few = self.experiment.declared, len(roles) <= _SHOWN_AGENTS
         returns = map(Metric, roles.values()) if is_few else ()
-        if (
-            self.experiment.headline == AGAINST_RANDOM
-        ):  # what they earn in all, or against each other, says nothing
+        if self.experiment.headline == AGAINST_RANDOM:  # what rivals earn against each other says nothing
             metrics = [
                 Metric(AGAINST_RANDOM),
                 *(Metric(f"{a}_{AGAINST_RANDOM}", f"as {a}") for a in roles if is_few),
@@ -382,7 +380,7 @@ class UserEnvFactory(GymFactory):
         if self.spec.headline == AGAINST_RANDOM:
             from rllib_envs.adapters.user_agents import against_random  # which needs Ray
 
-            results = results.with_columns(
+            results = results.with_return().with_columns(
                 against_random(lambda each: self.play(each, numbers), policy, self.agents)
             )
         return results, usage

@@ -11,8 +11,10 @@ from rich.console import Console
 
 from rllib_envs.core.lifecycle import NoRoom
 from rllib_envs.core.task import Recording
+from rllib_envs.experiments.algorithms.language_models import ModelSettings
 from rllib_envs.experiments.console import plain_console, waiting
 from rllib_envs.experiments.envs.factory import EnvFactory
+from rllib_envs.experiments.evaluation.policies import find
 from rllib_envs.experiments.evaluation.recording import record
 from rllib_envs.experiments.fingerprints import fingerprints_of, require_same_inputs
 from rllib_envs.experiments.plan import Plan, algorithm_class
@@ -134,6 +136,8 @@ def _checked_variants(experiment: Experiment, console: Console, is_new: bool) ->
                 algorithm.refuse_unsupported(config)
                 idle.append(algorithm.idle_settings(config))
             trial_config(algorithm, config)
+            for name, agents in algorithm.named_policies().items():
+                find(name, algorithm.envs).seat(agents, ModelSettings())
             if (network := repr([variant.algorithm, variant.model])) not in tested:
                 algorithm.smoke_test(config, plain_console(quiet=True) if tested else console)
                 tested.add(network)

@@ -60,6 +60,7 @@ def test_a_run_is_scored_beside_the_scripts_and_its_own_start(run):
     assert list(summary["baselines"]) == [
         "random",
         "accept",
+        "plain",
         "time_based",
         "bayes",
         "oracle",

@@ -124,7 +124,7 @@ def test_json_text_takes_a_models_reply(url, tmp_path, monkeypatch):
         "OpenEnv-v0", "walker:act", episodes=3, overrides={"env_config": text | {"max_steps": 5}}
     )
     assert summary["trials"][0]["differences"]["random"]["mean"] == 1
-    with pytest.raises(InputError, match="not a fixed set of numbers"):
+    with pytest.raises(InputError, match='not a numeric env; set algorithm = "GRPO"'):
         train("OpenEnv-v0", tmp_path / "run", overrides={"env_config": text})
 
 
