@@ -46,7 +46,8 @@ def shortened(train, corpus, model):
         small = {"evaluation.episodes": 4, "evaluation.final_episodes": 8}
         if experiment.algorithm == "GRPO":
             small |= {"model.name": model, "training.groups": 2, "training.max_tokens": 8}
-            small |= {"training.warm_start_episodes": 4} if "warm_start" in experiment.training else {}
+            if "warm_start" in experiment.training:  # the teacher's replies must fit
+                small |= {"training.warm_start_episodes": 4, "training.max_tokens": 48}
         small |= {"env_config.corpus": corpus} if experiment.env == "Compression-v0" else {}
         small |= {"search.samples": 2} if experiment.search.samples > 1 else {}
         small |= {"search.generations": 2} if experiment.search.scheduler == "pbt" else {}

@@ -50,7 +50,7 @@ def test_frozen_copies_are_met_counted_and_restored(fast, runners, tmp_path):
     for result in results:
         metrics = result["env_runners"]["negotiation"]
         counts = {name: each["episodes"] for name, each in metrics["by_opponent"].items()}
-        assert counts.keys() == {"self", "buyer_0", "buyer_1", "supplier_0", "supplier_1"}
+        assert counts.keys() == {"self", "simulated", "buyer_0", "buyer_1", "supplier_0", "supplier_1"}
         assert sum(counts.values()) == metrics["episodes"] > counts["self"]
     assert set(results[0]["evaluation"]["env_runners"]["num_module_steps_sampled"]) == {"buyer", "supplier"}
 
