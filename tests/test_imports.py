@@ -167,6 +167,30 @@ def test_only_one_package_reaches_into_ray():
     )
 
 
+def test_private_attributes_of_other_objects_are_used_only_beside_ray():
+    """The fast path and our modules subclass RLlib's. Elsewhere, such a name must be one that its own file defines."""
+    beside_ray, known = (
+        ("rllib/compat", "rllib/fast", "rllib/modules"),
+        {"_replace", "_asdict", "_fields", "_exit"},
+    )
+    others = {"compiled.py": {"_cache", "_index_key"}, "pickles.py": {"_Unpickler"}, "upgrade.py": {"_goals"}}
+    for path in (
+        path
+        for folder in ("rllib_envs", "callbacks", "experiments")
+        for path in (ROOT / folder).rglob("*.py")
+    ):
+        if not any(part in path.as_posix() for part in beside_ray):
+            source = path.read_text()
+            used = {
+                node.attr
+                for node in ast.walk(ast.parse(source))
+                if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr)
+                if ast.unparse(node.value) not in ("self", "cls", "super()")
+            }
+            defined = set(re.findall(r"(?:def |self\.|^    )(_\w+)", source, re.MULTILINE))
+            assert used - defined - known <= others.get(path.name, set()), path
+
+
 def test_the_base_install_is_what_the_source_imports():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     names = {"pillow": "PIL", "dm-tree": "tree", "typing-extensions": "typing_extensions"}

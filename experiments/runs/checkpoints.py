@@ -87,13 +87,14 @@ def require_undamaged(checkpoint: Path) -> None:
 
 
 def require_safe_to_restore(checkpoint: Path) -> None:
-    """RLlib unpickles every state in it, and none of the classes."""
+    """RLlib unpickles every state in it, and no other file."""
     if not is_trusted(checkpoint):
-        for path in checkpoint.rglob("[!.]*.pkl"):
-            if path.name != CLASS_FILE:
+        for path in checkpoint.rglob("[!.]*"):
+            name = path.name.lower()  # as a Mac's disk would find it
+            if name.endswith("state.pkl"):
                 pickles.read(path, lambda: False)
-        for path in checkpoint.rglob("[!.]*.msgpack"):  # whose arrays can hold pickles
-            raise trust.Untrusted(checkpoint, [path.name])
+            if name.endswith("state.msgpack"):  # whose arrays can hold pickles
+                raise trust.Untrusted(checkpoint, [path.name])
 
 
 def _manifest(checkpoint: Path) -> dict[str, Any] | None:
