@@ -16,7 +16,8 @@ from rllib_envs.experiments import local_ray, ppo_config
 
 assert callbacks.MINE and "site" in rllib_envs.__file__, rllib_envs.__file__
 with local_ray(num_cpus=2):
-    config = ppo_config("Negotiation-v0", {"task": "multi_issue"}).env_runners(num_env_runners=1)
+    config = ppo_config("Negotiation-v0", {"task": "multi_issue"})
+    config.env_runners(num_env_runners=1, sample_timeout_s=600)  # its first sample waits for the compiler
     algorithm = config.build_algo()
     print(algorithm.train()["env_runners"]["negotiation"]["episodes"])
     homes = algorithm.env_runner_group.foreach_env_runner(lambda _: __import__("rllib_envs").__file__)

@@ -120,7 +120,7 @@ def test_a_file_takes_what_it_leaves_out_from_the_nearest_preset(tmp_path):
     path = written(tmp_path, 'env = "Negotiation-v0"\nseeds = [4, 2]\ntraining.num_epochs = 9')
     experiment, preset = (
         load_experiment(path, {"env_config.task": SCENARIO}),
-        load_experiment("negotiation-multi"),
+        load_experiment("negotiation-purchase"),
     )
     assert (experiment.steps, experiment.model, experiment.seeds) == (preset.steps, preset.model, [4, 2])
     assert experiment.training == preset.training | {"num_epochs": 9}
