@@ -1,5 +1,6 @@
 """RLlib callbacks: exact metrics for each task's outcomes, transcripts, a curriculum and a league."""
 
+from rllib_envs.callbacks.bargaining import BargainingMetrics
 from rllib_envs.callbacks.compression import CompressionMetrics
 from rllib_envs.callbacks.curriculum import Curriculum
 from rllib_envs.callbacks.league import League
@@ -11,6 +12,7 @@ from rllib_envs.callbacks.transcripts import Transcripts
 from rllib_envs.callbacks.webshop import WebShopMetrics
 
 __all__ = [
+    "BargainingMetrics",
     "CompressionMetrics",
     "Curriculum",
     "League",

@@ -11,11 +11,12 @@ if TYPE_CHECKING:
     from rllib_envs.experiments.configs import ppo_config, text_config
     from rllib_envs.experiments.errors import EvaluationFailed, TrainingFailed
     from rllib_envs.experiments.evaluation.evaluate import baseline, evaluate
-    from rllib_envs.experiments.evaluation.exporting import export, load_policy
+    from rllib_envs.experiments.evaluation.exporting import export, load_policy, load_seeds
     from rllib_envs.experiments.evaluation.recording import record
     from rllib_envs.experiments.evaluation.result import Evaluation
     from rllib_envs.experiments.evaluation.tournaments import tournament
     from rllib_envs.experiments.reports.page import report
+    from rllib_envs.experiments.reports.played import report_played
     from rllib_envs.experiments.runs.store import best_checkpoint
     from rllib_envs.experiments.self_play import cross_play, exploitability
     from rllib_envs.experiments.training.train import resume, train
@@ -32,11 +33,12 @@ _HOMES = {
     "experiments.configs": ("ppo_config", "text_config"),
     "experiments.errors": ("EvaluationFailed", "TrainingFailed"),
     "experiments.evaluation.evaluate": ("baseline", "evaluate"),
-    "experiments.evaluation.exporting": ("export", "load_policy"),
+    "experiments.evaluation.exporting": ("export", "load_policy", "load_seeds"),
     "experiments.evaluation.recording": ("record",),
     "experiments.evaluation.result": ("Evaluation",),
     "experiments.evaluation.tournaments": ("tournament",),
     "experiments.reports.page": ("report",),
+    "experiments.reports.played": ("report_played",),
     "experiments.runs.store": ("best_checkpoint",),
     "experiments.self_play": ("cross_play", "exploitability"),
     "experiments.training.train": ("resume", "train"),
@@ -65,10 +67,12 @@ __all__ = [
     "export",
     "fast_path",
     "load_policy",
+    "load_seeds",
     "local_ray",
     "ppo_config",
     "record",
     "report",
+    "report_played",
     "resume",
     "scripted_opponent",
     "text_config",

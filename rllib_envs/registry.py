@@ -20,6 +20,7 @@ ENTRY_POINTS = "rllib_envs.tasks"
 _BUILT_IN = (
     "rllib_envs.tasks.negotiation.task:TASK",
     "rllib_envs.tasks.sourcing.task:TASK",
+    "rllib_envs.tasks.bargaining.task:TASK",
     "rllib_envs.tasks.compression.task:TASK",
     "rllib_envs.tasks.webshop.task:TASK",
     "rllib_envs.tasks.replay.task:TASK",

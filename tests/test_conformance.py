@@ -26,7 +26,7 @@ def arguments_for(env_id, corpus):
         return {"env_class": "openenv_support:Corridor", "outcome": "arrived"}
     if spec_of(env_id).task == "replay":
         return {"dataset_path": str(ROOT / "tests/golden/steps.csv")}
-    if spec_of(env_id).task == "webshop":
+    if spec_of(env_id).task in ("webshop", "bargaining"):
         return {}
     if spec_of(env_id).task == "sourcing":
         return {"task": "scored", "reserve": "chosen"} | ({"format": "rfq"} if "Market" in env_id else {})
@@ -38,6 +38,8 @@ def scripted_action(env_id, step):
         return step % 2
     if env_id == "OpenEnv-v0":
         return step // 4 % 2
+    if spec_of(env_id).task == "bargaining":
+        return [21 - step * 5 % 22, step % 4]
     if env_id == "WebShop-v0":
         return (1, 3, 1, 2, 2, 40, 0)[step % 7]
     if env_id == "WebShopText-v0":
@@ -158,6 +160,7 @@ def test_a_pickled_env_carries_on_from_the_middle_of_an_episode(env_id, corpus):
 @every_id
 def test_a_misspelt_argument_gets_a_suggestion(env_id):
     right = {
+        "bargaining": "rounds",
         "compression": "corpus",
         "sourcing": "suppliers",
         "negotiation": "task",
@@ -202,7 +205,7 @@ def test_a_batch_equals_the_same_episodes_played_singly(env_id, corpus):
             assert ended[index] == over[index]
             if over[index]:
                 endings += 1
-                outcome = (info["buyer"] if multi else info)["outcome"]
+                outcome = (info[batch.possible_agents[0]] if multi else info)["outcome"]
                 np.testing.assert_equal({name: infos["outcome"][name][index] for name in outcome}, outcome)
                 np.testing.assert_equal(rewards[index], np.array(list(reward.values()) if multi else reward))
     assert endings > 50

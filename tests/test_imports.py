@@ -30,7 +30,7 @@ EXPERIMENTS = [
 ]
 BELOW_TASKS = {"utils", "core", "text", "adapters"}
 RULES = re.compile(
-    r"tasks\.(sourcing\.rules|negotiation\.(\w*rules|contracts|bound|scenario)|compression\.(\w*rules|scoring)|webshop\.(session|reward))"
+    r"tasks\.(bargaining\.(domains|tactics|opponents)|sourcing\.rules|negotiation\.(\w*rules|contracts|bound|scenario)|compression\.(\w*rules|scoring)|webshop\.(session|reward))"
     r"|core\.(game|outcomes|settings|streams)"
 )
 NEED_RAY = {
@@ -46,12 +46,12 @@ STARTS_RAY_ON_REQUEST = ("text.groups", "rllib_envs.rllib.compat.cluster")
 # Besides the tasks themselves: their callbacks, the demo, the benchmarks, the upgrade of what they stored,
 # and the list of modules that the slim distribution refuses.
 TASK_CODE = re.compile(
-    r"rllib_envs/(tasks/.*|(webshop|negotiation)/__init__.py|utils/slim.py)"
-    r"|callbacks/(negotiation|sourcing|compression|webshop|replay|league|curriculum|duel|__init__).py"
+    r"rllib_envs/(tasks/.*|(webshop|negotiation|bargaining)/__init__.py|utils/slim.py)"
+    r"|callbacks/(negotiation|bargaining|sourcing|compression|webshop|replay|league|curriculum|duel|__init__).py"
     r"|experiments/(bench/.*|cli/(demo|bench).py|runs/upgrade.py|__init__.py)"
 )
 TASK_WORDS = re.compile(
-    r"(?i:negotiat|sourcing|web_?shop|buyer|supplier|duel(?!ing)|league|curriculum|deal_|time_based|\bshop|\bcorpus|compressor)"
+    r"(?i:negotiat|bargaining|negmas|sourcing|web_?shop|buyer|supplier|duel(?!ing)|league|curriculum|deal_|time_based|\bshop|\bcorpus|compressor)"
     r"|(?i:\breplay(?![_ ]?buffer))"
     r"|Compression|compression(?!=)"  # a library's argument is not the task
 )

@@ -33,6 +33,7 @@ from rllib_envs.tasks.negotiation.sections import CurriculumSettings, LeagueSett
 PINNED = ROOT / "tests/stored/public-names.txt"
 PACKAGES = (
     "",
+    ".bargaining",
     ".callbacks",
     ".experiments",
     ".grpo",

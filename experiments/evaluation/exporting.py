@@ -6,7 +6,7 @@ from pathlib import Path
 from rllib_envs.adapters.wrappers import Env
 from rllib_envs.experiments.algorithms.checkpoint import Checkpoint
 from rllib_envs.experiments.plan import Plan, algorithm_of
-from rllib_envs.experiments.runs.store import unused_folder
+from rllib_envs.experiments.runs.store import is_run, open_run, unused_folder
 from rllib_envs.experiments.spec.experiment import Source
 from rllib_envs.rllib.modules.mapped import LoadedPolicy
 from rllib_envs.utils.errors import InputError
@@ -46,6 +46,19 @@ def load_policy(
             trained_in = found.env_experiment()
             policy.env, policy.env_config = trained_in.env, trained_in.env_config
         return policy
+
+
+def load_seeds(run: Source, *, trust: bool = False) -> dict[int | None, LoadedPolicy]:
+    """The policies that `evaluate` plays, by seed. A checkpoint or a Tune folder gives one, under None.
+
+    Args:
+        run: A run's folder, any Tune experiment, or a checkpoint.
+        trust: Run any code that it names, even though someone else made it.
+    """
+    with trusting(trust):
+        trials = open_run(run).best_trials() if is_run(run) else []
+    seeds = {trial.seed: load_policy(trial.path, trust=trust) for trial in trials}
+    return seeds or {None: load_policy(run, trust=trust)}
 
 
 def export(

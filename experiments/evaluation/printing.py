@@ -160,11 +160,15 @@ def print_evaluation(console: Console, evaluation: Evaluation) -> None:
     for line in (*_comparisons(evaluation), *_usage(evaluation), *_notes(evaluation)):
         console.print(printable(line))
     if cases := breakdown_table(evaluation):
-        table = _table(*cases.headings)
-        for row in cases.rows:
-            table.add_row(*row)
-        console.print(table, soft_wrap=False)
-        console.print(cases.note)
+        print_table(console, cases)
+
+
+def print_table(console: Console, text: charts.Table) -> None:
+    table = _table(*map(printable, text.headings))
+    for row in text.rows:
+        table.add_row(*map(printable, row))
+    console.print(table, soft_wrap=False)
+    console.print(printable(text.note))
 
 
 def breakdown_table(evaluation: Evaluation) -> charts.Table | None:

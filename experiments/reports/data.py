@@ -32,13 +32,13 @@ from rllib_envs.experiments.reports.across import across_tasks
 from rllib_envs.experiments.reports.names import Task, group_name, run_names, task_names
 from rllib_envs.experiments.reports.transcripts import kept_by, short
 from rllib_envs.experiments.runs.curves import curve_values
-from rllib_envs.experiments.runs.store import Run, is_run, open_run, trials_in
+from rllib_envs.experiments.runs.store import FORMAT, Run, is_run, open_run, trials_in
 from rllib_envs.experiments.runs.transcripts import read_transcripts
 from rllib_envs.experiments.runs.trials import ITERATION, Trial, score_of, steps_of
 from rllib_envs.experiments.spec.identity import digest
 from rllib_envs.experiments.spec.sections import algorithm_name
 from rllib_envs.utils.errors import InputError
-from rllib_envs.utils.files import whole_lines
+from rllib_envs.utils.files import read_record, whole_lines
 
 # A value takes some 19 bytes, and the plotting library nearly half of the 10 MB that a page keeps to.
 _SCORE_POINTS = 60_000
@@ -54,7 +54,9 @@ def page_data(sources: list[Path]) -> Record:
     runs, played_baselines = list[Record](), PlayedBaselines()
     for source, name in zip(sources, run_names(sources), strict=True):
         if source not in trials:
-            runs.append({"name": name} | _transcripts_file(source, played_baselines))
+            is_results = source.name.lower().endswith("results.json")
+            record = _results_file(source) if is_results else _transcripts_file(source, played_baselines)
+            runs.append({"name": name, "is_file": True} | record)
         else:
             runs.append(
                 {"name": name} | (_run if is_run(source) else _tune_folder)(source, trials[source], strides)
@@ -321,6 +323,23 @@ def _transcripts_file(path: Path, played_baselines: PlayedBaselines) -> Record:
                 rank: short(transcripts[at], task) for rank, at in extremes(scores, spec.metrics[0]).items()
             },
         },
+    }
+
+
+def _results_file(path: Path) -> Record:
+    """Reads what `report_played` wrote."""
+    if not (record := read_record(path, FORMAT)).keys() >= {"evaluation", "meanings", "charts", "notes"}:
+        raise InputError(f"{path} holds no results")
+    evaluation = record["evaluation"]
+    group = {"label": evaluation["algorithm"], "settings": {}, "trials": []}
+    return {
+        "env": evaluation["env"],
+        "task": Task(evaluation["env"], evaluation["env_config"], evaluation["episodes_id"]),
+        "meanings": record["meanings"],
+        "labels": evaluation["labels"],
+        "groups": [group | {"final": _final(evaluation["trials"], evaluation)}],
+        "evaluation": _for_the_page(evaluation, path) | {"notes": record["notes"]},
+        "details": {"count": evaluation["episodes"], "charts": record["charts"], "episodes": {}},
     }
 
 

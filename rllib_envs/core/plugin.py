@@ -8,9 +8,11 @@ import gymnasium as gym
 
 from rllib_envs.core.charts import Chart, ChartData, Table
 from rllib_envs.core.compiled import Array
+from rllib_envs.core.episodes import EpisodeResults
 from rllib_envs.core.game import Game
 from rllib_envs.core.outcomes import Columns
 from rllib_envs.core.policy import Policy
+from rllib_envs.core.task import EnvSpec
 
 Env: TypeAlias = gym.Env[Any, Any]
 
@@ -74,3 +76,26 @@ class Breakdown:
 class MakeBreakdown(Protocol):
     def __call__(self, arguments: Any, /) -> Breakdown | None:
         """Is given the arguments that a run trained with."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Played:
+    """Episodes that a task's own command played outside its envs, for `report_played`.
+
+    Args:
+        spec: It gives their name, and the metrics to show.
+        arguments: Whatever decides the episodes. Results with the same name and arguments share a table.
+        policy: The name of the policy that is judged.
+        seeds: Its results, for each seed that it was trained from, or under None.
+        baselines: The others' results, on the same episodes and in the same order.
+        charts: Charts for the report, and tables for both it and the terminal.
+        notes: Sentences to put under the results.
+    """
+
+    spec: EnvSpec
+    arguments: Mapping[str, object]
+    policy: str
+    seeds: Mapping[int | None, EpisodeResults]
+    baselines: Mapping[str, EpisodeResults]
+    charts: Sequence[Chart | Table] = ()
+    notes: Sequence[str] = ()

@@ -17,6 +17,7 @@ FULL_ONLY = (
     *("openenv.bridge", "openenv.connections", "openenv.encodings", "openenv.guard", "openenv.schemas"),
     *("openenv.served", "openenv.serving", "openenv.sessions", "openenv.tools"),
     *("tasks.negotiation.advise", "tasks.negotiation.duel_text_env", "tasks.sourcing.market_text_env"),
+    *("bargaining", "tasks.bargaining.anac", "tasks.bargaining.bridge", "tasks.bargaining.players"),
     *("tasks.replay.env", "tasks.replay.multi_agent_env"),
 )
 

@@ -26,7 +26,7 @@ function colour(runs) {
 
 function taskSection(task, runs, id) {
   colour(runs);
-  const trained = runs.filter((run) => !run.usage);
+  const trained = runs.filter((run) => !run.is_file);
   const about = (run) => [data.runs.length > 1 && run.name, [run.algorithm, run.env].filter(Boolean).join(" on "), run.description].filter(Boolean).join(" · ");
   const evaluated = [...groupedBy(runs.filter((run) => run.evaluation), (run) => run.evaluation.table).values()];
   return element("section", { key: task },

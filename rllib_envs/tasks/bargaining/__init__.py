@@ -1,0 +1,1 @@
+"""Alternating offers over several issues, as the ANAC competitions play them."""
