@@ -9,7 +9,7 @@ from rllib_envs.core.compiled import Array
 from rllib_envs.core.concessions import by_clock
 from rllib_envs.core.game import Game, Player
 from rllib_envs.tasks.bargaining import encoding
-from rllib_envs.tasks.bargaining.tactics import LEVELS
+from rllib_envs.tasks.bargaining.tactics import ALWAYS_NEW, LEVELS, LIKELIEST, VARIED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,14 +20,15 @@ class Schedule:
     start: float = 1.0
     end: float = 0.0
     last_offer: float = 0.0  # the level of an offer that the opponent can only take or leave
-    style: int = 1
+    style: int = VARIED
 
     def __call__(self, observations: Array) -> Array:
         rows = np.atleast_2d(observations)
         depth, times = self.start - self.end, encoding.quantity(rows, encoding.ELAPSED).tolist()
         levels = np.array([self.start - by_clock(max(time, 0.0), depth, self.exponent) for time in times])
-        levels[encoding.quantity(rows, encoding.LAST_OFFER) > 0.5] = self.last_offer
         actions = np.stack([np.rint(levels * (LEVELS - 1)), np.full(len(rows), self.style)], axis=1)
+        is_last = encoding.quantity(rows, encoding.LAST_OFFER) > 0.5
+        actions[is_last] = round(self.last_offer * (LEVELS - 1)), LIKELIEST
         return actions.astype(np.int64).reshape(*observations.shape[:-1], 2)
 
 
@@ -36,7 +37,7 @@ SCHEDULES = {
     "linear": Schedule(1.0),
     "conceder": Schedule(1 / 3),
     # The best that a search over the five numbers found, against the mixture on generated domains.
-    "schedule": Schedule(5.0, 0.9, 0.3, 0.2, 2),
+    "schedule": Schedule(7.5, 0.95, 0.6, 0.0, ALWAYS_NEW),
 }
 
 

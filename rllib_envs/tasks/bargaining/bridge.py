@@ -93,7 +93,11 @@ class PolicyNegotiator(_sao.SAONegotiator):  # type: ignore[name-defined,misc]
         side, knowledge = self._side, (self._agenda.sizes, self._counts, self._table)
         side["turn"], side["left"], count = turn, left, len(self._agenda.outcomes)
         if (heard := self._agenda.number_of(offer)) is not None:
-            tactics.hear(side, *knowledge, heard, float(self._gain(self.ufun(tuple(offer)))))
+            gain, listed = float(self._gain(self.ufun(tuple(offer)))), self._table[tactics.GAIN, heard]
+            # An offer between a grid's points takes the nearest one's place, so that it can be offered back.
+            if gain > listed or (listed < 1 and not self._table[tactics.HEARD, heard]):
+                self._agenda.outcomes[heard], self._table[tactics.GAIN, heard] = tuple(offer), gain
+            tactics.hear(side, *knowledge, heard, gain)
         if tactics.is_due(side):
             observation = np.zeros(encoding.SIZE, np.float32)
             encoding.observe(side, *knowledge, count, observation)

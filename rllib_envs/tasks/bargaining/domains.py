@@ -119,7 +119,7 @@ def nash_point(frontier: Array, reserved: Array) -> Array:
         product = (point[0] - reserved[0]) * (point[1] - reserved[1])
         if product > largest:
             best, largest = place, product
-    return frontier[best]
+    return np.asarray(frontier[best])
 
 
 @compiled

@@ -11,12 +11,12 @@ from rllib_envs.tasks.bargaining.tactics import ACCEPT, GAIN, ROUNDING, SENT
 MIXTURE = "mixture"
 FAMILIES = {"time_based": 0.35, "adaptive": 0.2, "tit_for_tat": 0.15, "hardliner": 0.15, "minimal": 0.15}
 _TIME_BASED, _ADAPTIVE, _TIT_FOR_TAT, _HARDLINER, _MINIMAL = range(len(FAMILIES))
-_NEAREST, _AT_RANDOM, _CONSIDERATE = range(3)  # which outcome above its target it offers
+_NEAREST, _AT_RANDOM = -2, -1  # which outcome above its target it offers, besides a policy's styles
 
 SCRIPT = np.dtype(
     [
         *((name, "i8") for name in ("family", "picking", "panic")),
-        *((name, "f8") for name in ("depth", "exponent", "gift", "reciprocity", "noise", "lag")),
+        *((name, "f8") for name in ("depth", "exponent", "gift", "reciprocity", "noise", "lag", "slack")),
         ("takes_anything", "?"),
     ],
     align=True,
@@ -35,7 +35,8 @@ def draw(slot: Record, script: Record, chances: Array) -> None:
     script.reciprocity = uniform(slot, 0.4, 1.4)
     script.noise = max(uniform(slot, -0.2, 0.15), 0.0)
     script.lag = max(uniform(slot, -1.0, 3.0), 0.0)  # the moves by which its clock is slow
-    script.picking = integer(slot, _NEAREST, _CONSIDERATE)
+    script.slack = max(uniform(slot, -0.25, 0.15), 0.0)  # how far below its target it accepts
+    script.picking = integer(slot, _NEAREST, -1 if uniform(slot, 0.0, 1.0) < 0.4 else tactics.BEST_FIRST)
     script.panic = max(integer(slot, -6, 6), 0)  # the last moves, in which it falls back on the best offer
     script.takes_anything = uniform(slot, 0.0, 1.0) < 0.3  # at its last turn
 
@@ -58,12 +59,12 @@ def move(
 ) -> int:
     if script.family == _MINIMAL:
         return _concede_minimally(slot, side, table, outcomes)
-    side.target, side.style = _target(slot, script, side), 1
-    if side.heard and (
-        side.last >= side.target or (script.takes_anything and side.left < 2 and side.last > 0)
-    ):
+    side.target = _target(slot, script, side)
+    side.style = tactics.LIKELIEST if side.left < script.panic else script.picking
+    enough = 0.0 if script.takes_anything and side.left < 2 else max(side.target - script.slack, 0.0)
+    if side.heard and side.last > 0 and side.last >= enough - ROUNDING:
         return ACCEPT
-    if script.picking == _CONSIDERATE or side.left < script.panic:
+    if side.style >= 0:
         return tactics.choose(side, sizes, counts, table, outcomes)
     chosen, lowest = 0, np.inf
     for outcome in range(outcomes):

@@ -13,6 +13,7 @@ from rllib_envs.tasks.bargaining.domains import add_up
 
 LEVELS = 21
 STYLES = ("the likeliest", "varied", "always new", "its own best first")
+LIKELIEST, VARIED, ALWAYS_NEW, BEST_FIRST = range(len(STYLES))
 CHOICES = (LEVELS, len(STYLES))
 ACCEPT = -1
 
@@ -71,7 +72,7 @@ def decide(side: Record, level: int, style: int) -> bool:
     """Says whether the action was valid. One that is not holds out for the best outcome."""
     is_valid = 0 <= level < LEVELS and 0 <= style < len(STYLES)
     side.target = target_at(side, level / (LEVELS - 1)) if is_valid else 1.0
-    side.style, side.decided = style if is_valid else 0, side.turn + 1
+    side.style, side.decided = style if is_valid else LIKELIEST, side.turn + 1
     while elapsed(side) >= _MARKS[side.mark]:
         side.mark += 1
     side.lately_heard = side.lately_heard_new = side.lately_sent_new = side.lately_gained = 0.0
@@ -80,7 +81,7 @@ def decide(side: Record, level: int, style: int) -> bool:
 
 @borrowing
 def hear(side: Record, sizes: Array, counts: Array, table: Array, outcome: int, gain: float) -> None:
-    """Takes in the opponent's offer. Its `gain` differs from the table's if it lies between listed values."""
+    """Takes in the opponent's offer. Its `gain` differs from the table's if it lies between a grid's points."""
     if not side.heard:
         side.first = side.best = side.recent = gain
     side.heard += 1
@@ -117,7 +118,7 @@ def rate(side: Record, sizes: Array, counts: Array, table: Array) -> None:
 
 @borrowing
 def choose(side: Record, sizes: Array, counts: Array, table: Array, outcomes: int) -> int:
-    """The outcome that its style prefers, of those that meet its target. One that the opponent offered comes first."""
+    """The outcome that its style prefers, of those that meet its target."""
     rate(side, sizes, counts, table)
     by_rating, by_gain, by_repeat = _PREFERENCES[side.style]
     least = side.target - ROUNDING
@@ -126,7 +127,7 @@ def choose(side: Record, sizes: Array, counts: Array, table: Array, outcomes: in
         gain = table[GAIN, outcome]
         if gain >= least:
             merit = by_rating * table[RATING, outcome] + by_gain * gain + by_repeat * table[SENT, outcome]
-            if table[HEARD, outcome]:
+            if table[HEARD, outcome] and side.style != BEST_FIRST:  # they will hardly refuse their own offer
                 merit = 2 + gain
             if merit > highest + ROUNDING:
                 chosen, highest = outcome, merit
@@ -136,9 +137,10 @@ def choose(side: Record, sizes: Array, counts: Array, table: Array, outcomes: in
 @borrowing
 def move(side: Record, sizes: Array, counts: Array, table: Array, outcomes: int) -> int:
     """`ACCEPT`, or an outcome to offer. With the last word it takes anything that beats no deal."""
-    if side.heard and (side.last >= side.target - ROUNDING or (side.left == 0 and side.last > 0)):
-        return ACCEPT
-    return choose(side, sizes, counts, table, outcomes)
+    offer = choose(side, sizes, counts, table, outcomes)
+    enough = table[GAIN, offer] if side.style == BEST_FIRST else side.target
+    is_taken = side.last >= enough - ROUNDING or (side.left == 0 and side.last > 0)
+    return ACCEPT if side.heard and is_taken else offer
 
 
 @borrowing

@@ -90,7 +90,7 @@ def over_frontier(
     some = np.random.default_rng(0).permutation(utilities.shape[1])[:_OUTCOMES_DRAWN]
     result = offers[:, -1:] if agreed else reserved[:, None]
     series = [
-        Series("outcomes", *utilities[:, some].round(3), kind="points"),
+        Series("outcomes", utilities[0, some].round(3), utilities[1, some].round(3), "points"),
         Series("Pareto frontier", frontier[:, 0], frontier[:, 1], "reference"),
         Series("its offers", *offers[:, opener::2].round(3)),
         Series("their offers", *offers[:, 1 - opener :: 2].round(3)),
