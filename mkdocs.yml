@@ -18,6 +18,7 @@ nav:
       - ci.md
   - Tasks:
       - negotiation.md
+      - bargaining.md
       - sourcing.md
       - compression.md
       - webshop.md

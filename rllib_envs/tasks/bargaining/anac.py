@@ -156,7 +156,6 @@ class Tournament:
                 | {"agreement": session.agreement, "failed": session.culprit is not None}
                 | {"opponent": other.name, "domain": domain.name}
             )
-        # One domain alone has no interval over domains, and gets none.
         return as_results(outcomes, [outcome["domain"] for outcome in outcomes])
 
     def results(self, label: str, ours: Mapping[int | None, Entrant], rivals: Sequence[Entrant]) -> Played:
@@ -179,7 +178,7 @@ class Tournament:
             f"It is in place {place} of {len(self.agents) + 1}, beside the field's own agents, at {self.rounds} rounds.",
             f"Intervals are over the domains, of which there are {len(self.domains)}. Discounts are ignored.",
         ]
-        charts = [
+        charts: list[Chart | Table] = [
             *tables,
             *self._failures(),
             Chart("Utility against the field", bars, y_label="mean utility"),

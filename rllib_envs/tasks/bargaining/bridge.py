@@ -16,7 +16,8 @@ negmas = require("negmas", "anac")
 _sao = require("negmas.sao", "anac")
 
 _LEAST_GAIN = -2.0  # all that is far worse than no deal looks the same
-_SPARE_TIME, _SPARE_MOVES = 0.01, 4  # what it keeps in hand of a limit in seconds, as a share and in moves
+# Of a limit in seconds it keeps a share in hand, or else enough for a pause of the machine, and a few moves.
+_SPARE_SHARE, _PAUSE_SECONDS, _SPARE_MOVES = 0.01, 0.25, 3
 
 
 class PolicyNegotiator(_sao.SAONegotiator):  # type: ignore[name-defined,misc]
@@ -83,7 +84,8 @@ class PolicyNegotiator(_sao.SAONegotiator):  # type: ignore[name-defined,misc]
             )
         if _is_set(nmi.time_limit):
             pace = max(state.time / turn, 1e-6) if turn else nmi.time_limit / encoding.MOST_ROUNDS
-            moves = (nmi.time_limit * (1 - _SPARE_TIME) - state.time) / pace - _SPARE_MOVES
+            spare = max(nmi.time_limit * _SPARE_SHARE, min(_PAUSE_SECONDS, nmi.time_limit / 2))
+            moves = (nmi.time_limit - spare - state.time) / pace - _SPARE_MOVES
             # It plans to make the last offer. If it is asked again after that, it has the last word.
             left = min(left, 1 + 2 * int(moves / 2) if moves > 0 or self._side["left"] > 1 or turn < 2 else 0)
         return self._move(turn, int(left), offer)

@@ -70,7 +70,8 @@ class Domain:
             scenario = require("negmas.inout", "anac").Scenario.load(folder, ignore_discount=True)
             if scenario is None or len(scenario.ufuns) != 2:
                 raise InputError("it needs one domain file and two profiles")
-            self.space, agenda = scenario.outcome_space, Agenda(scenario.outcome_space)
+            self.space = scenario.outcome_space
+            self._agenda = agenda = Agenda(self.space)
             self.ufuns = [_scaled(ufun, agenda, is_genius) for ufun in scenario.ufuns]
             utilities = np.array([agenda.utilities(ufun) for ufun in self.ufuns])
         except Exception as error:  # NegMAS's readers raise whatever a bad file leads to
@@ -100,7 +101,7 @@ class Domain:
                     mechanism.add(agents[-1], ufun=ufun)
                 state = mechanism.run()
         except (Exception, SystemExit, _Hung) as error:
-            seat = _seat_that_raised(error, agents)
+            seat = _seat_that_raised(error, agents, 0 if entrants[1].is_ours else 1)
             if entrants[seat].is_ours and not isinstance(error, _Hung):
                 raise
             self._hangs[entrants[seat].name] += isinstance(error, _Hung)
@@ -109,7 +110,7 @@ class Domain:
         finally:
             for ufun, reserved in zip(ufuns, no_deal, strict=True):  # an agent may have changed its own
                 ufun.reserved_value = reserved
-        if state.agreement is None:
+        if self._agenda.number_of(state.agreement) is None:
             return Session(no_deal, False, state.step)
         return Session([float(ufun(state.agreement)) for ufun in ufuns], True, state.step)
 
@@ -134,7 +135,9 @@ def domains_in(folder: Path) -> list[Domain]:
         raise InputError(f"{folder} is not a folder; give one that holds a domain, or a folder of those")
     files = collections.defaultdict[Path, list[Path]](list)
     for file in visible_files(folder):
-        if file.suffix.lower() in (".xml", ".yml", ".yaml"):
+        # NegMAS keeps its own notes on a domain under names that begin with an underscore.
+        is_note = any(part.startswith("_") for part in file.relative_to(folder).parts)
+        if file.suffix.lower() in (".xml", ".yml", ".yaml") and not is_note:
             files[file.parent].append(file)
     if not files:
         raise InputError(
@@ -171,9 +174,10 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _seat_that_raised(error: BaseException, agents: Sequence[object]) -> int:
+def _seat_that_raised(error: BaseException, agents: Sequence[object], stranger: int) -> int:
+    """If neither was being made or was moving, the mechanism failed on a move, which is put down to the stranger."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         for seat, agent in enumerate(agents):
             if frame.f_locals.get("self") is agent:
                 return seat
-    return min(len(agents), 1)  # it was still being made
+    return len(agents) if len(agents) < 2 else stranger

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import rllib_envs
-from rllib_envs.core.episodes import play_once
+from rllib_envs.core.charts import ChartData
+from rllib_envs.core.episodes import GameEpisodes, play_episodes, play_once
 from rllib_envs.core.game import random_player
+from rllib_envs.core.policy import GameScript
 from rllib_envs.registry import spec_of
 from rllib_envs.tasks.bargaining import domains, views
 from rllib_envs.tasks.bargaining.baselines import BASELINES
@@ -115,6 +117,16 @@ def test_narration_tells_each_offer_and_leaves_the_session_alone():
     situation, move = views.narrate(env, np.array([20, 0]))
     assert situation.startswith("Round 1 of 3.") and game.slots == before
     assert move.startswith("Ask for 1.00 or more") and "worth 1.00" in move and "they offer A" in move
+
+
+def test_the_charts_replay_the_episodes_that_the_report_tells():
+    player = GameScript(BASELINES["linear"](None))
+    episodes = GameEpisodes(game_of(9), 0, keep_states=True)
+    outcomes = play_episodes(episodes, player).columns
+    drawn = views.charts(ChartData(outcomes, {}, episodes.game, np.stack(episodes.states), player))
+    assert [chart.series[-1].x[0] for chart in drawn] == pytest.approx(
+        np.sort(outcomes["utility"])[[8, 4, 0]]
+    )
 
 
 def test_bad_arguments_are_refused_by_name():
