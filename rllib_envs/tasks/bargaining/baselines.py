@@ -37,7 +37,7 @@ SCHEDULES = {
     "linear": Schedule(1.0),
     "conceder": Schedule(1 / 3),
     # The best that a search over the five numbers found, against the mixture on generated domains.
-    "schedule": Schedule(7.5, 0.95, 0.6, 0.0, ALWAYS_NEW),
+    "schedule": Schedule(2.2, 1.0, 0.25, 0.0, ALWAYS_NEW),
 }
 
 

@@ -29,16 +29,16 @@ def draw(slot: Record, script: Record, chances: Array) -> None:
     while script.family < len(chances) - 1 and lot >= chances[script.family]:
         lot -= chances[script.family]
         script.family += 1
-    script.depth = uniform(slot, 0.03, 0.35) if script.family == _HARDLINER else uniform(slot, 0.3, 1.0)
+    script.depth = uniform(slot, 0.0, 0.25) if script.family == _HARDLINER else uniform(slot, 0.15, 1.0)
     script.exponent = log_uniform(slot, 0.4, 40.0)
     script.gift = max(uniform(slot, -0.1, 0.15), 0.0)
     script.reciprocity = uniform(slot, 0.4, 1.4)
     script.noise = max(uniform(slot, -0.2, 0.15), 0.0)
-    script.lag = max(uniform(slot, -1.0, 3.0), 0.0)  # the moves by which its clock is slow
-    script.slack = max(uniform(slot, -0.25, 0.15), 0.0)  # how far below its target it accepts
+    script.lag = max(uniform(slot, -2.0, 8.0), 0.0)  # the moves by which its clock is slow
+    script.slack = max(uniform(slot, -0.1, 0.25), 0.0)  # how far below its target it accepts
     script.picking = integer(slot, _NEAREST, -1 if uniform(slot, 0.0, 1.0) < 0.4 else tactics.BEST_FIRST)
-    script.panic = max(integer(slot, -6, 6), 0)  # the last moves, in which it falls back on the best offer
-    script.takes_anything = uniform(slot, 0.0, 1.0) < 0.3  # at its last turn
+    script.panic = max(integer(slot, -24, 6), 0)  # the last moves, in which it falls back on the best offer
+    script.takes_anything = uniform(slot, 0.0, 1.0) < 0.1  # at its last turn
 
 
 @borrowing

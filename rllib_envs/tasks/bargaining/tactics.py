@@ -42,8 +42,9 @@ _MARKS = (0.0, 0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.88, 0.94, 2.0)  # the shares of
 LAST_MOVES = 8  # it also decides at each of its turns among these
 ROUNDING = 1e-9
 
-# For each style, what an outcome's rating, its gain and each earlier offer of it count for.
-_PREFERENCES = ((1.0, 0.1, 0.0), (1.0, 0.1, -0.1), (1.0, 0.1, -2.0), (0.0, 1.0, -2.0))
+# For each style, what an outcome's rating, its gain and each earlier offer of it count for. Where the ratings
+# are level, what is worse for one side is likely to be better for the other.
+_PREFERENCES = ((1.0, -0.1, 0.0), (1.0, -0.1, -0.1), (1.0, -0.1, -2.0), (0.0, 1.0, -2.0))
 # What the first new offer adds to a count that starts at 1. Later ones are further from the opponent's best, and add less.
 _EVIDENCE, _FADING = 3.0, 0.5
 
