@@ -45,6 +45,8 @@ _SCORE_POINTS = 60_000
 _OTHER_VALUES = 130_000
 _NOT_SETTINGS = {"search", "by_algorithm", "seeds", "description", "version"}
 
+RESULTS_FILE = "results.json"  # which `report_played` writes, and which goes by its folder's name
+
 Record = dict[str, Any]
 
 
@@ -52,9 +54,10 @@ def page_data(sources: list[Path]) -> Record:
     trials = {source: _trials_of(source) for source in sources if not source.is_file()}
     strides = _strides([trial for each in trials.values() for trial in each])
     runs, played_baselines = list[Record](), PlayedBaselines()
-    for source, name in zip(sources, run_names(sources), strict=True):
+    names = run_names([source.parent if source.name == RESULTS_FILE else source for source in sources])
+    for source, name in zip(sources, names, strict=True):
         if source not in trials:
-            is_results = source.name.lower().endswith("results.json")
+            is_results = source.name == RESULTS_FILE
             record = _results_file(source) if is_results else _transcripts_file(source, played_baselines)
             runs.append({"name": name, "is_file": True} | record)
         else:
@@ -328,13 +331,14 @@ def _transcripts_file(path: Path, played_baselines: PlayedBaselines) -> Record:
 
 def _results_file(path: Path) -> Record:
     """Reads what `report_played` wrote."""
-    if not (record := read_record(path, FORMAT)).keys() >= {"evaluation", "meanings", "charts", "notes"}:
+    if not (record := read_record(path, FORMAT)).keys() >= {"evaluation", "charts"}:
         raise InputError(f"{path} holds no results")
     evaluation = record["evaluation"]
     group = {"label": evaluation["algorithm"], "settings": {}, "trials": []}
     return {
         "env": evaluation["env"],
         "task": Task(evaluation["env"], evaluation["env_config"], evaluation["episodes_id"]),
+        "description": record["description"],
         "meanings": record["meanings"],
         "labels": evaluation["labels"],
         "groups": [group | {"final": _final(evaluation["trials"], evaluation)}],

@@ -10,6 +10,7 @@ from rllib_envs.experiments.console import plain_console
 from rllib_envs.experiments.evaluation.printing import print_evaluation, print_table
 from rllib_envs.experiments.evaluation.result import About, Evaluation
 from rllib_envs.experiments.evaluation.statistics import tabulate
+from rllib_envs.experiments.reports.data import RESULTS_FILE
 from rllib_envs.experiments.reports.page import report
 from rllib_envs.experiments.runs.store import FORMAT, unused_folder
 from rllib_envs.experiments.spec.experiment import Source
@@ -36,10 +37,11 @@ def report_played(play: Callable[[], Played], out: Source | None, name: str) -> 
     console.print(printable("\n".join(played.notes)))
     for table in (each for each in played.charts if isinstance(each, Table)):
         print_table(console, table)
-    path = unused_folder(out, name) / "results.json"
+    path = unused_folder(out, name) / RESULTS_FILE
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-    record = {"version": FORMAT, "evaluation": evaluation, "meanings": dict(played.spec.meanings)}
+    record = {"version": FORMAT, "evaluation": evaluation, "description": played.spec.summary}
+    record["meanings"] = dict(played.spec.meanings)
     replace_file(
         path, to_json(record | {"charts": [*map(dataclasses.asdict, played.charts)], "notes": played.notes})
     )

@@ -33,6 +33,7 @@ _RIVAL = "schedule"
 _SPEC = dataclasses.replace(
     BARGAINING,
     id="ANAC",
+    summary="Alternating offers in NegMAS, against a field of agents",
     metrics=(*BARGAINING.metrics, Metric("failed")),
     meanings={
         **BARGAINING.meanings,
