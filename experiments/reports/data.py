@@ -367,9 +367,12 @@ def _results_file(path: Path) -> Record:
         "task": Task(evaluation["env"], evaluation["env_config"], evaluation["episodes_id"]),
         "description": record["description"],
         "meanings": record["meanings"],
+        "amounts": record["amounts"],
         "labels": evaluation["labels"],
         "groups": [group | {"final": _final(evaluation["trials"], evaluation)}],
-        "evaluation": _for_the_page(evaluation, path) | {"notes": record["notes"]},
+        "usage": None,
+        **_for_the_page(evaluation, path),
+        "notes": record["notes"],
         "details": {"count": evaluation["episodes"], "charts": record["charts"], "episodes": {}},
     }
 

@@ -41,7 +41,7 @@ def report_played(play: Callable[[], Played], out: Source | None, name: str) -> 
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     record = {"version": FORMAT, "evaluation": evaluation, "description": played.spec.summary}
-    record["meanings"] = dict(played.spec.meanings)
+    record |= {"meanings": dict(played.spec.meanings), "amounts": list(played.spec.amounts)}
     replace_file(
         path, to_json(record | {"charts": [*map(dataclasses.asdict, played.charts)], "notes": played.notes})
     )

@@ -21,7 +21,14 @@ _SPARE_SHARE, _PAUSE_SECONDS, _SPARE_MOVES = 0.01, 0.25, 3
 
 
 class PolicyNegotiator(_sao.SAONegotiator):  # type: ignore[name-defined,misc]
-    """The class of what `negotiator` returns, with the same arguments. NegMAS's own tournaments take a class."""
+    """The class of what `negotiator` returns, for NegMAS's own tournaments, which take a class.
+
+    Args:
+        policy: As for `negotiator`.
+        seed: The same.
+        trust: The same.
+        **options: Those of NegMAS's `SAONegotiator`.
+    """
 
     def __init__(
         self, policy: Named, *, seed: int | None = None, trust: bool = False, **options: Any

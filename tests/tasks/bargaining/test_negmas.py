@@ -206,7 +206,7 @@ def test_a_trained_policy_meets_the_field_and_the_same_sessions_repeat(
 ):
     algorithm = ppo_config("Bargaining-v0").build_algo()
     result = algorithm.train()
-    assert result["score"] == result["env_runners"]["bargaining"]["utility_mean"] > 0.4
+    assert result["score"] == result["evaluation"]["env_runners"]["bargaining"]["utility_mean"] > 0.4
     algorithm.save_to_path(tmp_path / "run")
     algorithm.stop()
     for name in ("y2011/Laptop", "y2012/BarterA"):
