@@ -91,10 +91,16 @@ def require_safe_to_restore(checkpoint: Path) -> None:
     if not is_trusted(checkpoint):
         for path in checkpoint.rglob("[!.]*"):
             name = path.name.lower()  # as a Mac's disk would find it
-            if name.endswith("state.pkl"):
+            if name.endswith("state.pkl") and _begins_as_pickle(path):
                 pickles.read(path, lambda: False)
             if name.endswith("state.msgpack"):  # whose arrays can hold pickles
                 raise trust.Untrusted(checkpoint, [path.name])
+
+
+def _begins_as_pickle(path: Path) -> bool:
+    """No loader gets past a first byte that is no instruction, so such a stray file is harmless."""
+    with path.open("rb") as file:
+        return any(file.peek(1)[:1] == each.code.encode("latin-1") for each in pickletools.opcodes)
 
 
 def _manifest(checkpoint: Path) -> dict[str, Any] | None:

@@ -4,7 +4,6 @@ import ast
 import functools
 import hashlib
 import inspect
-import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -13,7 +12,7 @@ from types import ModuleType
 
 from rllib_envs.utils.snapshots import snapshot
 
-_INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+_STANDARD = sysconfig.get_path("stdlib")
 
 
 def source_digest(modules: Iterable[str]) -> str | None:
@@ -28,7 +27,10 @@ def source_digest(modules: Iterable[str]) -> str | None:
             tree = ast.parse(path.read_bytes())
         except (OSError, SyntaxError, ValueError):  # it cannot have been imported as it is
             continue
-        texts.append(ast.unparse(tree))
+        try:
+            texts.append(ast.unparse(tree))
+        except RecursionError:  # a generated formula can nest this deep
+            texts.append(repr(path.read_bytes()))
         for imported in _imported_files(tree, path, roots[path]):
             if imported not in roots:
                 roots[imported] = roots[path]
@@ -62,7 +64,8 @@ def _editable_file(module: ModuleType | None) -> Iterator[tuple[Path, Path]]:
     """Yields the module's file and the folder that it was imported from, if it is the user's to edit."""
     file = getattr(module, "__file__", None) or ""
     name = getattr(module, "__name__", "")
-    if file.endswith(".py") and not file.startswith(_INSTALLED) and name.partition(".")[0] != "rllib_envs":
+    is_installed = file.startswith(_STANDARD) or {"site-packages", "dist-packages"} & {*Path(file).parts}
+    if file.endswith(".py") and not is_installed and name.partition(".")[0] != "rllib_envs":
         yield Path(file), Path(file).parents[name.count(".") + (Path(file).stem == "__init__")]
 
 
