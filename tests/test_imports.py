@@ -174,6 +174,7 @@ def test_private_attributes_of_other_objects_are_used_only_beside_ray():
         {"_replace", "_asdict", "_fields", "_exit"},
     )
     others = {"compiled.py": {"_cache", "_index_key"}, "pickles.py": {"_Unpickler"}, "upgrade.py": {"_goals"}}
+    others["linear.py"] = {"_linear_pointwise"}  # torch's
     for path in (
         path
         for folder in ("rllib_envs", "callbacks", "experiments")
