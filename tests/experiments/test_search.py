@@ -34,7 +34,7 @@ def test_a_grid_repeats_a_seed_exactly_and_outlives_a_failed_trial(ray_cluster, 
     summary = json.loads((tmp_path / "run/evaluation.json").read_text())
     assert [(v["variant"], v["minus_best"]["mean"]) for v in summary["variants"]] == [(0, 0), (2, 0)]
     assert "variant 2: model.fcnet_activation=tanh" in capsys.readouterr().out
-    assert '"state":"failed"' in (tmp_path / "run/report.html").read_text()
+    assert '"text":"failed"' in (tmp_path / "run/report.html").read_text()
 
 
 def test_optuna_and_asha_go_on_after_a_resume_and_trackers_get_the_metrics(
