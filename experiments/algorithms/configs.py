@@ -16,6 +16,7 @@ from rllib_envs.callbacks import OutcomeMetrics
 from rllib_envs.callbacks.against_random import AgainstRandom
 from rllib_envs.core.task import AGAINST_RANDOM, RETURN, USER_TASK, EnvSpec
 from rllib_envs.experiments.algorithms.base import import_hook
+from rllib_envs.rllib.fast.fallback import changed_ray_reason
 from rllib_envs.rllib.fast.learner import ArrayLearner
 from rllib_envs.rllib.fast.runner import STRICT, ArrayEnvRunner, MultiAgentArrayEnvRunner, not_served
 from rllib_envs.rllib.hooks import add_hook
@@ -86,7 +87,7 @@ def fast_path(config: PPOConfig, strict: bool = False) -> PPOConfig:
     if not config.enable_env_runner_and_connector_v2:
         not_served(config, "the config is for RLlib's old API stack")
         return config
-    if config.env_runner_cls in (None, *_ARRAY_RUNNERS) and not config.output:
+    if config.env_runner_cls in (None, *_ARRAY_RUNNERS) and not (config.output or changed_ray_reason()):
         config.env_runners(env_runner_cls=_ARRAY_RUNNERS[config.is_multi_agent])
         if config.learner_class is PPOTorchLearner is config.get_default_learner_class():
             config.learners(learner_class=ArrayLearner)

@@ -183,7 +183,7 @@ def test_the_other_presets_run_end_to_end(ray_cluster, tiny_model, tmp_path, cor
         "training.group_size": 2,
         "evaluation.episodes": 2,
     }
-    changes |= {"evaluation.final_episodes": 2}
+    changes |= {"evaluation.final_episodes": 2} | ({"model.lora_layers": 2} if preset == "webshop-lm" else {})
     if preset == "compression-lm":
         from language_support import write_model
 

@@ -42,16 +42,16 @@ class OwnEnd(NegotiationMetrics):
         (
             "Negotiation-v0",
             lambda c: c.callbacks([NegotiationMetrics, StepCounter]),
-            "StepCounter.on_episode_step",
+            None,
         ),
-        ("NegotiationDuel-v0", lambda c: c.callbacks(OwnEnd), "OwnEnd.on_episode_end"),
-        ("Negotiation-v0", lambda c: c.callbacks(on_sample_end=lambda **_: None), "on_sample_end function"),
+        ("NegotiationDuel-v0", lambda c: c.callbacks(OwnEnd), None),
+        ("Negotiation-v0", lambda c: c.callbacks(on_sample_end=lambda **_: None), None),
         (
             "Negotiation-v0",
             lambda c: c.env_runners(env_to_module_connector=lambda *_: MeanStdFilter()),
-            "connectors",
+            None,
         ),
-        ("Negotiation-v0", lambda c: c.learners(learner_class=PPOTorchLearner), "subclass of ArrayLearner"),
+        ("Negotiation-v0", lambda c: c.learners(learner_class=PPOTorchLearner), None),
         (
             "Negotiation-v0",
             lambda c: c.rl_module(model_config=MEMORY).learners(
@@ -67,15 +67,16 @@ class OwnEnd(NegotiationMetrics):
         (
             "NegotiationDuel-v0",
             lambda c: c.multi_agent(policy_mapping_fn=lambda agent, episode, **_: episode.env_t * "" + agent),
-            "policy_mapping_fn",
+            None,
         ),
     ],
 )
-def test_what_needs_episodes_gets_stock_and_one_line(env_id, change, reason, caplog):
+def test_what_needs_episodes_is_served_or_gets_one_line(env_id, change, reason, caplog):
     runner.say_once.cache_clear()
     result = change(small_config(env_id)).build_algo().train()
-    (line,) = [record.getMessage() for record in caplog.records if record.name == "rllib_envs"]
-    assert reason in line
+    lines = [record.getMessage() for record in caplog.records if record.name == "rllib_envs"]
+    assert [reason in line for line in lines] == [True] if reason else lines == []
+    assert result["fast_path"]["sampling"] and result["fast_path"]["served"] == (reason is None)
     metrics = result["env_runners"]
     assert metrics["negotiation"]["episodes"] == metrics["num_episodes"] > 0
     assert metrics.get("steps_seen", metrics["num_env_steps_sampled"]) == metrics["num_env_steps_sampled"]

@@ -105,9 +105,14 @@ def needs_copies(config: Any, callbacks: Sequence[Any], agents: Sequence[str]) -
     return bool(config._env_to_module_connector or episode_hooks(config, callbacks))
 
 
+def changed_ray_reason() -> str | None:
+    """Our runners cannot even stand in for the stock ones then, since they override what has changed."""
+    return f"this Ray has changed {hook}" if (hook := changed_hook()) else None
+
+
 def config_fallback_reason(config: Any) -> str | None:
     """Why the stock runner has to sample, as far as can be told before anything is built."""
-    return f"this Ray has changed {hook}" if (hook := changed_hook()) else _setting_reason(config)
+    return changed_ray_reason() or _setting_reason(config)
 
 
 def algorithm_episodes_reason(algorithm: Any) -> str | None:

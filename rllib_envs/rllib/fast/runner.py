@@ -92,7 +92,10 @@ def _served(algorithm: Any) -> Served:
 def _reasons_of(runner: Any) -> tuple[str | None, str | None]:
     if isinstance(runner, _ArraySampling):
         return runner.fallback_reason, runner.episodes_reason
-    return "the config has an env runner of its own, or records episodes", None
+    return (
+        fallback.changed_ray_reason() or "the config has an env runner of its own, or records episodes",
+        None,
+    )
 
 
 class _ArraySampling:
