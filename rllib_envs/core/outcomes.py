@@ -77,7 +77,7 @@ def schema_declared_by(env: Any) -> OutcomeSchema | None:
     """The one that the outermost wrapper declares, or else the env's own."""
     layer = env
     while layer is not None and not hasattr(layer, "outcome_schema"):
-        layer = vars(layer).get("env")
+        layer = getattr(layer, "__dict__", {}).get("env")  # the innermost may be a C++ object
     return getattr(env.unwrapped if layer is None else layer, "outcome_schema", None)
 
 

@@ -12,6 +12,7 @@ from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.examples.rl_modules.classes.action_masking_rlm import ActionMaskingTorchRLModule
 from rllib_support import modules_of, repeatable
@@ -159,9 +160,18 @@ def in_order(columns):
     return table[np.lexsort([table[:, -2], *table[:, :-2].T])]
 
 
+def stock_takes_a_time_limit_for_an_ending():
+    episode = MultiAgentEpisode()
+    episode.add_env_reset(observations={"a": 0})
+    episode.add_env_step({"a": 1}, {"a": 0}, {"a": 0.0}, truncateds={"a": True, "__all__": True})
+    return episode.is_terminated
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_advantages_losses_and_gradients_equal_stock(case):
+    if case == "PettingZoo" and stock_takes_a_time_limit_for_an_ending():
+        pytest.skip("this Ray does not bootstrap when all agents are truncated, and the fast path does")
     (stock_runner, stock), (runner, learner) = build(CASES[case](False)), build(CASES[case](True))
     assert runner.fallback_reason is runner.episodes_reason is None
     # The runners keep other weights than the learners, so that ratios stray far enough to be clipped.
