@@ -214,10 +214,10 @@ def ask(run, monkeypatch, capsys):
 
 
 def test_a_buyer_with_memory_gives_the_same_advice_whatever_is_mistyped_or_undone(run, ask):
-    lines = ["14.90 12 EXW", "14.70", "14.60 insulted", "14.50"]
+    lines = ["14.90 12 EXW", "14.70", "14.60 neutral", "14.50"]  # none depends on what the policy does
     answers = ask([each for line in lines for each in ("14.5O 12 EXW", line, "undo", line)])
     assert all("error" in answer for answer in answers[::4])
-    assert answers[1::4] == answers[3::4] == ask(lines)
+    assert answers[1::4] == answers[3::4] == ask(lines) and answers[-1]["round"] == 4
     move = decode(talks := Conversation(PUMPS, 14.9), load_policy(run)(encode(talks)))
     assert answers[1]["terms"] == move.terms and answers[1]["sure_grade"] is None
 
