@@ -6,10 +6,11 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import Annotated
 
 import pydantic
 import typer
+from typing_extensions import TypedDict  # the one that pydantic takes before Python 3.12
 
 from rllib_envs.tasks.negotiation import language
 from rllib_envs.tasks.negotiation.advisor import Advisor

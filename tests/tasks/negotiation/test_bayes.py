@@ -73,17 +73,19 @@ def test_no_fixed_sequence_of_moves_does_better():
     ("task", "cause"), [(PUMPS, "price alone"), (SCENARIO | {"hours": None}, "too large")]
 )
 def test_where_it_does_not_apply_it_is_refused_by_name_and_left_out_of_tables(task, cause):
+    overrides = {"env_config.task": task, "env_config.suppliers": "script"}
     with pytest.raises(NotApplicable, match=cause):
-        baseline("Negotiation-v0", "bayes", overrides={"env_config.task": task})
+        baseline("Negotiation-v0", "bayes", overrides=overrides)
     summary = baseline(
         "Negotiation-v0",
         lambda seen: [1, 0, 0, 0, 0][: 3 + 2 * (task is PUMPS)],
         episodes=9,
-        overrides={"env_config.task": task},
+        overrides=overrides,
     )
     assert summary["optimum"] is None and [*summary["baselines"]] == [
         "random",
         "accept",
+        "plain",
         "time_based",
         "oracle",
     ]
