@@ -10,6 +10,7 @@ from rich.console import Console
 from rllib_envs import registry
 from rllib_envs.experiments.algorithms import supported_settings as supported
 from rllib_envs.experiments.algorithms.numeric import MODULES, PPO_MODULE, NumericAlgorithm
+from rllib_envs.experiments.envs.factory import EnvFactory
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.utils.errors import InputError, refuse_unknown
 from rllib_envs.utils.terminal import printable
@@ -78,6 +79,10 @@ class Online(NumericAlgorithm):
         honoured = {"frames": True, "normalize": True, "connectors": True, "actions": has_parts}
         honoured["critic"] = self.module == PPO_MODULE and len(self.maps) > 1
         return super().idle_keys() | {key: "" for key, is_honoured in honoured.items() if is_honoured}
+
+    def __init__(self, experiment: Experiment, envs: EnvFactory, live: EnvFactory | None) -> None:
+        envs.require_play()
+        super().__init__(experiment, envs, live)
 
     def check_env(self) -> None:
         super().check_env()

@@ -88,4 +88,4 @@ class DatasetFactory(EnvFactory):
             f"train {presets} and evaluate that run, or name the dataset to convert it"
         )
 
-    script = user_policy = record = transcripts = training_env = refuse_play
+    script = user_policy = record = transcripts = training_env = require_play = refuse_play

@@ -293,6 +293,10 @@ class EnvFactory(ABC):
 
     # Training.
 
+    def require_play(self) -> None:
+        """Refuses an env in which actions have no effect."""
+        return None
+
     def completed(self) -> Experiment:
         """The experiment, with what only its env can tell."""
         return self.experiment
