@@ -89,7 +89,7 @@ def _is_mid_import(ref: Ref) -> bool:
     package = re.split(r"[.:]", ref)[0]
     return any(
         getattr(getattr(module, "__spec__", None), "_initializing", False)
-        for name, module in list(sys.modules.items())
+        for name, module in sys.modules.copy().items()
         if name.partition(".")[0] == package
     )
 

@@ -53,9 +53,9 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def ray_cluster():
     from rllib_envs import register
-    from rllib_envs.experiments import local_ray
+    from rllib_envs.rllib.compat import cluster, preloading
 
-    with local_ray(num_cpus=4, log_to_driver=False):
+    with cluster.own_ray(preloading.import_rllib, num_cpus=4, log_to_driver=False):
         register()
         yield
 

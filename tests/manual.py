@@ -18,10 +18,10 @@ from support import PROGRAM, ROOT, serving
 from test_docs import WORKED, write_named_files
 
 from rllib_envs import experiments
-from rllib_envs.experiments import cli, local_ray
+from rllib_envs.experiments import cli
 from rllib_envs.experiments.loading import load_experiment
 from rllib_envs.experiments.training import train as training
-from rllib_envs.rllib.compat import preloading
+from rllib_envs.rllib.compat import cluster, preloading
 
 TYPED = {"play": "quit\n", "advise": "14.50 12 EXW\nquit\n"}
 
@@ -89,7 +89,7 @@ def main(corpus, model):
     sys.path.insert(0, str(Path.cwd()))
     training.train = shortened(training.train, corpus, model)
     assert experiments.train is training.train
-    with local_ray(runtime_env={"worker_process_setup_hook": f"{preloading.__name__}.import_rllib"}):
+    with cluster.own_ray(preloading.import_rllib):
         for page in pages():
             with contextlib.ExitStack() as servers:
                 for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):

@@ -297,7 +297,7 @@ def import_hook(name: str, folder: object, kind: str, base: type = object) -> An
         raise InputError(
             f"{kind} {name} is not a " + ("class" if base is object else f"subclass of {base.__name__}")
         )
-    for module_name, module in list(sys.modules.items()):
+    for module_name, module in sys.modules.copy().items():  # at once, since other threads import too
         if folder and "." not in module_name and module_name not in ("rllib_envs", "__main__"):
             source = getattr(getattr(module, "__spec__", None), "origin", None)
             if source in (f"{folder}/{module_name}.py", f"{folder}/{module_name}/__init__.py"):

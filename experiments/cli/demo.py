@@ -1,5 +1,6 @@
 """The demo: a short negotiation run, then a short compression run."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -13,7 +14,8 @@ from rllib_envs.experiments.spec.experiment import Source
 from rllib_envs.experiments.training.train import train
 from rllib_envs.utils.storage import as_given
 
-_FEWER_TEXTS = {"env_config.training_texts": 48}  # each is compressed some 170 ways before training starts
+_FEWER_EPISODES = {"evaluation.final_episodes": 5000}
+_FEWER_TEXTS = {"env_config.excerpts": 100}  # each is compressed some 170 ways before training starts
 
 
 def _measure_corpus() -> None:
@@ -29,10 +31,16 @@ def demo(out: Source | None) -> Path:
     console.print("First a buyer learns to negotiate, and then a compressor to choose its pipeline.")
     preparing = multiprocessing.get_context("spawn").Process(target=_measure_corpus, daemon=True)
     preparing.start()
-    first = train("negotiation-single", as_given(path), steps=400_000)
-    preparing.terminate()
-    console.print()
-    second = train("compression", as_given(path / "compression"), steps=120_000, overrides=_FEWER_TEXTS)
+    with contextlib.ExitStack() as stack:
+        with waiting(console, "Starting Ray"):
+            from rllib_envs.rllib.compat.cluster import ready_ray
+
+            stack.enter_context(ready_ray(compiling=True, is_kept=True))
+        first = train("negotiation-single", as_given(path), steps=250_000, overrides=_FEWER_EPISODES)
+        preparing.terminate()
+        console.print()
+        overrides = _FEWER_EPISODES | _FEWER_TEXTS
+        second = train("compression", as_given(path / "compression"), steps=120_000, overrides=overrides)
     with waiting(console, "Writing the report"):
         from rllib_envs.experiments.reports.page import report
 

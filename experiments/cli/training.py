@@ -13,7 +13,7 @@ from rllib_envs.utils.trust import trusting
 
 
 def demo(out: Out = None) -> None:
-    """Train two of the built-in tasks, in a minute or two."""
+    """Train two of the built-in tasks, in about a minute."""
     from rllib_envs.experiments.cli.demo import demo
 
     print(f"\nOpen {printable(as_given(demo(out)))} to see both.")

@@ -216,6 +216,11 @@ class GameFactory(NumericFactory):
     def advice_on_spaces(self) -> str:
         return self._example.advice_on_spaces()
 
+    def smoke_test(self, console: Console) -> None:
+        """This compiles the rules too, which each trial would otherwise do for itself."""
+        super().smoke_test(console)
+        self.play(self.script(random_player), [0])
+
     def play(
         self,
         policy: Policy,

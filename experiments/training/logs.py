@@ -15,6 +15,8 @@ from rllib_envs.rllib.compat.tensorboard import TensorBoardLogger
 from rllib_envs.rllib.compat.tune_trials import DriverCallback, TrialView, restored_iteration
 from rllib_envs.utils.files import writing
 
+NEVER_RAN = "its process died before training began"
+
 
 class RunLogs(DriverCallback):
     """A trial that Tune ends before `least_steps` has only paused, and is not logged as done."""
@@ -72,5 +74,7 @@ class RunLogs(DriverCallback):
 def _cause(traceback: str) -> str:
     """The message of the last exception, or of ours that led to it."""
     lines = [line.strip() for line in traceback.splitlines() if line.strip()]
+    if lines[-1].startswith("The actor never ran"):  # which Ray adds after the reason
+        return f"{NEVER_RAN}: {lines[-2]}"
     ours = [line for line in lines if line.startswith("rllib_envs.")]
     return ours[-1].partition(": ")[2] if ours else lines[-1]

@@ -64,9 +64,7 @@ def train(
         with waiting(console, "Reading the experiment"):
             loaded = load_experiment(experiment, changes)
             path = unused_folder(out, re.sub(r"[:\\]", "-", Path(experiment).stem))
-        with _early_ray(
-            loaded, 0 if address or dry_run else loaded.search.variants * len(loaded.seeds), console
-        ):
+        with _early_ray(loaded, not (address or dry_run), console):
             with waiting(console, _IMPORTING):
                 from rllib_envs.experiments.training import preflight
             return preflight.start(loaded, path, address, console, dry_run)
@@ -97,18 +95,18 @@ def resume(
     with trusting(trust):
         with waiting(console, "Reading the run"):
             opened = open_run(run)
-            trials = 0 if address or overrides else sum(not trial.is_finished() for trial in opened.trials())
-        with _early_ray(opened.experiment, trials, console):
+            is_needed = not (address or overrides or all(trial.is_finished() for trial in opened.trials()))
+        with _early_ray(opened.experiment, is_needed, console):
             with waiting(console, _IMPORTING):
                 from rllib_envs.experiments.training import preflight
             return preflight.resume(opened, steps, overrides or {}, address, console)
 
 
 @contextlib.contextmanager
-def _early_ray(experiment: Experiment, trials: int, console: Console) -> Iterator[None]:
-    """Starts a private Ray before RLlib is imported, so that the trials' processes import it at the same time."""
+def _early_ray(experiment: Experiment, is_needed: bool, console: Console) -> Iterator[None]:
+    """Starts a private Ray before RLlib is imported, so that it is imported for the trials at the same time."""
     with contextlib.ExitStack() as stack:
-        if trials and "ray.rllib" not in sys.modules:
+        if is_needed and "ray.rllib" not in sys.modules:
             with waiting(console, "Starting Ray"):
                 algorithm = Plan(experiment).algorithm
                 if preloading := algorithm.preloading():
@@ -116,5 +114,5 @@ def _early_ray(experiment: Experiment, trials: int, console: Console) -> Iterato
                         algorithm.check_env()
                     from rllib_envs.rllib.compat.cluster import ready_ray
 
-                    stack.enter_context(ready_ray(trials, compiling=preloading == "compile"))
+                    stack.enter_context(ready_ray(compiling=preloading == "compile"))
         yield

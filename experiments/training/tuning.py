@@ -21,7 +21,7 @@ from rllib_envs.experiments.runs.store import Run
 from rllib_envs.experiments.runs.trials import STEPS, Trial
 from rllib_envs.experiments.spec.experiment import Experiment
 from rllib_envs.experiments.training.asha import Halving
-from rllib_envs.experiments.training.logs import RunLogs
+from rllib_envs.experiments.training.logs import NEVER_RAN, RunLogs
 from rllib_envs.experiments.training.nodes import cpus_beside, require_room
 from rllib_envs.experiments.training.pbt import Populations
 from rllib_envs.experiments.training.search import Variants
@@ -159,13 +159,18 @@ def _plain_errors(run: Path) -> Iterator[None]:
 
 
 def fit(run: Run, plan: Plan, callbacks: Sequence[DriverCallback], console: Console) -> None:
-    most_runners, mirror = None, storage.mirror_of(run.path)
+    most_runners, mirror, has_retried = None, storage.mirror_of(run.path), False
     while True:
         outages = mirror.outages if mirror else 0
         try:
             _fit(run, plan, callbacks, most_runners)
-            if mirror and mirror.outages > outages and any(trial.failure() for trial in run.trials()):
-                continue  # Tune does not retry a trial that failed while it was starting
+            # Tune does not retry a trial that failed while it was starting.
+            failures = [failure for trial in run.trials() if (failure := trial.failure())]
+            if mirror and mirror.outages > outages and failures:
+                continue
+            if not has_retried and any(failure.startswith(NEVER_RAN) for failure in failures):
+                has_retried = True
+                continue
             if not (run.is_population and Populations(run).advance()):
                 return
         except _ClusterShrank:

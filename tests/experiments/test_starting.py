@@ -14,7 +14,7 @@ from rich.console import Console
 from support import PROGRAM, ROOT, Countdown, private_mounts, python, results_of, wait_for
 
 from rllib_envs import InputError, registry
-from rllib_envs.experiments import baseline, console, resume, train
+from rllib_envs.experiments import TrainingFailed, baseline, console, resume, train
 from rllib_envs.experiments.loading import load_experiment
 from rllib_envs.experiments.plan import algorithm_class
 
@@ -193,3 +193,28 @@ def test_a_step_that_does_not_return_is_told_of(monkeypatch, tmp_path, stored_ru
         monkeypatch.setattr(support, "Stuck", Stuck, raising=False)
         with console.waiting(Console(file=file), "Evaluating"):
             baseline("support:Stuck", "random", episodes=1)
+
+
+DYING = """
+import os, pathlib, ray, support
+
+class Dying(support.Countdown):
+    def __init__(self, config):
+        super().__init__()
+        deaths = pathlib.Path(config["deaths"])
+        if ray.is_initialized() and ray.get_runtime_context().get_actor_id() and (left := deaths.read_text()):
+            deaths.write_text(left[1:])
+            os._exit(1)
+"""
+
+
+@pytest.mark.slow
+def test_a_trial_whose_process_dies_as_it_starts_gets_one_more_try(ray_cluster, tmp_path):
+    (tmp_path / "dying.py").write_text(DYING)
+    (deaths := tmp_path / "deaths").write_text("xxx")
+    (file := tmp_path / "dying.toml").write_text(f'env = "dying:Dying"\nenv_config.deaths = "{deaths}"')
+    with pytest.raises(TrainingFailed, match=r"died before training began: .*worker process has died"):
+        train(file, tmp_path / "run", steps=200, overrides=SMALL, quiet=True)
+    assert deaths.read_text() == "x"
+    resume(tmp_path / "run", quiet=True)
+    assert not deaths.read_text() and results_of(tmp_path / "run/seed-0")[-1]["done"]

@@ -22,7 +22,7 @@ from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 from ray._private.utils import get_num_cpus
 from ray._raylet import AuthenticationTokenLoader, Config
 
-from rllib_envs.rllib.compat import preloading
+from rllib_envs.rllib.compat import forking, preloading
 from rllib_envs.rllib.compat.noise import ray_output_to
 from rllib_envs.utils.errors import InputError
 from rllib_envs.utils.garbage import collect_less_often
@@ -42,7 +42,7 @@ for agent in agents:
 """
 _running = False
 _unlogged = io.StringIO()  # what Ray said as it started, before there was a run to keep it in
-_ready = contextlib.ExitStack()  # holds the Ray of `ready_ray`, which ends with the `any_ray` that uses it
+_ready = contextlib.ExitStack()  # holds the Ray of `ready_ray`
 
 
 @contextlib.contextmanager
@@ -54,6 +54,12 @@ def local_ray(**init_arguments: Any) -> Iterator[None]:
     Args:
         **init_arguments: Keywords for `ray.init`, such as `num_cpus`.
     """
+    with _private_ray(None, init_arguments):
+        yield
+
+
+@contextlib.contextmanager
+def _private_ray(prepare: Callable[[], None] | None, init_arguments: dict[str, Any]) -> Iterator[None]:
     global _running
     if _running and ray.is_initialized():
         yield
@@ -64,6 +70,7 @@ def local_ray(**init_arguments: Any) -> Iterator[None]:
         _LOOPBACK_ONLY: "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_prestart_worker_first_driver": "0",  # those would lack the runtime env below, and never be used
+        "RAY_worker_register_timeout_seconds": "600",  # one may wait for `prepare` to compile
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
@@ -73,6 +80,8 @@ def local_ray(**init_arguments: Any) -> Iterator[None]:
         stack.callback(_reread_settings, ray_constants.ENABLE_RAY_CLUSTER)
         stack.enter_context(environment(protections))
         _reread_settings(allow_other_hosts=False)
+        if prepare and sys.platform == "linux":  # elsewhere, a fork of a process with torch is not safe
+            runtime_env["py_executable"] = stack.enter_context(forking.server(prepare))
         # Unless its home has this file, Ray asks cloud metadata addresses which provider it runs on.
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="rllib-envs-"))
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
@@ -99,9 +108,13 @@ def _guard_agents(stack: contextlib.ExitStack) -> None:
 
 
 @contextlib.contextmanager
-def _own_ray(setup: Callable[[], None]) -> Iterator[None]:
-    """A private Ray that runs nothing but our trials, so it can be ended without waiting for its workers."""
-    with local_ray(runtime_env={"worker_process_setup_hook": f"{setup.__module__}.{setup.__name__}"}):
+def own_ray(prepare: Callable[[], None] | None = None, **init_arguments: object) -> Iterator[None]:
+    """A private Ray that runs nothing but our trials, so it can be ended without waiting for its workers.
+
+    They are forked from a process that has called `prepare`, if that is given.
+    """
+    hook = f"{collect_less_often.__module__}.{collect_less_often.__name__}"
+    with _private_ray(prepare, {"runtime_env": {"worker_process_setup_hook": hook}} | init_arguments):
         node = ray._private.worker._global_node
         kill_all = node.kill_all_processes
 
@@ -118,17 +131,19 @@ def _own_ray(setup: Callable[[], None]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def ready_ray(trials: int, compiling: bool) -> Iterator[None]:
-    """A private Ray whose first workers are already importing RLlib; or nothing, if there is another Ray to use."""
+def ready_ray(compiling: bool, is_kept: bool = False) -> Iterator[None]:
+    """A private Ray whose workers start with RLlib imported; or nothing, if there is another Ray to use.
+
+    Unless it is kept for several runs, it ends with the first `any_ray` that uses it.
+    """
     if ray.is_initialized() or is_ray_job():
         yield
         return
-    with _ready:
+    with contextlib.ExitStack() if is_kept else _ready as stack:
         with ray_output_to(_unlogged):
-            _ready.enter_context(
-                _own_ray(preloading.import_and_compile if compiling else preloading.import_rllib)
+            stack.enter_context(
+                own_ray(preloading.import_and_compile if compiling else preloading.import_rllib)
             )
-        preloading.start_workers(min(trials, int(ray.cluster_resources()["CPU"])))
         yield
 
 
@@ -139,7 +154,7 @@ def any_ray(address: str | None = None) -> Iterator[None]:
     if address is None and is_ray_job() and not ray.is_initialized():
         address = os.environ.get("RAY_ADDRESS", "auto")
     if address is None:
-        with _ready if ray.is_initialized() else _own_ray(collect_less_often):
+        with _ready if ray.is_initialized() else own_ray():
             sys.stderr.write(_unlogged.getvalue())
             _unlogged.truncate(_unlogged.seek(0))
             yield

@@ -1,31 +1,13 @@
-"""Getting a trial's process ready while the driver is still importing and checking."""
+"""What the process that trials are forked from does, while the driver is still importing and checking."""
 
 import importlib
 import os
-import time
-
-import ray
 
 from rllib_envs.utils.garbage import collect_less_often
 
 
-def start_workers(count: int) -> None:
-    """Leaves idle workers that Tune's actors can take.
-
-    Ray gives an actor only a worker with the same runtime env that has run nothing else. So these are asked for
-    as Tune would, and given up before they have started. If that comes too late, a trial only starts slower.
-    """
-    from ray.tune.execution.class_cache import _ActorClassCache
-
-    placeholder = _ActorClassCache().get(type("Placeholder", (), {}))
-    actors = [placeholder.remote() for _ in range(count)]
-    time.sleep(0.15)
-    for actor in actors:
-        ray.kill(actor)
-
-
 def import_rllib() -> None:
-    """A setup hook, for workers that each get one CPU and no GPU."""
+    """This suits workers that each get one CPU and no GPU."""
     collect_less_often()
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Ray would set this only after torch had read it
     optimizer = importlib.import_module("torch.optim").Optimizer

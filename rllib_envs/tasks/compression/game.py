@@ -36,6 +36,7 @@ _ONE_HOT = np.vstack(
         np.zeros(sum(pipelines.CHOICES)),
     ]
 )
+_ALL_EXCERPTS = sum(EXCERPTS.values())
 
 
 class CompressionArguments(Settings):
@@ -43,11 +44,11 @@ class CompressionArguments(Settings):
         None, description="a folder of UTF-8 text files; by default the built-in corpus"
     )
     split: Split = Field("train", description="`train`, `validation`, `test` or `all`")
-    training_texts: int = Field(
-        EXCERPTS["train"],
-        ge=1,
-        le=EXCERPTS["train"],
-        description="the most excerpts that the `train` split has",
+    excerpts: int = Field(
+        _ALL_EXCERPTS,
+        ge=10,
+        le=_ALL_EXCERPTS,
+        description="the most that the three splits have together; fewer take less time to measure",
     )
     reward: Literal["dense", "ladder"] = Field(
         "dense", description="`dense` scores percent saved against zlib; `ladder` scores 0, 10 or 20"
@@ -84,8 +85,8 @@ class Compression(Game):
         self.label_values = {"kind": tuple(sorted(set(self._kinds[self._texts])))}
 
     def texts_in(self, split: str) -> Array:
-        texts = self.pool.texts_in(split)
-        return np.setdiff1d(texts, self.pool.texts_in("train")[self.arguments.training_texts :])
+        most = {name: count * self.arguments.excerpts // _ALL_EXCERPTS for name, count in EXCERPTS.items()}
+        return self.pool.texts_in(split, most)
 
     def observation_fields(self, agent: int = 0) -> list[fields.Field]:
         return [

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import os
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -60,9 +60,10 @@ class Pool:
     def __reduce__(self) -> tuple[Callable[[Corpus], "Pool"], tuple[Corpus]]:
         return pool_of, (self.corpus,)
 
-    def texts_in(self, split: str) -> Array:
+    def texts_in(self, split: str, most: Mapping[str, int] = EXCERPTS) -> Array:
         self.corpus.split(split)  # refuses an empty one
-        return np.arange(len(self.texts)) if split == "all" else np.array(self._ranges[split])
+        splits = SPLITS if split == "all" else [split]
+        return np.array([text for each in splits for text in self._ranges[each][: most[each]]])
 
     def sizes(self, texts: Array, chosen: Array) -> Array:
         """The compressed size of each text under the pipeline beside it."""

@@ -146,3 +146,10 @@ def test_a_linked_subfolder_is_read_and_a_loop_is_not(corpus, tmp_path):
     (tmp_path / "gone").symlink_to(tmp_path / "absent")
     with pytest.raises(InputError, match="gone is a link to something that does not exist"):
         load_corpus(tmp_path)
+
+
+def test_fewer_excerpts_shrink_every_split_and_what_is_measured():
+    whole, few = (spec_of("Compression-v0").make_game(each, 1) for each in ({}, {"excerpts": 100}))
+    for split, count in {"train": 64, "validation": 12, "test": 24}.items():
+        assert few.texts_in(split).tolist() == whole.texts_in(split)[:count].tolist()
+    assert few.preparation()[0] == 100
