@@ -1,6 +1,6 @@
 """Metrics as terminal text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -178,6 +178,12 @@ def _usage(evaluation: Evaluation) -> Iterator[str]:
         yield f"The server did not take {', '.join(refused)}, and sampled by its own defaults for those."
 
 
+def partial_notes(metrics: Iterable[Metric], rows: Iterable[Scores]) -> Iterator[str]:
+    counted = {key for row in rows for key in row.get("counts", ())}
+    if partial := [each for each in metrics if {f"{each.name}_mean", f"{each.name}_rate"} & counted]:
+        yield f"Over only the episodes that have one: {', '.join(map(heading, partial))}."
+
+
 def _notes(evaluation: Evaluation) -> Iterator[str]:
     trials, seeds, samples = evaluation["trials"], evaluation["over_seeds"]["seeds"], []
     if evaluation["episodes"]:
@@ -195,11 +201,7 @@ def _notes(evaluation: Evaluation) -> Iterator[str]:
         yield f"A lower {metrics_in(evaluation)[0].label} is better."
     if evaluation["optimum"] is not None:
         yield "The optimum is the best that can be expected without secrets, and the bound with them."
-    counted = {name for row in (*trials, *evaluation["baselines"].values()) for name in row.get("counts", ())}
-    if partial := [
-        each for each in metrics_in(evaluation) if {f"{each.name}_mean", f"{each.name}_rate"} & counted
-    ]:
-        yield f"Over only the episodes that have one: {', '.join(map(heading, partial))}."
+    yield from partial_notes(metrics_in(evaluation), [*trials, *evaluation["baselines"].values()])
     if left_out := evaluation.get("trials_left_out"):
         yield f"Left out, since they have no checkpoint: {', '.join(left_out)}."
 

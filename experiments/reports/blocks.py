@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from rllib_envs.core.task import Metric
-from rllib_envs.experiments.evaluation.formats import PLAIN, is_money, number, with_margin
+from rllib_envs.experiments.evaluation.formats import PLAIN, is_money, number, setting_text, with_margin
 from rllib_envs.experiments.evaluation.intervals import NO_INTERVAL, Interval
 from rllib_envs.experiments.evaluation.result import Estimate
 
@@ -69,7 +69,7 @@ def count_cell(count: float | None) -> Cell:
 
 def setting_cell(value: object) -> Cell:
     if isinstance(value, float):
-        return Cell(f"{value:.6g}", value)
+        return Cell(setting_text(value), value)
     text = "-" if value is None else value if isinstance(value, str) else json.dumps(value, default=str)
     return Cell(text, value if isinstance(value, int) else None)
 

@@ -2,11 +2,10 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from rllib_envs.core.task import Metric
 from rllib_envs.experiments.evaluation.formats import heading, metric_text, number, percent
-from rllib_envs.experiments.evaluation.printing import breakdown_table, gap_text, limits_in
+from rllib_envs.experiments.evaluation.printing import breakdown_table, gap_text, limits_in, partial_notes
 from rllib_envs.experiments.evaluation.result import Evaluation, Scores, metric_key, metrics_in, verdict
 from rllib_envs.experiments.reports import blocks
 from rllib_envs.experiments.reports.blocks import Block, Cell, Record, Row, Table, words
@@ -108,9 +107,7 @@ class Results:
                     f"were invalid; {usage['prompt_tokens'] + usage['completion_tokens']:,} tokens."
                 )
         yield from dict.fromkeys(note for run in self.runs for note in run["notes"])
-        counted = {key for _, scores in self.policies() for key in scores.get("counts", ())}
-        if partial := [m.label for m in self.metrics if {f"{m.name}_mean", f"{m.name}_rate"} & counted]:
-            yield f"Over only the episodes that have one: {', '.join(partial)}."
+        yield from partial_notes(self.metrics, (scores for _, scores in self.policies()))
 
     def _every_metric(self) -> Table:
         coloured = {group["name"]: group["final"] for group in self.groups if group["colour"] >= 0}
@@ -136,11 +133,12 @@ class Results:
         opening = f"The {metric.label} of {best['name']} is {shown}"
         if len(scored) > 1:
             opening = f"{best['name']} has the best mean {metric.label}, {shown}"
-        bound = self.evaluation["bound"]
-        yield opening + ("." if bound is None else f", where the bound is {number(bound, metric)}.")
+        if (bound := self.evaluation["bound"]) is not None:
+            opening += f", where the bound is {number(bound, metric, self.headline.endswith('_rate'))}"
+        yield f"{opening}."
         yield from self._search(best)
         gaps = best["final"].get("differences", {})
-        nearest = sorted(gaps.keys() & self.baselines.keys(), key=lambda name: abs(gaps[name]["mean"] or 0))
+        nearest = sorted(filter(gaps.get, self.baselines), key=lambda name: abs(gaps[name]["mean"] or 0))
         for side, lead_in in _SIDES.items():
             names = [name for name in nearest if verdict(gaps[name], metric) == side]
             if listed := [f"{name} ({gap_text(gaps[name], self.evaluation)})" for name in names]:
@@ -155,7 +153,7 @@ class Results:
             else "Validation cannot tell it from the next variant."
         )
         if second := best.get("runner_up"):
-            gap: Any = second["gap"]
+            gap = second["gap"]
             noise = "within" if verdict(gap, self.metrics[0]) == "undecided" else "beyond"
             yield (
                 f"On the final episodes, its margin over the runner-up, {second['label']}, is "

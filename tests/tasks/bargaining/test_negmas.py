@@ -207,7 +207,7 @@ def test_a_trained_policy_meets_the_field_and_the_same_sessions_repeat(
     algorithm = ppo_config("Bargaining-v0").debugging(seed=0).build_algo()
     result = algorithm.train()
     assert (
-        result["score"] == result["evaluation"]["env_runners"]["bargaining"]["utility_mean"] > 0.2
+        result["score"] == result["evaluation"]["env_runners"]["bargaining"]["utility_mean"] > 0.45
     )  # after one batch
     algorithm.save_to_path(tmp_path / "run")
     algorithm.stop()
