@@ -20,24 +20,49 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 GENERATED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def fields_table(model, heading):
-    rows = [f"| {heading} | Default | Meaning |", "|---|---|---|"]
+# The reference explains these once, at its top.
+COMMON = ("trust", "overrides", "quiet", "address", "checkpoint", "env_kwargs", "env_config", "num_workers")
+# These are for the package's own use, though their classes are public.
+INTERNAL = ("as_stored", "as_env_config", "load", "load_all", "frozen", "is_declared", "given", "sign")
+INTERNAL += ("fallback_reason", "evaluates_late", "share", "learn", "imitate", "replies")
+
+
+def field_rows(model):
+    rows = {}
     for name, field in model.model_fields.items():
         simple = isinstance(field.default, str | int | float | tuple | list) and field.default not in ("", ())
         default = "required" if field.is_required() else f"`{field.default!r}`" if simple else ""
-        rows.append(f"| `{name}` | {default} | {field.description} |")
-    return "\n".join(rows) + "\n"
+        rows[name] = f"| `{name}` | {default} | {field.description} |\n"
+    return rows
+
+
+def table(headings, rows):
+    return (
+        f"| {' | '.join(headings)} |\n|{'---|' * len(headings)}\n{''.join(rows.values())}\n" if rows else ""
+    )
+
+
+def new_rows(what, headings, rows_of, env_id, earlier):
+    """Leaves out the rows that an env further up the page has."""
+    rows, others = rows_of(env_id), {other: rows_of(other) for other in earlier}
+    base = min(others, key=lambda other: len(rows.items() ^ others[other].items()), default=None)
+    if base is None or len(rows.items() & others[base].items()) < 2:
+        return table(headings, rows)
+    own = {name: row for name, row in rows.items() if row != others[base].get(name)}
+    absent = ", ".join(f"`{name}`" for name in others[base] if name not in rows)
+    less, more = absent and f", without {absent}", ", and these:" if own else "."
+    return f"Its {what} are those of `{base}`{less}{more}\n\n{table(headings, own)}"
 
 
 def observation_table(env_id, agent="0", task=None):
-    game, rows, start = spec_of(env_id).make_game({"task": task} if task else {}, 1), [], 0
+    game, rows, start = spec_of(env_id).make_game({"task": task} if task else {}, 1), {}, 0
     for field in game.observation_fields(int(agent)):
         place = f"{start} to {start + field.size - 1}" if field.size > 1 else start
-        rows.append(
-            f"| {place} | `{field.name}` | {field.meaning} | {field.scale:.4g} | {field.offset + 0:.4g} |\n"
-        )
+        steps = [f"times {field.scale:.4g}"] * (field.scale != 1)
+        steps += [f"{'plus' if field.offset > 0 else 'minus'} {abs(field.offset):.4g}"] * bool(field.offset)
+        rows[field.name] = f"| {place} | `{field.name}` | {field.meaning} | {', '.join(steps)} |\n"
         start += field.size
-    return "| Index | Name | Quantity | Scale | Offset |\n|---|---|---|---|---|\n" + "".join(rows)
+    return table(("Index", "Name", "Quantity", "Scaling"), rows)
 
 
 @functools.cache
@@ -45,18 +70,12 @@ def schema_of(env_id):
     return rllib_envs.make(env_id).outcome_schema
 
 
-def outcomes_of(spec):
-    kinds = {name: kind if kind in (bool, float) else str for name, kind in schema_of(spec.id).items()}
-    return kinds | {name: float for name in spec.shown if name not in kinds}
-
-
-def outcomes_table(spec, kinds):
-    forms = {bool: "{}_rate", float: "{}_mean", str: "by_{}"}
-    rows = (
-        f"| `{name}` | `{forms[kind].format(name)}` | {spec.meanings[name]} |\n"
-        for name, kind in kinds.items()
-    )
-    return "| Outcome | Metric | Meaning |\n|---|---|---|\n" + "".join(rows) + "\n"
+def outcome_rows(env_id):
+    spec, forms = spec_of(env_id), {bool: "{}_rate", float: "{}_mean"}
+    kinds = dict.fromkeys(spec.meanings, float) if spec.task == "replay" else dict(schema_of(env_id))
+    kinds |= {name: float for name in spec.shown if name not in kinds and spec.task != "replay"}
+    metrics = {name: forms.get(isinstance(kind, type) and kind, "by_{}") for name, kind in kinds.items()}
+    return {name: f"| `{form.format(name)}` | {spec.meanings[name]} |\n" for name, form in metrics.items()}
 
 
 def described(name, value):
@@ -83,10 +102,14 @@ def described(name, value):
     text = re.sub(r"\n {8}", " ", inspect.cleandoc(value.__doc__))
     text = re.sub(r"^ {4}(\**\w+): ", r"- `\1`: ", text, flags=re.MULTILINE)
     text = re.sub(r"^Args:\n", "", text.replace("Raises:\n", "It raises:\n\n"), flags=re.MULTILINE)
+    text = re.sub(
+        rf"^- `({'|'.join(COMMON)})`: (?!Changes to its|verl-agent's).*\n?", "", text, flags=re.MULTILINE
+    )
     members = [
         f"- `{key}`: {' '.join(member.__doc__.split(chr(10) * 2)[0].split())}\n"
         for key, member in (vars(value).items() if inspect.isclass(value) else ())
         if not key.startswith("_")
+        and key not in INTERNAL
         and (inspect.isfunction(member) or isinstance(member, property))
         and member.__doc__
         and getattr(getattr(member, "fget", member), "__module__", "").startswith("rllib_envs")
@@ -94,9 +117,10 @@ def described(name, value):
             hasattr(base, key) and not base.__module__.startswith("rllib_envs") for base in value.__bases__
         )
     ]
-    methods = f"Its methods and properties include:\n\n{''.join(members)}\n" if members else ""
+    methods = f"Its members include:\n\n{''.join(members)}\n" if members else ""
     signature = textwrap.fill(f"{'class ' * inspect.isclass(value)}{call}", 100, subsequent_indent="    ")
-    return f"### `{name}`\n\n```text\n{signature}\n```\n\n{text}\n\n{methods}"
+    shown = f"```text\n{signature}\n```\n\n" if is_own else ""
+    return f"### `{name}`\n\n{shown}{text.strip()}\n\n{methods}"
 
 
 def reference(package):
@@ -104,35 +128,35 @@ def reference(package):
     return "".join(described(name, getattr(module, name)) for name in sorted(module.__all__, key=str.lower))
 
 
-def generated(name):
+def generated(name, earlier):
     if name.startswith("api:"):
         return reference(name.removeprefix("api:"))
     if name.startswith("observation:"):
         return observation_table(*name.split(":")[1:])
     if name not in specs():
-        return fields_table(import_named(f"rllib_envs.{name}"), "Field")
+        return table(("Field", "Default", "Meaning"), field_rows(import_named(f"rllib_envs.{name}")))
     spec, about = spec_of(name), ""
-    if spec.task == "replay":
-        about = outcomes_table(spec, dict.fromkeys(spec.meanings, float))
-    elif spec.task != "outcome":
+    if spec.game:
         env = rllib_envs.make(name)
         seen, acted = (
             s[env.possible_agents[0]] if spec.multi_agent else s
             for s in (env.observation_space, env.action_space)
         )
         about = f"By default, observations are `{seen}` and actions `{acted}`.\n\n"
-        kinds, ids = outcomes_of(spec), [other.id for other in specs().values() if other.task == spec.task]
-        earlier = {other: outcomes_of(spec_of(other)) for other in ids[: ids.index(name)]}
-        within = [other for other, theirs in earlier.items() if theirs.items() <= kinds.items()]
-        if base := max(within, key=lambda other: len(earlier[other]), default=None):
-            kinds = {key: kind for key, kind in kinds.items() if key not in earlier[base]}
-            about += f"Its outcomes are those of `{base}`{', and these:' if kinds else '.'}\n\n"
-        about += outcomes_table(spec, kinds) if kinds else ""
-    return about + fields_table(spec.settings, "Argument")
+    if spec.task != "outcome":
+        about += new_rows("metrics", ("Metric", "Meaning"), outcome_rows, name, earlier)
+    headings = "Argument", "Default", "Meaning"
+    return about + new_rows(
+        "arguments", headings, lambda each: field_rows(spec_of(each).settings), name, earlier
+    )
 
 
 def refreshed(text):
-    return GENERATED.sub(lambda match: f"{match[1]}\n{generated(match[2]).strip()}\n\n{match[3]}", text)
+    def part(match):
+        earlier = [each[2] for each in GENERATED.finditer(text, 0, match.start()) if each[2] in specs()]
+        return f"{match[1]}\n{generated(match[2], earlier).strip()}\n\n{match[3]}"
+
+    return GENERATED.sub(part, text)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
