@@ -50,7 +50,7 @@ def new_rows(what, headings, rows_of, env_id, earlier):
         return table(headings, rows)
     own = {name: row for name, row in rows.items() if row != others[base].get(name)}
     absent = ", ".join(f"`{name}`" for name in others[base] if name not in rows)
-    less, more = absent and f", without {absent}", ", and these:" if own else "."
+    less, more = absent and f", less {absent}", ". These are new or differ:" if own else "."
     return f"Its {what} are those of `{base}`{less}{more}\n\n{table(headings, own)}"
 
 

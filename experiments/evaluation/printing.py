@@ -142,8 +142,9 @@ def breakdown_table(evaluation: Evaluation) -> charts.Table | None:
     ]
     worst = min(cases, key=lambda case: first.sign * case["metrics"][metric_key(case["metrics"], first.name)])
     nearest = min(cases, key=lambda case: first.sign * case["difference"]["mean"])
+    unmet = "; training never met those that are held out" if any(case["held_out"] for case in cases) else ""
     note = (
-        f"{breakdown['episodes']:,} episodes each; training never met those that are held out. The worst "
+        f"{breakdown['episodes']:,} episodes each{unmet}. The worst "
         f"{first.label} is with {worst['value']}, and beside {rival} the policy does worst with {nearest['value']}."
     )
     headings = [*map(printable, [*headings, f"minus {rival}"])]

@@ -36,7 +36,7 @@ from rllib_envs.experiments.reports.transcripts import kept_by, short
 from rllib_envs.experiments.runs.curves import curve_values
 from rllib_envs.experiments.runs.store import FORMAT, Run, is_run, open_run, trials_in
 from rllib_envs.experiments.runs.transcripts import read_transcripts
-from rllib_envs.experiments.runs.trials import ITERATION, Trial, score_of, steps_of
+from rllib_envs.experiments.runs.trials import ITERATION, Trial, measured_score, score_of, steps_of
 from rllib_envs.experiments.spec.identity import digest
 from rllib_envs.experiments.spec.sections import algorithm_name
 from rllib_envs.utils.errors import InputError
@@ -119,14 +119,15 @@ def _curves(trial: Trial, strides: dict[str, int], spec: EnvSpec | None = None) 
     """The `score` that Tune ranks by is minus a cost, and the page shows the cost."""
     payoffs, sign = (spec.roles.values(), spec.metrics[0].sign) if spec else ((), 1)
     rows: dict[str, list[Record]] = {"score": [], "others": []}
-    best, last, count = -math.inf, {}, 0
+    best, last, count, scored = -math.inf, {}, 0, itertools.count()
     for count, (result, following) in enumerate(
         itertools.pairwise(itertools.chain(trial.results(), [None])), 1
     ):
         assert result is not None
         score, last = score_of(result), result
         best, at = max(best, score), {"steps": steps_of(result) or result.get(ITERATION)}
-        if (count - 1) % strides["score"] == 0 or following is None:
+        is_fresh = measured_score(result) == score  # between evaluations, results repeat the last one
+        if is_fresh and (next(scored) % strides["score"] == 0 or following is None):
             rows["score"].append(at | {"score": sign * score})
         if (count - 1) % strides["others"] == 0 or following is None:
             rows["others"].append(at | curve_values(result, payoffs) | {"score": None})

@@ -61,7 +61,7 @@ def _legend(axes: Any, lines: list[tuple[Any, str]]) -> None:
 
 
 def _over_seeds(trials: list[Record]) -> Any:
-    """Steps, means and margins. As in the dashboard, seeds are matched by iteration, and the mean needs them all."""
+    """Steps, means and margins. As in the dashboard, seeds are matched point by point, and the mean needs them all."""
     curves = [trial["curves"]["score"] for trial in trials if trial["curves"]["score"]]
     points = []
     for reached in zip(*(zip(each["steps"], each["score"], strict=True) for each in curves), strict=False):

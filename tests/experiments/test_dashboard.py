@@ -417,6 +417,14 @@ def test_a_phone_scrolls_past_charts_and_keeps_each_rows_name(run, browser):
         assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
+def test_a_score_is_drawn_only_where_it_was_measured(show, tmp_path):
+    (folder := tmp_path / "PPO_0").mkdir()
+    results = ({"training_iteration": n, "scored_at": n // 3 * 3, "score": n // 3} for n in range(3, 11))
+    (folder / "result.json").write_text("".join(json.dumps(result) + "\n" for result in results))
+    (curve,) = show(report(tmp_path)).evaluate(TRACES)[0]
+    assert (curve["x"], curve["y"]) == ([3, 6, 9], [1, 2, 3])
+
+
 def test_fifty_long_trials_fit_in_ten_megabytes_with_every_score(run, show, tmp_path):
     """Also a Tune experiment that is not one of our runs."""
     row, generator = results_of(run / "seed-0")[-1], np.random.default_rng(0)

@@ -6,7 +6,7 @@ const curveOf = (trial, metric) => {
   return { seed: trial.seed, x: steps ?? [], y: values ?? [] };
 };
 
-// Seeds are matched by iteration, and the mean is drawn only where all of them have a value.
+// Seeds are matched point by point, and the mean is drawn only where all of them have a value.
 function overSeeds(seeds) {
   const points = { x: [], y: [], low: [], high: [] };
   for (let at = 0; at < seeds[0].y.length; at++) {
