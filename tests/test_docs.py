@@ -48,18 +48,19 @@ def new_rows(what, headings, rows_of, env_id, earlier):
     base = min(others, key=lambda other: len(rows.items() ^ others[other].items()), default=None)
     if base is None or len(rows.items() & others[base].items()) < 2:
         return table(headings, rows)
-    own = {name: row for name, row in rows.items() if row != others[base].get(name)}
+    new = {name: row for name, row in rows.items() if row != others[base].get(name)}
     absent = ", ".join(f"`{name}`" for name in others[base] if name not in rows)
-    less, more = absent and f", less {absent}", ". These are new or differ:" if own else "."
-    return f"Its {what} are those of `{base}`{less}{more}\n\n{table(headings, own)}"
+    less, more = absent and f", less {absent}", ". These are new or differ:" if new else "."
+    return f"Its {what} are those of `{base}`{less}{more}\n\n{table(headings, new)}"
 
 
 def observation_table(env_id, agent="0", task=None):
     game, rows, start = spec_of(env_id).make_game({"task": task} if task else {}, 1), {}, 0
     for field in game.observation_fields(int(agent)):
         place = f"{start} to {start + field.size - 1}" if field.size > 1 else start
-        steps = [f"times {field.scale:.4g}"] * (field.scale != 1)
-        steps += [f"{'plus' if field.offset > 0 else 'minus'} {abs(field.offset):.4g}"] * bool(field.offset)
+        steps = [] if field.scale == 1 else [f"times {field.scale:.4g}"]
+        if field.offset:
+            steps.append(f"{'plus' if field.offset > 0 else 'minus'} {abs(field.offset):.4g}")
         rows[field.name] = f"| {place} | `{field.name}` | {field.meaning} | {', '.join(steps)} |\n"
         start += field.size
     return table(("Index", "Name", "Quantity", "Scaling"), rows)
