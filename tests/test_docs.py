@@ -10,7 +10,7 @@ import textwrap
 
 import pytest
 import yaml
-from support import PROGRAM, ROOT, install
+from support import PROGRAM, ROOT, install, python
 
 import rllib_envs
 from rllib_envs.registry import spec_of, specs
@@ -211,12 +211,17 @@ def run_lines(lines, **options):
 def test_the_task_that_the_manual_writes_installs_and_learns(tmp_path):
     (source := tmp_path / "source").mkdir()
     write_named_files(source, WORKED[:1])
+    (entry,) = re.findall(r"Add `(.*?)` to the entry points", WORKED[0].read_text())
+    (project := source / "pyproject.toml").write_text(
+        project.read_text().replace('TASK"\n', f'TASK"\n{entry}\n')
+    )
     options = install(source, tmp_path / "site")
+    python("from rllib_envs.testing import check_task; check_task('haggle')", **options)
     output = run_lines("".join(blocks("sh", WORKED[:1])).splitlines(), cwd=source, **options)
     assert (
         "1 passed" in output and "NewsvendorText-v0" in output and "Paired against mean_demand: +" in output
     )
-    assert "Days sold out" in (source / "runs/newsvendor/report.html").read_text()
+    assert "Haggle-v0" in output and "Days sold out" in (source / "runs/newsvendor/report.html").read_text()
 
 
 @pytest.mark.slow

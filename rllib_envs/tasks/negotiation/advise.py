@@ -205,7 +205,8 @@ def _in_words(advice: _Advice, scenario: Scenario) -> str:
     if advice["net_price"] is not None and issues_of(scenario):
         terms += f" (net {scenario.money(advice['net_price'])})"
     if advice["deal"]:
-        return f"Deal: {terms}. Its grade is {advice['grade']:.3f}."
+        over = ", which is above your budget" if float(advice["terms"]["price"]) > scenario.budget else ""
+        return f"Deal: {terms}{over}. Its grade is {advice['grade']:.3f}."
     move = " ".join(filter(None, [_VERBS.get(advice["move_type"], advice["move_type"]), terms]))
     move += f", in a {advice['tone']} tone." if advice["move_type"] != "accept" else "."
     if not advice["advised"]:
