@@ -36,7 +36,7 @@ from rllib_envs.experiments.reports.transcripts import kept_by, short
 from rllib_envs.experiments.runs.curves import curve_values
 from rllib_envs.experiments.runs.store import FORMAT, Run, is_run, open_run, trials_in
 from rllib_envs.experiments.runs.transcripts import read_transcripts
-from rllib_envs.experiments.runs.trials import ITERATION, Trial, measured_score, score_of, steps_of
+from rllib_envs.experiments.runs.trials import ITERATION, Trial, score_of, steps_of
 from rllib_envs.experiments.spec.identity import digest
 from rllib_envs.experiments.spec.sections import algorithm_name
 from rllib_envs.utils.errors import InputError
@@ -126,7 +126,8 @@ def _curves(trial: Trial, strides: dict[str, int], spec: EnvSpec | None = None) 
         assert result is not None
         score, last = score_of(result), result
         best, at = max(best, score), {"steps": steps_of(result) or result.get(ITERATION)}
-        is_fresh = measured_score(result) == score  # between evaluations, results repeat the last one
+        # Between evaluations, results repeat the last score.
+        is_fresh = "scored_at" not in result or result["scored_at"] == result[ITERATION]
         if is_fresh and (next(scored) % strides["score"] == 0 or following is None):
             rows["score"].append(at | {"score": sign * score})
         if (count - 1) % strides["others"] == 0 or following is None:
