@@ -40,6 +40,8 @@ for agent in agents:
     with contextlib.suppress(psutil.Error):
         agent.kill()
 """
+# Elsewhere, a fork of a process with torch is not safe. Ray 2.58 reads a worker's job only as it is imported.
+_CAN_FORK = sys.platform == "linux" and tuple(map(int, ray.__version__.split(".")[:2])) >= (2, 61)
 _running = False
 _unlogged = io.StringIO()  # what Ray said as it started, before there was a run to keep it in
 _ready = contextlib.ExitStack()  # holds the Ray of `ready_ray`
@@ -80,7 +82,7 @@ def _private_ray(prepare: Callable[[], None] | None, init_arguments: dict[str, A
         stack.callback(_reread_settings, ray_constants.ENABLE_RAY_CLUSTER)
         stack.enter_context(environment(protections))
         _reread_settings(allow_other_hosts=False)
-        if prepare and sys.platform == "linux":  # elsewhere, a fork of a process with torch is not safe
+        if prepare and _CAN_FORK:
             runtime_env["py_executable"] = stack.enter_context(forking.server(prepare))
         # Unless its home has this file, Ray asks cloud metadata addresses which provider it runs on.
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="rllib-envs-"))
@@ -111,7 +113,7 @@ def _guard_agents(stack: contextlib.ExitStack) -> None:
 def own_ray(prepare: Callable[[], None] | None = None, **init_arguments: object) -> Iterator[None]:
     """A private Ray that runs nothing but our trials, so it can be ended without waiting for its workers.
 
-    They are forked from a process that has called `prepare`, if that is given.
+    They are forked from a process that has called `prepare`, if that is given and they can be.
     """
     hook = f"{collect_less_often.__module__}.{collect_less_often.__name__}"
     with _private_ray(prepare, {"runtime_env": {"worker_process_setup_hook": hook}} | init_arguments):
