@@ -99,7 +99,7 @@ def _train_trials(run: Run, plan: Plan, callbacks: Sequence[DriverCallback], con
     with contextlib.ExitStack() as stack:
         if not plan.held_out and not run.read("reference"):
             _prepare(plan.envs, console)
-            if plan.envs.is_batched:  # this compiles its rules too, while Ray and the trial's process start
+            if plan.envs.is_batched:  # this compiles the baselines too, while the first trials start
                 measured = stack.enter_context(ThreadPoolExecutor(1)).submit(_measure_baselines, run)
                 stack.callback(measured.result)
                 callbacks = [_WhileMeasuring(measured), *callbacks]

@@ -2,6 +2,8 @@
 
 Ray runs this file in place of Python. That stand-in sends its arguments, environment and streams to the server,
 which forks the real worker. Each of the two ends when the other does.
+
+A stand-in starts for every worker and has no site-packages, so what it does not need is imported where it is used.
 """
 
 import contextlib
@@ -96,9 +98,8 @@ def _stand_in(address: str, *arguments: str) -> None:
             with contextlib.suppress(OSError):
                 connection.recv(1)
             return
-    os.execv(
-        sys.executable, [sys.executable, *arguments]
-    )  # the server has failed, and a worker will show why
+    # The server has failed, and a worker that starts afresh will show why.
+    os.execv(sys.executable, [sys.executable, *arguments])
 
 
 if __name__ == "__main__":
